@@ -1,0 +1,70 @@
+# One non-recursive build. Each folder has a fragment, which adds to the lists begun here.
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
+plugindir = $(libdir)/cordon
+pkgconfigdir = $(libdir)/pkgconfig
+cordonincludedir = $(includedir)/cordon
+confdir = $(pkgdatadir)/conf
+
+bin_PROGRAMS =
+lib_LTLIBRARIES =
+noinst_LTLIBRARIES =
+plugin_LTLIBRARIES =
+plugin_PROGRAMS =
+cordoninclude_HEADERS =
+pkgconfig_DATA =
+dist_conf_DATA =
+check_PROGRAMS =
+EXTRA_PROGRAMS =
+TESTS =
+BUILT_SOURCES =
+CLEANFILES = $(BUILT_SOURCES) $(pkgconfig_DATA) $(EXTRA_PROGRAMS)
+EXTRA_DIST = LICENSE CHANGELOG.md quickstart docs examples .clang-format .clang-tidy build-aux/relative-path build-aux/lint
+
+AM_CPPFLAGS = -include build-config.h -I$(srcdir)/core/include -I$(srcdir)/core -I$(srcdir)/backends -I$(srcdir)/plugins \
+	$(CJSON_CFLAGS) -DCORDON_SYSTEM_CONFIG='"$(sysconfdir)/cordon/config.json"' \
+	-DCORDON_PLUGIN_DIRECTORY='"$(plugindir)"' -DCORDON_LIBRARY_NAME='"$(LIBRARY_NAME)"'
+AM_CFLAGS = -std=c11 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers \
+	$(WERROR) -pthread -fvisibility=hidden -ffunction-sections -fdata-sections -fstack-protector-strong $(SANITIZE)
+
+if LINUX
+LIBRARY_NAME = libcordon.so.0
+AM_LDFLAGS = -Wl,--gc-sections,--as-needed,-z,relro,-z,now
+ORIGIN = $$ORIGIN
+if !SANITIZED
+NO_UNDEFINED = -Wl,-z,defs
+endif
+else
+LIBRARY_NAME = libcordon.0.dylib
+AM_LDFLAGS = -Wl,-dead_strip
+ORIGIN = @loader_path
+endif
+
+# What every plugin links with. `-shrext` keeps the name NAME.so on every system.
+PLUGIN_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -shared -shrext .so $(NO_UNDEFINED)
+PLUGIN_LIBADD = libutil.la libcordon.la $(CJSON_LIBS)
+
+relative = $(shell $(srcdir)/build-aux/relative-path '$(1)' '$(2)')
+
+%.pc: core/%.pc.in Makefile
+	$(AM_V_GEN)sed -e 's|@PACKAGE_VERSION[@]|$(PACKAGE_VERSION)|' \
+		-e 's|@includedir_from_libdir[@]|$(call relative,$(libdir),$(includedir))|' $< >$@
+
+# Libtool's own files name absolute paths, and nothing needs them.
+install-data-hook:
+	rm -f '$(DESTDIR)$(plugindir)'/*.la '$(DESTDIR)$(libdir)'/libcordon*.la
+
+# Plugins are relinked against the installed library.
+install_plugins = install-pluginLTLIBRARIES
+$(install_plugins): install-libLTLIBRARIES
+
+lint: $(BUILT_SOURCES)
+	$(srcdir)/build-aux/lint '$(srcdir)' $(DEFS) -I. $(AM_CPPFLAGS) -std=c11
+
+.PHONY: lint
+
+include conf/local.mk
+include core/local.mk
+include backends/local.mk
+include plugins/local.mk
+include tests/local.mk

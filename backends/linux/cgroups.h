@@ -1,0 +1,45 @@
+/* Memory, processor and process limits through cgroups, version 1 or 2. The sandbox never leaves a cgroup that binds
+ * the caller. */
+#ifndef CORDON_LINUX_CGROUPS_H
+#define CORDON_LINUX_CGROUPS_H
+
+#include "util/arena.h"
+
+#include <cordon/plugin.h>
+#include <sys/types.h>
+
+enum { LIMIT_MEMORY, LIMIT_CPUS, LIMIT_PIDS, LIMIT_KINDS };
+
+typedef struct Limits {
+    uint64_t enforced;             /* CORDON_ENFORCES_ bits */
+    const char *made[LIMIT_KINDS]; /* directories to remove */
+    int joins[LIMIT_KINDS];        /* for the sandbox's first process to write "0" to; -1 where there is none */
+    int counters[LIMIT_KINDS];     /* files that count how often a limit was hit */
+} Limits;
+
+void limits_init(Limits *limits);
+
+/* The guarantees that limits_open() is likely to give. `parent` is a delegated cgroup's directory, or NULL. */
+uint64_t limits_predict(const SandboxSpec *spec, const char *parent, bool survey);
+
+/* Sets up what it can for the process `pid`, and records that in `enforced`. */
+void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const char *parent, pid_t pid);
+
+typedef struct LimitHits {
+    uint64_t memory, pids;
+} LimitHits;
+
+LimitHits limits_hits(const Limits *limits);
+
+/* Notes in the result each limit that was hit since `before`. Returns whether the command ran out of memory. */
+bool limits_review(const Limits *limits, LimitHits before, const SandboxSpec *spec, SandboxResult *result);
+
+/* Once every process has ended. */
+void limits_close(Limits *limits);
+
+/* cgroups-systemd.c. Where version 2 offers no cgroup to write to, systemd can make one, as a scope. */
+bool scope_likely(void);
+/* Returns the descriptor of the scope's directory once `pid` is in it, or -1. */
+int scope_open(const SandboxSpec *spec, pid_t pid);
+
+#endif

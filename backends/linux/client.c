@@ -1,0 +1,206 @@
+#include "linux/client.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/launch.h"
+#include "util/path.h"
+#include "util/relay.h"
+#include "util/system.h"
+
+#include <poll.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+/* The guest keeps the deadline. These bound the wait for one that has stopped answering. */
+enum { PATIENCE_MS = 10000, SETUP_MS = 60000, EARLY_PAYLOAD = 32768 };
+
+const char *guest_program(Arena *arena, SandboxError *error)
+{
+    static const char here = 0;
+    const char *plugin = path_of_object(arena, &here);
+    const char *path = path_join(arena, path_parent(arena, plugin ? plugin : "/"), "cordon-guest");
+    if (access(path, X_OK) == 0)
+        return path;
+    cordon_fail(error, CORDON_E_UNAVAILABLE, errno, "install Cordon again, for it needs '%s'", path);
+    return NULL;
+}
+
+/* Reads the cause from a FAILED message. */
+static int report_failure(int socket, const WireMessage *message, int code, SandboxError *error)
+{
+    char text[768] = "";
+    if (message->type != WIRE_FAILED)
+        return cordon_fail(error, CORDON_E_LOST, EPROTO, "read the guest's answer");
+    recv(socket, text, MIN(message->payload_size, sizeof text - 1), MSG_DONTWAIT);
+    for (char *c = text; *c; c++)
+        *c = (char)((unsigned char)*c < ' ' ? '?' : *c);
+    return cordon_fail(error, message->flags & WIRE_FORBIDDEN ? CORDON_E_UNAVAILABLE : code, message->code, "%s", text);
+}
+
+/* A guest that gave up left its reason on the control socket. Every caller should see it, so it is only peeked at. */
+static int report_loss(const Guest *guest, int code, SandboxError *error)
+{
+    int cause = errno;
+    struct {
+        WireMessage message;
+        char text[768];
+    } last = {0};
+    ssize_t size = recv(guest->control, &last, sizeof last - 1, MSG_PEEK | MSG_DONTWAIT);
+    if (size > (ssize_t)sizeof last.message && last.message.type == WIRE_FAILED)
+        return cordon_fail(error, last.message.flags & WIRE_FORBIDDEN ? CORDON_E_UNAVAILABLE : code, last.message.code,
+                           "%s", last.text);
+    if (cause == EPIPE || cause == ECONNRESET)
+        return cordon_fail(error, code, 0, "the sandbox has ended");
+    return cordon_fail(error, CORDON_E_SETUP, cause, "talk to the sandbox");
+}
+
+int guest_send_setup(Guest *guest, const GuestSetup *setup, const int *joins, size_t join_count, const int *mounts,
+                     SandboxError *error)
+{
+    AUTO_BUFFER Buffer payload = {0};
+    setup_encode(&payload, setup);
+    if (payload.failed)
+        return fail_memory(error);
+    if (wire_send(guest->control, (WireMessage){WIRE_SETUP, .payload_size = payload.size}, joins, join_count) < 0 ||
+        wire_write(guest->control, payload.data, payload.size) < 0)
+        return report_loss(guest, CORDON_E_SETUP, error);
+    for (size_t i = 0; i < setup->plan.count; i++)
+        if ((setup->plan.items[i].flags & MOUNT_DETACHED) &&
+            wire_send(guest->control, (WireMessage){WIRE_MOUNT}, &mounts[i], 1) < 0)
+            return report_loss(guest, CORDON_E_SETUP, error);
+    return 0;
+}
+
+/* Returns the descriptor that READY carries, which must be of that type. */
+static int await_descriptor(const Guest *guest, int socket, mode_t type, SandboxError *error)
+{
+    AUTO_FD int fd = -1;
+    WireMessage message;
+    struct stat status;
+    if (io_wait(socket, POLLIN, deadline_after(SETUP_MS)) == 0)
+        return cordon_fail(error, CORDON_E_LOST, 0, "the sandbox does not answer");
+    if (wire_receive(socket, &message, &fd, 1) < 0)
+        return report_loss(guest, CORDON_E_LOST, error);
+    if (message.type != WIRE_READY || fstat(fd, &status) < 0 || (status.st_mode & S_IFMT) != type)
+        return report_failure(socket, &message, CORDON_E_SETUP, error);
+    return take_fd(&fd);
+}
+
+/* Each request has a channel of its own, so threads need no lock. A small payload is there before the guest wakes. */
+static int open_channel(const Guest *guest, WireMessage message, const char *payload, SandboxError *error)
+{
+    int ends[2];
+    if (system_socket_pair(ends) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "make a channel to the sandbox");
+    AUTO_FD int channel = ends[0], far = ends[1];
+    size_t early = MIN(message.payload_size, EARLY_PAYLOAD);
+    if (wire_write(channel, payload, early) < 0 || wire_send(guest->control, message, &far, 1) < 0)
+        return report_loss(guest, CORDON_E_LOST, error);
+    close_fd(&far);
+    if (message.payload_size > early && wire_write(channel, payload + early, message.payload_size - early) < 0)
+        return report_loss(guest, CORDON_E_LOST, error);
+    return take_fd(&channel);
+}
+
+static int make_socket(void *context, int domain, int type, SandboxError *error)
+{
+    AUTO_FD int channel = open_channel(context, (WireMessage){WIRE_SOCKET, domain, type}, NULL, error);
+    return channel < 0 ? -1 : await_descriptor(context, channel, S_IFSOCK, error);
+}
+
+int guest_await(Guest *guest, SandboxFacts *facts, SandboxError *error)
+{
+    if ((guest->workspace = await_descriptor(guest, guest->control, S_IFDIR, error)) < 0)
+        return -1;
+    facts->workspace_fd = guest->workspace;
+    facts->make_socket = make_socket;
+    facts->socket_context = guest;
+    return 0;
+}
+
+static int finish(Relay *relay, int channel, const WireMessage *ended, SandboxResult *result, SandboxError *error)
+{
+    result_set_status(result, ended->code);
+    if (ended->detail > CORDON_SIGNALED && ended->detail <= CORDON_CANCELLED)
+        result->outcome = ended->detail;
+    result->cpu_us = ended->cpu_us;
+    result->peak_memory = ended->peak_memory;
+    if (ended->flags & WIRE_DISK_FULL)
+        cordon_result_deny(result, "limit", "disk", "the private directories are full; raise --disk");
+    if (relay_finish(relay, error) < 0)
+        return -1;
+    /* A server left in the background would otherwise die of SIGPIPE at its first line of log. */
+    int open[] = {relay->outputs[0].fd, relay->outputs[1].fd};
+    if (open[0] >= 0 || open[1] >= 0)
+        wire_send(channel, (WireMessage){WIRE_DRAIN}, open, COUNT(open));
+    return 0;
+}
+
+static int supervise(Guest *guest, Relay *relay, int channel, SandboxResult *result, SandboxError *error)
+{
+    int64_t timeout = relay->request->timeout_ms, deadline = timeout ? deadline_after(timeout + PATIENCE_MS) : NEVER;
+    for (;;) {
+        SandboxControl control;
+        WireMessage message;
+        int event = relay_wait(relay, channel, deadline, &control);
+        if (event < 0)
+            return cordon_fail(error, CORDON_E_IO, errno, "wait for the command");
+        if (event == RELAY_DEADLINE) {
+            shutdown(guest->control, SHUT_RDWR);
+            return cordon_fail(error, CORDON_E_LOST, 0, "the sandbox did not end the command in time, and was closed");
+        }
+        if (event == RELAY_CONTROL) {
+            bool cancel = control.kind == CORDON_CONTROL_CANCEL;
+            deadline = cancel ? deadline_after(PATIENCE_MS) : deadline;
+            wire_send(channel, (WireMessage){cancel ? WIRE_CANCEL : WIRE_SIGNAL, control.signal}, NULL, 0);
+        } else if (wire_receive(channel, &message, NULL, 0) < 0) {
+            report_loss(guest, CORDON_E_LOST, error);
+            relay_finish(relay, NULL);
+            return -1;
+        } else if (message.type == WIRE_STOPPED) {
+            request_notify(relay->request, CORDON_EVENT_STOPPED);
+        } else {
+            return message.type == WIRE_ENDED ? finish(relay, channel, &message, result, error)
+                                              : report_failure(channel, &message, CORDON_E_SETUP, error);
+        }
+    }
+}
+
+int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *result, SandboxError *error)
+{
+    GuestCommand command = {.shape = stream_shape(request),
+.timeout_ms = (uint64_t)request->timeout_ms,
+                            .cpu_time_ms = (uint64_t)request->cpu_time_ms,
+                            .directory = request->directory,
+                            .argv = request->argv,
+                            .env = request->env};
+    AUTO_BUFFER Buffer payload = {0};
+    command_encode(&payload, &command);
+    if (payload.failed)
+        return fail_memory(error);
+    AUTO_FD int channel = open_channel(guest, (WireMessage){WIRE_RUN, .payload_size = payload.size}, payload.data, error);
+    if (channel < 0)
+        return -1;
+    int streams[] = {-1, -1, -1};
+    WireMessage message;
+    size_t first = command.shape.has_input && !command.shape.rows ? 0 : 1;
+    if (wire_receive(channel, &message, streams + first, 3 - first) < 0)
+        return report_loss(guest, CORDON_E_LOST, error);
+    GUARD_PIPES;
+    AUTO(relay_close) Relay relay = {0};
+    if (relay_open(&relay, request, streams) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "relay the command's streams");
+    if (message.type != WIRE_STARTED)
+        return report_failure(channel, &message, CORDON_E_SETUP, error);
+    request_notify(request, CORDON_EVENT_STARTED);
+    return supervise(guest, &relay, channel, result, error);
+}
+
+void guest_close(Guest *guest)
+{
+    /* A child that the host forked may hold a copy, so closing alone is not enough. */
+    close_fd(&guest->workspace);
+    if (guest->control >= 0)
+        shutdown(guest->control, SHUT_RDWR);
+    close_fd(&guest->control);
+}

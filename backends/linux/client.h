@@ -1,0 +1,36 @@
+/* The host's side of the guest. */
+#ifndef CORDON_LINUX_CLIENT_H
+#define CORDON_LINUX_CLIENT_H
+
+#include "linux/setup.h"
+
+#include <cordon/plugin.h>
+
+/* What the guest gives any backend that starts it as PID 1. */
+#define GUEST_GUARANTEES (CORDON_ENFORCES_TIMEOUT | CORDON_ENFORCES_CPU_TIME | CORDON_ENFORCES_PROCESS_TREE)
+#define GUEST_ABILITIES (CORDON_SPAWN_ABILITIES | CORDON_CAN_STATE)
+
+typedef struct Guest {
+    int control; /* connected to the guest's GUEST_CONTROL_FD */
+    int workspace;
+} Guest;
+
+#define GUEST_NONE ((Guest){.control = -1, .workspace = -1})
+
+/* The guest program, which is installed beside the calling plugin; or NULL. */
+const char *guest_program(Arena *arena, SandboxError *error);
+
+/* Sends the setup. `joins` are cgroup files to write "0" to, and `mounts` has a descriptor for each detached step. */
+int guest_send_setup(Guest *guest, const GuestSetup *setup, const int *joins, size_t join_count, const int *mounts,
+                     SandboxError *error);
+
+/* Waits until it is ready, and records its workspace and its sockets in the facts. The guest must not move after. */
+int guest_await(Guest *guest, SandboxFacts *facts, SandboxError *error);
+
+/* Safe from several threads at once. */
+int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *result, SandboxError *error);
+
+/* The guest then ends, and everything inside with it. */
+void guest_close(Guest *guest);
+
+#endif

@@ -1,0 +1,158 @@
+/* Runs at build time, and prints the seccomp programs as C, for both architectures: compiling one costs a run 2 ms.
+ *
+ * The kernel's cost of loading a program grows with its length. So the allowlist is a short run of range checks, on
+ * numbers that libseccomp resolves, and libseccomp's own program follows it with the architecture and the arguments. */
+#include "linux/filter-rules.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/netlink.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+/* The kernel ignores the upper half of these arguments, so a rule must too. */
+#define IS(position, value) SCMP_CMP(position, SCMP_CMP_MASKED_EQ, UINT32_MAX, value)
+#define HAS(position, bits) SCMP_CMP(position, SCMP_CMP_MASKED_EQ, bits, bits)
+#define DENY(filter, cause, name, ...)                                                                                 \
+    deny(filter, cause, name, (struct scmp_arg_cmp[]){__VA_ARGS__}, COUNT(((struct scmp_arg_cmp[]){__VA_ARGS__})))
+
+enum { CALLS = 1024, GUEST_PID = 1, LINUX_O_TMPFILE_BIT = 020000000 };
+
+static void check(bool fine, const char *what)
+{
+    if (!fine) {
+        fprintf(stderr, "filter-make: cannot %s\n", what);
+        exit(1);
+    }
+}
+
+static void deny(scmp_filter_ctx filter, int cause, const char *name, const struct scmp_arg_cmp *tests, size_t count)
+{
+    int number = seccomp_syscall_resolve_name(name);
+    /* A call that this libseccomp does not know is not on the allowlist either. */
+    if (number != __NR_SCMP_ERROR)
+        check(seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(cause), number, count, tests) == 0, name);
+}
+
+static void deny_sockets(scmp_filter_ctx filter)
+{
+    /* What is left: AF_UNIX, AF_INET, AF_INET6, and of AF_NETLINK the routes, by which programs list addresses. */
+    DENY(filter, EAFNOSUPPORT, "socket", SCMP_CMP(0, SCMP_CMP_GT, AF_NETLINK));
+    for (scmp_datum_t family = AF_INET + 1; family < AF_NETLINK; family++)
+        if (family != AF_INET6)
+            DENY(filter, EAFNOSUPPORT, "socket", SCMP_CMP(0, SCMP_CMP_EQ, family));
+    DENY(filter, EPROTONOSUPPORT, "socket", SCMP_CMP(0, SCMP_CMP_EQ, AF_NETLINK), SCMP_CMP(2, SCMP_CMP_NE, NETLINK_ROUTE));
+    DENY(filter, EAFNOSUPPORT, "socketpair", SCMP_CMP(0, SCMP_CMP_GT, AF_INET));
+}
+
+/* The guest keeps the deadlines, and shares the commands' uid. */
+static void protect_guest(scmp_filter_ctx filter)
+{
+    static const char *const by_pid[] = {"prlimit64", "sched_setaffinity", "sched_setattr", "sched_setparam",
+                                         "sched_setscheduler"};
+    for (size_t i = 0; i < COUNT(by_pid); i++)
+        DENY(filter, EPERM, by_pid[i], IS(0, GUEST_PID));
+    DENY(filter, EPERM, "setpriority", IS(1, GUEST_PID));
+    DENY(filter, EPERM, "setpriority", IS(0, PRIO_USER));
+    DENY(filter, EPERM, "ioprio_set", IS(1, GUEST_PID));
+    DENY(filter, EPERM, "ioprio_set", IS(0, PRIO_USER + 1));
+}
+
+static void deny_set_id(scmp_filter_ctx filter)
+{
+    static const struct {
+        const char *name;
+        unsigned mode, flags; /* positions; flags is 0 if the call always uses its mode */
+    } calls[] = {{"chmod", 1, 0}, {"fchmod", 1, 0},  {"fchmodat", 2, 0}, {"fchmodat2", 2, 0}, {"creat", 1, 0},
+                 {"mknod", 1, 0}, {"mknodat", 2, 0}, {"open", 2, 1},     {"openat", 3, 2}};
+    for (size_t i = 0; i < COUNT(calls); i++) {
+        for (scmp_datum_t bit = S_ISGID; bit <= S_ISUID; bit <<= 1) {
+            if (!calls[i].flags) {
+                DENY(filter, EPERM, calls[i].name, HAS(calls[i].mode, bit));
+                continue;
+            }
+            DENY(filter, EPERM, calls[i].name, HAS(calls[i].flags, O_CREAT), HAS(calls[i].mode, bit));
+            DENY(filter, EPERM, calls[i].name, HAS(calls[i].flags, LINUX_O_TMPFILE_BIT), HAS(calls[i].mode, bit));
+        }
+    }
+}
+
+static void print_instruction(struct sock_filter step)
+{
+    printf("    {0x%02x, %u, %u, 0x%x},\n", step.code, step.jt, step.jf, step.k);
+}
+
+/* x32 numbers are far above the last range. A foreign architecture is refused either here or by what follows. */
+static void print_ranges(uint32_t architecture, bool set_id)
+{
+    bool allowed[CALLS + 1] = {false};
+    for (size_t i = 0; i < COUNT(allowed_calls); i++) {
+        char name[64];
+        for (int at = 0, size; sscanf(allowed_calls[i] + at, "%63s%n", name, &size) == 1; at += size) {
+            int number = seccomp_syscall_resolve_name_arch(architecture, name);
+            /* openat2 keeps its mode in memory, where a filter cannot look. */
+            if (number >= 0 && number < CALLS && (set_id || strcmp(name, "openat2") != 0))
+                allowed[number] = true;
+        }
+    }
+    unsigned edges[CALLS], count = 0;
+    for (unsigned number = 1; number <= CALLS; number++)
+        if (allowed[number] != allowed[number - 1])
+            edges[count++] = number;
+    check(count < 250, "jump over so many ranges");
+    print_instruction((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)));
+    for (unsigned i = 0; i < count; i++)
+        print_instruction((struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, edges[i], 0,
+                                                       count - i - 1 + allowed[edges[i] - 1]));
+    print_instruction((struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS));
+}
+
+static void print_program(const char *name, uint32_t architecture, bool set_id)
+{
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    check(filter && seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS)) == 0, "start a filter");
+    if (architecture != seccomp_arch_native())
+        check(seccomp_arch_add(filter, architecture) == 0 && seccomp_arch_remove(filter, SCMP_ARCH_NATIVE) == 0,
+              "change the architecture");
+    DENY(filter, EPERM, "clone", HAS(0, CLONE_NEWUSER));
+    DENY(filter, EPERM, "unshare", HAS(0, CLONE_NEWUSER));
+    DENY(filter, EPERM, "ioctl", IS(1, TIOCSTI));
+    DENY(filter, EPERM, "ioctl", IS(1, TIOCLINUX));
+    deny_sockets(filter);
+    protect_guest(filter);
+    if (!set_id)
+        deny_set_id(filter);
+    FILE *exported = tmpfile();
+    check(exported && seccomp_export_bpf(filter, fileno(exported)) == 0 && fseek(exported, 0, SEEK_SET) == 0, "export");
+    printf("static const struct sock_filter %s[] = {\n", name);
+    print_ranges(architecture, set_id);
+    for (struct sock_filter step; fread(&step, sizeof step, 1, exported) == 1;)
+        print_instruction(step);
+    printf("};\n");
+    fclose(exported);
+    seccomp_release(filter);
+}
+
+int main(void)
+{
+    printf("#if defined __x86_64__\n");
+    print_program("filter_plain", SCMP_ARCH_X86_64, true);
+    print_program("filter_no_set_id", SCMP_ARCH_X86_64, false);
+    printf("#elif defined __aarch64__\n");
+    print_program("filter_plain", SCMP_ARCH_AARCH64, true);
+    print_program("filter_no_set_id", SCMP_ARCH_AARCH64, false);
+    printf("#endif\n");
+    return fflush(stdout) != 0;
+}

@@ -1,0 +1,93 @@
+/* Starting one command. By fork, not vfork: another command could stop the child, and with it a guest that waited. */
+#include "linux/guest/guest.h"
+#include "util/io.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+/* A session's leader cannot be stopped by Ctrl-Z, so on a terminal this stands in as the leader. It passes signals on
+ * to the command, and mirrors its stops and its end to the guest. */
+static _Noreturn void lead_terminal(const GuestCommand *request)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    pid_t command = fork();
+    if (command == 0 && launch_lead_group(true) == 0)
+        launch_exec(request->argv, request->env, request->directory);
+    if (command <= 0)
+        launch_fail(126, request->argv[0], "cannot start a process");
+    setpgid(command, command);
+    for (int status;;) {
+        int number = sigwaitinfo(&all, NULL);
+        if (number > 0 && number != SIGCHLD)
+            kill(-command, number);
+        if (number != SIGCHLD || waitpid(command, &status, WNOHANG | WUNTRACED) <= 0)
+            continue;
+        if (WIFEXITED(status))
+            _exit(WEXITSTATUS(status));
+        if (WIFSIGNALED(status))
+            sigdelset(&all, WTERMSIG(status));
+        sigprocmask(SIG_SETMASK, &all, NULL);
+        kill(getpid(), WIFSIGNALED(status) ? WTERMSIG(status) : SIGSTOP);
+    }
+}
+
+static _Noreturn void become(const GuestCommand *request, const Streams *streams, uint64_t tag)
+{
+    if (launch_attach(streams, -1) < 0 || tag_take(tag) < 0)
+        launch_fail(126, request->argv[0], "cannot set the process up");
+    /* A backstop for each process; the guest samples their sum. */
+    rlim_t seconds = request->cpu_time_ms / 1000 + 2;
+    if (request->cpu_time_ms)
+        setrlimit(RLIMIT_CPU, &(struct rlimit){seconds, seconds});
+    if (streams->terminal)
+        lead_terminal(request);
+    launch_exec(request->argv, request->env, request->directory);
+}
+
+Command *command_start(int channel, size_t payload_size)
+{
+    AUTO_ARENA Arena arena = {0};
+    AUTO_FREE Command *command = calloc(1, sizeof *command);
+    WireReader reader;
+    GuestCommand request = {0};
+    Streams streams;
+    if (command && wire_read_payload(channel, payload_size, &arena, &reader) == 0)
+        command_decode(&reader, &request);
+    if (!request.argv || !request.argv[0] || arena.failed ||
+        streams_open(&streams, request.shape) < 0) {
+        guest_report(channel, 0, "prepare the command");
+        return NULL;
+    }
+    *command = (Command){.channel = channel,
+                         .tag = tag_next(),
+                         .terminal = streams.terminal,
+                         .deadline = deadline_after((int64_t)request.timeout_ms),
+                         .cpu_limit_us = request.cpu_time_ms * 1000};
+    if ((command->pid = fork()) == 0)
+        become(&request, &streams, command->tag);
+    if (command->pid > 0)
+        wire_send(channel, (WireMessage){WIRE_STARTED}, streams.outer, 3);
+    else
+        guest_report(channel, 0, errno == EAGAIN ? "start the command: the sandbox is at its --pids" : "start the command");
+    streams_close(streams.inner);
+    streams_close(streams.outer);
+    /* A host that stops reading must not stop the guest. */
+    io_set_nonblocking(channel);
+    return command->pid > 0 ? TAKE(command) : NULL;
+}
+
+void command_signal(Command *command, int number)
+{
+    if (!command->pid)
+        return;
+    command->stopped &= number != SIGCONT;
+    /* The leader can pass on neither of these. */
+    if (command->terminal && number == SIGSTOP)
+        number = SIGTSTP;
+    if (command->terminal && number == SIGKILL)
+        processes_kill(command);
+    else if (kill(-command->pid, number) < 0)
+        kill(command->pid, number);
+}

@@ -1,0 +1,60 @@
+/* The last step of the setup. The filter goes on once, here, so that a command costs no more than its spawn. */
+#include "linux/guest/guest.h"
+
+#include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include "backends/linux/filter.inc"
+
+/* Newer than the headers that we build with. */
+enum { LANDLOCK_SCOPES_ABI = 6, LANDLOCK_ASK_VERSION = 1, LANDLOCK_ABSTRACT_SOCKETS = 1 };
+
+static int lower_limit(int resource, uint64_t most)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) < 0)
+        return -1;
+    limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, most);
+    return setrlimit(resource, &limit);
+}
+
+/* Abstract sockets have no path, so only a network namespace or Landlock keeps a command from the host's. */
+static int close_abstract_sockets(void)
+{
+    const uint64_t ruleset[] = {0, 0, LANDLOCK_ABSTRACT_SOCKETS};
+    if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_ASK_VERSION) < LANDLOCK_SCOPES_ABI)
+        return 0;
+    AUTO_FD int fd = (int)syscall(SYS_landlock_create_ruleset, ruleset, sizeof ruleset, 0);
+    return fd < 0 ? -1 : (int)syscall(SYS_landlock_restrict_self, fd, 0);
+}
+
+static int drop_capabilities(void)
+{
+    /* With no_new_privs, the empty sets alone would do; an empty bounding set also makes that plain to see. */
+    for (int capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0;)
+        capability++;
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[2] = {0};
+    return (int)syscall(SYS_capset, &header, none);
+}
+
+void confine(const GuestSetup *setup)
+{
+    /* Counted in the sandbox's own user namespace, where the guest is one more. A core file would land in the
+     * workspace, or with a helper on the host. */
+    if ((setup->pids && lower_limit(RLIMIT_NPROC, setup->pids + 1) < 0) || lower_limit(RLIMIT_CORE, 0) < 0)
+        guest_fail("set the limits");
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || drop_capabilities() < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+        guest_fail("drop privileges");
+    if ((setup->flags & GUEST_HOST_NETWORK) && close_abstract_sockets() < 0)
+        guest_fail("close the host's abstract sockets");
+    struct sock_fprog program = {COUNT(filter_plain), (struct sock_filter *)filter_plain};
+    if (setup->flags & GUEST_DENY_SET_ID)
+        program = (struct sock_fprog){COUNT(filter_no_set_id), (struct sock_filter *)filter_no_set_id};
+    if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program) < 0)
+        guest_forbidden("load the seccomp filter");
+}

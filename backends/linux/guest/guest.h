@@ -1,0 +1,67 @@
+/* The guest: PID 1 of a local Linux sandbox.
+ *
+ *   host --control socket--> guest --fork--> command, in a session of its own
+ *                                  --fork--> terminal leader --fork--> command
+ *
+ * It is one thread once commands run, and it ends when the control socket closes. The kernel then kills the rest. */
+#ifndef CORDON_GUEST_H
+#define CORDON_GUEST_H
+
+#include "linux/setup.h"
+#include "util/launch.h"
+
+/* main.c. Both tell the host what failed, with errno; guest_fail() then ends the sandbox. */
+void guest_report(int socket, uint32_t flags, const char *format, ...) CORDON_PRINTF(3, 4);
+#define guest_fail(...) (guest_report(GUEST_CONTROL_FD, 0, __VA_ARGS__), _exit(1))
+/* For a step whose EPERM means that this machine forbids sandboxes of this kind. */
+#define guest_forbidden(...)                                                                                           \
+    (guest_report(GUEST_CONTROL_FD, errno == EPERM || errno == EACCES || errno == ENOSPC || errno == ENOSYS ? WIRE_FORBIDDEN : 0, __VA_ARGS__),   \
+     _exit(1))
+
+/* isolate.c: the namespaces. Beginning early lets a second processor make the network while the root is built. */
+void isolate_begin(bool private_network);
+void isolate_become_user(const GuestSetup *setup);
+void isolate_finish(const int joins[WIRE_MOST_FDS]);
+
+/* root.c: builds the plan and enters it. */
+void root_build(Arena *arena, const GuestSetup *setup);
+
+/* confine.c: gives up, for the guest and all that it starts, whatever commands must not have. */
+void confine(const GuestSetup *setup);
+
+/* serve.c */
+_Noreturn void serve(const GuestSetup *setup);
+
+/* A command that the host has not yet let go of. */
+typedef struct Command {
+    struct Command *next;
+    int channel;
+    pid_t pid; /* 0 once reaped */
+    uint64_t tag;
+    bool terminal, stopped, reported;
+    bool alone; /* no other command's processes can exist */
+    int ending; /* the outcome, once the guest is killing it */
+    int64_t deadline;
+    uint64_t cpu_limit_us, reaped_cpu_us, peak_memory;
+    int status;
+} Command;
+
+/* command.c */
+/* Reads the request from the channel, starts it and answers. NULL if that failed, which the host is told. */
+Command *command_start(int channel, size_t payload_size);
+void command_signal(Command *command, int number);
+
+/* processes.c: every process carries the tag of the command that started it, which setsid() and orphaning keep. */
+uint64_t tag_next(void);
+int tag_take(uint64_t tag);
+/* 0 if the process is gone. */
+uint64_t tag_of(pid_t pid);
+/* Whether a process with that tag counts as the command's. */
+bool tag_belongs(uint64_t tag, const Command *command);
+/* Sends SIGKILL to all of the command's processes, and returns whether there were any. */
+bool processes_kill(const Command *command);
+uint64_t processes_cpu_us(const Command *command);
+/* If the sandbox uses more than `limit`, returns its largest process; else 0. */
+pid_t processes_over(uint64_t limit);
+
+#endif

@@ -1,0 +1,116 @@
+/* Finds a command's processes, to kill or to measure them.
+ *
+ * The tag is the hard RLIMIT_LOCKS, which Linux ignores, children inherit, and nobody inside can raise. Each command
+ * gets a lower one than the last, so a process can shed its own but never take an earlier command's. */
+#include "linux/guest/guest.h"
+#include "util/io.h"
+#include "util/text.h"
+#include "util/tree.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/param.h>
+#include <sys/statvfs.h>
+
+static uint64_t newest_tag;
+
+uint64_t tag_next(void)
+{
+    struct rlimit own;
+    if (!newest_tag && getrlimit(RLIMIT_LOCKS, &own) == 0)
+        newest_tag = MIN(own.rlim_max, INT64_MAX);
+    return --newest_tag;
+}
+
+int tag_take(uint64_t tag)
+{
+    return setrlimit(RLIMIT_LOCKS, &(struct rlimit){tag, tag});
+}
+
+uint64_t tag_of(pid_t pid)
+{
+    struct rlimit limit;
+    return prlimit(pid, RLIMIT_LOCKS, NULL, &limit) < 0 ? 0 : MAX(limit.rlim_max, 1);
+}
+
+bool tag_belongs(uint64_t tag, const Command *command)
+{
+    return tag && (command->alone || tag == command->tag || tag < newest_tag);
+}
+
+/* The next process but the guest, or 0. */
+static pid_t next_process(DIR *listing)
+{
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        pid_t pid = (pid_t)text_number_after(entry->d_name, "");
+        if (pid > 1)
+            return pid;
+    }
+    return 0;
+}
+
+static const char *read_about(DIR *listing, pid_t pid, const char *file, char text[static 2048])
+{
+    char path[48];
+    snprintf(path, sizeof path, "%d/%s", (int)pid, file);
+    io_read_setting(dirfd(listing), path, text, 2048);
+    return text;
+}
+
+bool processes_kill(const Command *command)
+{
+    /* One call reaches them all at once, which no fork can outrun. */
+    if (command->alone)
+        return kill(-1, SIGKILL) == 0;
+    bool found = command->pid && kill(command->pid, SIGKILL) == 0;
+    if (command->pid)
+        kill(-command->pid, SIGKILL);
+    AUTO_DIR DIR *listing = opendir("/proc");
+    for (pid_t pid; (pid = next_process(listing));)
+        found |= tag_belongs(tag_of(pid), command) && kill(pid, SIGKILL) == 0;
+    return found || !listing;
+}
+
+uint64_t processes_cpu_us(const Command *command)
+{
+    enum { FIRST_TIME_FIELD = 11, TIME_FIELDS = 4 }; /* after the name: user, system, and those of reaped children */
+    uint64_t ticks = 0;
+    AUTO_DIR DIR *listing = opendir("/proc");
+    for (pid_t pid; (pid = next_process(listing));) {
+        char text[2048];
+        const char *at = tag_belongs(tag_of(pid), command) ? strrchr(read_about(listing, pid, "stat", text), ')') : NULL;
+        for (int field = 0; at && (at = strchr(at + 1, ' ')) && field < FIRST_TIME_FIELD + TIME_FIELDS; field++)
+            ticks += field >= FIRST_TIME_FIELD ? text_number_after(at, "") : 0;
+    }
+    return command->reaped_cpu_us + ticks * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK);
+}
+
+/* Resident sizes count a shared page once for each process. The exact shares are slow to get, so they only confirm. */
+static uint64_t memory_in_use(bool exact, pid_t *largest)
+{
+    uint64_t private = 0, shared = 0, most = 0;
+    AUTO_DIR DIR *listing = opendir("/proc");
+    for (pid_t pid; (pid = next_process(listing));) {
+        char text[2048];
+        bool shares = exact && strstr(read_about(listing, pid, "smaps_rollup", text), "Pss_Anon:");
+        if (!shares)
+            read_about(listing, pid, "status", text);
+        uint64_t own = text_number_after(text, shares ? "Pss_Anon:" : "RssAnon:") * 1024;
+        uint64_t mapped = text_number_after(text, shares ? "Pss_Shmem:" : "RssShmem:") * 1024;
+        private += own;
+        shared += mapped;
+        if (own + mapped >= most) {
+            most = own + mapped;
+            *largest = pid;
+        }
+    }
+    struct statvfs files;
+    uint64_t stored = statvfs("/dev/shm", &files) == 0 ? (files.f_blocks - files.f_bfree) * files.f_frsize : 0;
+    return private + MAX(shared, stored);
+}
+
+pid_t processes_over(uint64_t limit)
+{
+    pid_t largest = 0;
+    return memory_in_use(false, &largest) > limit && memory_in_use(true, &largest) > limit ? largest : 0;
+}

@@ -1,0 +1,18 @@
+/* Mounting by descriptor, for the guest and for a host that is root. Failure is -1 with errno. */
+#ifndef CORDON_LINUX_MOUNTS_H
+#define CORDON_LINUX_MOUNTS_H
+
+#include "linux/setup.h"
+
+#include <sys/mount.h>
+
+/* An O_PATH descriptor, through no link at all. The last component may itself be one. */
+int mount_open_exact(int directory, const char *path);
+
+/* Adds MOUNT_ATTR_ bits. `scope` is 0 or AT_RECURSIVE. */
+int mount_restrict(int tree, uint64_t attributes, unsigned scope);
+
+/* A detached copy of a step's source, restricted as its flags say, and idmapped unless `user_namespace` is -1. */
+int mount_clone(const MountStep *step, int user_namespace);
+
+#endif

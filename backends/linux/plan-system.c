@@ -1,0 +1,111 @@
+/* The part of the root that no user asked for: system directories, /dev, and a generated /etc. */
+#include "linux/plan.h"
+#include "util/io.h"
+#include "util/json.h"
+#include "util/path.h"
+#include "util/text.h"
+#include "util/tree.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <sys/stat.h>
+
+static const char table_text[] = {
+#include "conf/system.inc"
+    0};
+
+void plan_add_host(Arena *arena, MountPlan *plan, const char *path, unsigned flags)
+{
+    struct stat status;
+    if (lstat(path, &status) < 0)
+        return;
+    MountStep step = {MOUNT_BIND, flags | (S_ISDIR(status.st_mode) ? MOUNT_DIRECTORY : 0), path, path};
+    char text[PATH_MAX];
+    ssize_t size = S_ISLNK(status.st_mode) ? readlink(path, text, sizeof text) : 0;
+    if (size > 0)
+        step = (MountStep){MOUNT_LINK, 0, arena_bytes(arena, text, (size_t)size), path};
+    LIST_ADD(arena, plan, step);
+}
+
+/* One pass over /etc serves all of its patterns. */
+static void add_matches(Arena *arena, MountPlan *plan, const Strings *patterns)
+{
+    AUTO_DIR DIR *listing = tree_list(AT_FDCWD, "/etc");
+    for (const struct dirent *entry; listing && (entry = tree_next(listing));)
+        EACH_STRING(pattern, patterns->items)
+            if (**pattern == *entry->d_name && fnmatch(*pattern, entry->d_name, 0) == 0)
+                plan_add_host(arena, plan, path_join(arena, "/etc", entry->d_name), 0);
+}
+
+static void add_devices(Arena *arena, MountPlan *plan)
+{
+    static const char *const devices[] = {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"};
+    static const MountStep rest[] = {
+        {MOUNT_PROC, MOUNT_DIRECTORY, NULL, "/proc"},       {MOUNT_TERMINALS, MOUNT_DIRECTORY, NULL, "/dev/pts"},
+        {MOUNT_LINK, 0, "pts/ptmx", "/dev/ptmx"},           {MOUNT_LINK, 0, "/proc/self/fd", "/dev/fd"},
+        {MOUNT_LINK, 0, "/proc/self/fd/0", "/dev/stdin"},   {MOUNT_LINK, 0, "/proc/self/fd/1", "/dev/stdout"},
+        {MOUNT_LINK, 0, "/proc/self/fd/2", "/dev/stderr"},  {MOUNT_LINK, 0, "/proc/self/mounts", "/etc/mtab"},
+    };
+    /* Read-only, so that the nodes' modes and times stay the host's; writing to a device does not need more. */
+    for (size_t i = 0; i < COUNT(devices); i++)
+        LIST_ADD(arena, plan, (MountStep){MOUNT_BIND, MOUNT_DEVICE, devices[i], devices[i]});
+    for (size_t i = 0; i < COUNT(rest); i++)
+        LIST_ADD(arena, plan, rest[i]);
+}
+
+void plan_add_system(Arena *arena, MountPlan *plan)
+{
+    AUTO_JSON cJSON *table = cJSON_Parse(table_text);
+    arena->failed |= !table;
+    Strings patterns = {0};
+    const cJSON *item;
+    cJSON_ArrayForEach(item, json_member(table, "show")) {
+        const char *path = arena_text(arena, item->valuestring);
+        if (strchr(path, '*'))
+            strings_add(arena, &patterns, text_after(path, "/etc/"));
+        else
+            plan_add_host(arena, plan, path, 0);
+    }
+    add_matches(arena, plan, &patterns);
+    cJSON_ArrayForEach(item, json_member(table, "mask")) {
+        struct stat status;
+        if (lstat(item->valuestring, &status) == 0 && S_ISREG(status.st_mode) && status.st_size)
+            LIST_ADD(arena, plan, (MountStep){MOUNT_HIDE, MOUNT_OPEN, NULL, path_real(arena, item->valuestring)});
+    }
+    add_devices(arena, plan);
+}
+
+static void add_file(Arena *arena, MountPlan *plan, const char *target, const char *text)
+{
+    LIST_ADD(arena, plan, (MountStep){MOUNT_FILE, 0, text, target, strlen(text)});
+}
+
+/* On the host's network, names must resolve as they do there. */
+static const char *host_file(Arena *arena, const SandboxSpec *spec, const char *path)
+{
+    AUTO_BUFFER Buffer text = {0};
+    if (spec->network == CORDON_NETWORK_ALL)
+        io_read_file(AT_FDCWD, path, &text, 16 << 20);
+    return arena_text(arena, buffer_text(&text));
+}
+
+void plan_add_etc(Arena *arena, MountPlan *plan, const SandboxSpec *spec, const GuestSetup *setup, const char *home)
+{
+    const char *user = spec->user, *shell = access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
+    unsigned uid = (unsigned)setup->uid, gid = (unsigned)setup->gid;
+    /* The user comes first, so that it wins if its name is one of the others. */
+    add_file(arena, plan, "/etc/passwd",
+             arena_format(arena, "%s:x:%u:%u::%s:%s\n%snobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n", user, uid,
+                          gid, home, shell, uid ? "root:x:0:0::/root:/bin/sh\n" : ""));
+    add_file(arena, plan, "/etc/group",
+             arena_format(arena, "%s:x:%u:\n%snogroup:x:65534:\n", user, gid, gid ? "root:x:0:\n" : ""));
+    add_file(arena, plan, "/etc/hosts",
+             arena_format(arena, "127.0.0.1 localhost\n::1 localhost\n127.0.0.1 " SANDBOX_HOST_NAME "\n%s",
+                          host_file(arena, spec, "/etc/hosts")));
+    add_file(arena, plan, "/etc/resolv.conf", host_file(arena, spec, "/etc/resolv.conf"));
+    add_file(arena, plan, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
+    add_file(arena, plan, "/etc/host.conf", "multi on\n");
+    for (const SandboxFile *file = spec->files; file < spec->files + spec->file_count; file++)
+        LIST_ADD(arena, plan, (MountStep){MOUNT_FILE, 0, file->data, path_join(arena, "/etc", file->name), file->size});
+}

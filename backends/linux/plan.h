@@ -1,0 +1,23 @@
+/* The sandbox's root as a list of steps, parents first. Nothing is mounted here. */
+#ifndef CORDON_LINUX_PLAN_H
+#define CORDON_LINUX_PLAN_H
+
+#include "linux/setup.h"
+
+#include <cordon/spec.h>
+
+#define SANDBOX_HOST_NAME "cordon"
+enum { SANDBOX_ID = 1000 };
+
+/* Fills in the setup's plan, ids, workspace and limits, with the flags that follow from the spec, and the paths in the
+ * facts. It all lives in the arena. */
+int plan_sandbox(Arena *arena, const SandboxSpec *spec, SandboxFacts *facts, GuestSetup *setup, SandboxError *error);
+
+/* plan-system.c: what the host's system directories and the generated /etc add. */
+void plan_add_system(Arena *arena, MountPlan *plan);
+void plan_add_etc(Arena *arena, MountPlan *plan, const SandboxSpec *spec, const GuestSetup *setup, const char *home);
+
+/* A bind of the path, or a link like it if it is one; nothing if it is absent. */
+void plan_add_host(Arena *arena, MountPlan *plan, const char *path, unsigned flags);
+
+#endif

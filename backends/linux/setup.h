@@ -1,0 +1,66 @@
+/* The payloads: how the guest is to set itself up, and one command for it to run. Plain data, which tests can inspect. */
+#ifndef CORDON_LINUX_SETUP_H
+#define CORDON_LINUX_SETUP_H
+
+#include "linux/wire.h"
+#include "util/launch.h"
+
+typedef enum MountKind {
+    MOUNT_BIND = 1, /* the host's `source` */
+    MOUNT_PRIVATE,  /* a writable directory, on the tmpfs that they all share */
+    MOUNT_LINK,     /* a symbolic link to `source` */
+    MOUNT_FILE,     /* a read-only file with the `size` bytes at `source` */
+    MOUNT_HIDE,     /* an empty stand-in that cannot be read */
+    MOUNT_PROC,
+    MOUNT_TERMINALS /* a private devpts */
+} MountKind;
+
+enum MountFlag {
+    MOUNT_WRITABLE = 1,
+    MOUNT_DEVICE = 2,
+    MOUNT_DIRECTORY = 4, /* the source is one */
+    MOUNT_GRANTED = 8,   /* the user asked for it, so the command gets the caller's access to it */
+    MOUNT_ON_HOST = 16,  /* the target lies in an earlier bind, so it exists, and nothing may be made there */
+    MOUNT_DETACHED = 32, /* the host has made the mount, and sends its descriptor */
+    MOUNT_OPEN = 64      /* a hidden file that reads as empty, or a private directory that is sticky */
+};
+
+typedef struct MountStep {
+    MountKind kind;
+    unsigned flags;
+    const char *source, *target;
+    size_t size;
+} MountStep;
+
+typedef LIST(MountStep) MountPlan;
+
+enum GuestFlag {
+    GUEST_MAP_SELF = 1,     /* write the id maps: the host is an ordinary user */
+    GUEST_DENY_SET_ID = 2,  /* refuse set-id bits on files */
+    GUEST_HOST_NETWORK = 4, /* shared with the host, so close its abstract sockets */
+    GUEST_WATCH_MOUNTS = 8  /* end if a mount falls off, as one does when the host replaces the file beneath it */
+};
+
+typedef struct GuestSetup {
+    uint64_t flags;
+    uint64_t uid, gid;           /* inside */
+    uint64_t host_uid, host_gid; /* what those map to */
+    uint64_t disk, pids;         /* 0 for no limit */
+    uint64_t watched_memory;     /* the limit to sample against, where no cgroup enforces it */
+    const char *workspace;
+    MountPlan plan; /* empty if something else has built the root */
+} GuestSetup;
+
+typedef struct GuestCommand {
+    StreamShape shape;
+    uint64_t timeout_ms, cpu_time_ms;
+    const char *directory;
+    const char *const *argv, *const *env;
+} GuestCommand;
+
+void setup_encode(Buffer *payload, const GuestSetup *setup);
+void setup_decode(WireReader *reader, GuestSetup *setup);
+void command_encode(Buffer *payload, const GuestCommand *command);
+void command_decode(WireReader *reader, GuestCommand *command);
+
+#endif

@@ -1,0 +1,3 @@
+include backends/linux/local.mk
+include backends/namespace/local.mk
+include backends/process/local.mk

@@ -1,0 +1,112 @@
+/* Who the sandbox is on the host. An ordinary user's runs as that user. Root's runs as a uid that owns nothing, since
+ * root's own would open every file that it can see, and gets at its grants through idmapped mounts. */
+#include "linux/mounts.h"
+#include "namespace/namespace.h"
+#include "util/io.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+/* In the range that systemd leaves unassigned. Each sandbox gets its own id, so that they share no per-user quota. */
+#define SPARE_IDS 0x70000000U
+enum { NOBODY = 65534 };
+
+/* In a container, only some ids exist. Returns 0 if there is no other than our own. */
+static uint32_t spare_id(const char *map_file, pid_t guest)
+{
+    char text[1024], *at = text;
+    uint64_t wanted = SPARE_IDS + (uint32_t)guest, best = 0;
+    io_read_setting(AT_FDCWD, map_file, text, sizeof text);
+    for (;;) {
+        uint64_t first = strtoull(at, &at, 10);
+        strtoull(at, &at, 10);
+        uint64_t end = first + strtoull(at, &at, 10);
+        if (end == first)
+            return (uint32_t)best;
+        if (wanted >= first && wanted < end)
+            return (uint32_t)wanted;
+        if (end - first > 2 && end - 1 > best)
+            best = end - 1 == NOBODY ? end - 2 : end - 1;
+    }
+}
+
+static const char *one_id(Arena *arena, uint64_t inner, uint64_t outer)
+{
+    return arena_format(arena, "%u %u 1", (unsigned)inner, (unsigned)outer);
+}
+
+static bool is_granted(const MountStep *step)
+{
+    return step->kind == MOUNT_BIND && (step->flags & MOUNT_GRANTED);
+}
+
+/* The owner of each grant appears as the sandbox's user. Returns the first step that needed that and cannot have it. */
+static const MountStep *map_grants(Arena *arena, const GuestSetup *setup, int *mounts, struct stat *owner)
+{
+    AUTO_FD int mapping = -1;
+    struct stat mapped = {0};
+    for (size_t i = 0; i < setup->plan.count; i++) {
+        const MountStep *step = &setup->plan.items[i];
+        if (!is_granted(step) || (step->flags & MOUNT_DEVICE) || lstat(step->source, owner) < 0)
+            continue;
+        if (mapping < 0 || mapped.st_uid != owner->st_uid || mapped.st_gid != owner->st_gid) {
+            close_fd(&mapping);
+            mapped = *owner;
+            mapping = start_user_namespace(one_id(arena, owner->st_uid, setup->host_uid),
+                                           one_id(arena, owner->st_gid, setup->host_gid));
+        }
+        mounts[i] = mapping < 0 ? -1 : mount_clone(step, mapping);
+        mode_t needed = step->flags & MOUNT_WRITABLE ? S_IWOTH : S_IROTH;
+        if (mounts[i] < 0 && !(owner->st_mode & needed))
+            return step;
+    }
+    return NULL;
+}
+
+/* Where a file system cannot be idmapped, the whole sandbox runs as the owner of that directory. */
+static int run_as_owner(GuestSetup *setup, const MountStep *step, const struct stat *owner, int *mounts, SandboxError *error)
+{
+    if (owner->st_uid == 0)
+        return cordon_fail(error, CORDON_E_REFUSED, errno,
+                           "'%s' is root's, and only root's own uid could use it here; copy it in with --in, or give "
+                           "it to another user. An idmapped mount failed",
+                           step->source);
+    for (size_t i = 0; i < setup->plan.count; i++)
+        close_fd(&mounts[i]);
+    setup->host_uid = owner->st_uid;
+    setup->host_gid = owner->st_gid ? owner->st_gid : setup->host_gid;
+    return 0;
+}
+
+int identity_assign(Arena *arena, GuestSetup *setup, pid_t guest, int *mounts, SandboxError *error)
+{
+    setup->host_uid = geteuid() ? 0 : spare_id("/proc/self/uid_map", guest);
+    setup->host_gid = geteuid() ? 0 : spare_id("/proc/self/gid_map", guest);
+    if (!setup->host_uid || !setup->host_gid) {
+        struct stat status;
+        if (stat("/proc/sys", &status) == 0 && status.st_uid == geteuid())
+            return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "root has no other uid to run a sandbox under here");
+        setup->flags |= GUEST_MAP_SELF;
+        setup->host_uid = geteuid();
+        setup->host_gid = getegid();
+        return 0;
+    }
+    struct stat owner;
+    const MountStep *unmapped = map_grants(arena, setup, mounts, &owner);
+    if (unmapped && run_as_owner(setup, unmapped, &owner, mounts, error) < 0)
+        return -1;
+    for (size_t i = 0; i < setup->plan.count; i++) {
+        MountStep *step = &setup->plan.items[i];
+        if (!is_granted(step))
+            continue;
+        /* The guest could not reach a grant inside another user's closed directory. */
+        if (mounts[i] < 0 && (mounts[i] = mount_clone(step, -1)) < 0 && errno != EPERM)
+            return cordon_fail(error, CORDON_E_SETUP, errno, "mount '%s'", step->source);
+        step->flags |= mounts[i] < 0 ? 0 : MOUNT_DETACHED;
+        setup->flags |= step->flags & MOUNT_WRITABLE ? GUEST_DENY_SET_ID : 0;
+    }
+    if (child_map(guest, one_id(arena, setup->uid, setup->host_uid), one_id(arena, setup->gid, setup->host_gid)) < 0)
+        return cordon_fail(error, CORDON_E_UNAVAILABLE, errno, "map the sandbox's user");
+    return 0;
+}

@@ -1,0 +1,129 @@
+/* Makes processes in new namespaces. Each shares the caller's memory until it execs or ends, as after vfork, so that
+ * a large host pays nothing for its size. Until then it makes system calls only. */
+#include "namespace/namespace.h"
+#include "util/io.h"
+
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#define ON_BORROWED_STACK __attribute__((no_sanitize_address, no_sanitize_thread))
+
+enum { STACK_SIZE = 32768 };
+
+typedef struct Start {
+    int directory, control;
+    const char *name, *mode;
+    int cause;
+} Start;
+
+/* An exec would drop the capabilities of a process whose uid is not yet mapped, unless they are ambient. */
+ON_BORROWED_STACK static int keep_capabilities(void)
+{
+    static const int needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_SETUID, CAP_SETGID, CAP_SETPCAP, CAP_DAC_OVERRIDE};
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2];
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return -1;
+    sets[0].inheritable = sets[0].permitted;
+    if (syscall(SYS_capset, &header, sets) < 0)
+        return -1;
+    for (size_t i = 0; i < COUNT(needed); i++)
+        if (syscall(SYS_prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, needed[i], 0, 0) < 0)
+            return -1;
+    return 0;
+}
+
+/* The guest is run through the sandbox's own copy of the mounts, so that it can later close the way to its file. */
+ON_BORROWED_STACK static int exec_guest(void *context)
+{
+    Start *start = context;
+    const char *const argv[] = {"cordon-guest", start->mode, NULL};
+    if (fchdir(start->directory) == 0 && unshare(CLONE_NEWNS) == 0 && keep_capabilities() == 0 &&
+        (start->control == GUEST_CONTROL_FD ? syscall(SYS_fcntl, GUEST_CONTROL_FD, F_SETFD, 0)
+                                            : syscall(SYS_dup3, start->control, GUEST_CONTROL_FD, 0)) >= 0)
+        syscall(SYS_execve, start->name, argv, argv + 2);
+    start->cause = errno;
+    return 1;
+}
+
+static int start_child(int (*body)(void *), void *context, int flags, Child *child)
+{
+    _Alignas(16) char stack[STACK_SIZE];
+    sigset_t all, old;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    child->pid = clone(body, stack + sizeof stack, CLONE_VM | CLONE_VFORK | CLONE_PIDFD | CLONE_NEWUSER | flags, context,
+                       &child->pidfd);
+    int cause = errno;
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    if (child->pid < 0)
+        child->pidfd = -1;
+    errno = cause;
+    return child->pid < 0 ? -1 : 0;
+}
+
+int start_guest(const char *program, const char *mode, int control, Child *child, SandboxError *error)
+{
+    const char *name = strrchr(program, '/') + 1;
+    AUTO_FREE char *directory = strndup(program, (size_t)(name - program));
+    AUTO_FD int fd = directory ? open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    Start start = {fd, control, name, mode, 0};
+    if (fd < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "open the directory of '%s'", program);
+    if (start_child(exec_guest, &start, CLONE_NEWPID, child) < 0) {
+        bool forbidden = errno == EPERM || errno == EACCES || errno == ENOSPC || errno == EINVAL || errno == ENOSYS;
+        return cordon_fail(error, forbidden ? CORDON_E_UNAVAILABLE : CORDON_E_SETUP, errno, "make a user namespace");
+    }
+    if (start.cause)
+        return cordon_fail(error, start.cause == EPERM ? CORDON_E_UNAVAILABLE : CORDON_E_SETUP, start.cause,
+                           "start '%s' in new namespaces", program);
+    return 0;
+}
+
+int child_map(pid_t pid, const char *uid_map, const char *gid_map)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d", (int)pid);
+    AUTO_FD int process = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return io_write_setting(process, "uid_map", "%s", uid_map) < 0 ? -1 : io_write_setting(process, "gid_map", "%s", gid_map);
+}
+
+ON_BORROWED_STACK static int open_own_namespace(void *context)
+{
+    *(int *)context = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/ns/user", O_RDONLY | O_CLOEXEC);
+    return 0;
+}
+
+/* The child is a zombie by the time of the maps, which still reach its namespace. It has no exit signal, so no
+ * handler of the host's can reap it first. */
+int start_user_namespace(const char *uid_map, const char *gid_map)
+{
+    AUTO_FD int fd = -1;
+    AUTO(child_end) Child child = {.pidfd = -1};
+    if (start_child(open_own_namespace, &fd, CLONE_FILES, &child) < 0 || child_map(child.pid, uid_map, gid_map) < 0)
+        return -1;
+    return take_fd(&fd);
+}
+
+void child_end(Child *child)
+{
+    if (child->pidfd < 0)
+        return;
+    int saved = errno;
+    siginfo_t ignored;
+    pidfd_send_signal(child->pidfd, SIGKILL, NULL, 0);
+    /* A host that reaps every child, or ignores SIGCHLD, leaves nothing to wait for but the descriptor. */
+    if (RETRY(waitid(P_PIDFD, (id_t)child->pidfd, &ignored, WEXITED | __WALL)) < 0)
+        io_wait(child->pidfd, POLLIN, NEVER);
+    close_fd(&child->pidfd);
+    errno = saved;
+}

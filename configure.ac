@@ -1,0 +1,41 @@
+AC_INIT([Cordon], [0.1.0], [], [cordon])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([build-aux/m4])
+AC_CONFIG_HEADERS([build-config.h])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+AC_CANONICAL_HOST
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AC_PROG_AWK
+AM_PROG_AR
+LT_INIT([disable-static dlopen])
+AC_SEARCH_LIBS([dlopen], [dl])
+
+AS_CASE([$host_os], [linux*], [linux=yes], [linux=no])
+AM_CONDITIONAL([LINUX], [test "$linux" = yes])
+
+PKG_CHECK_MODULES([CJSON], [libcjson])
+
+# The seccomp filter is made at build time, so libseccomp is needed on the machine that builds, not the one that runs.
+AC_ARG_VAR([CC_FOR_BUILD], [C compiler for programs that run during the build])
+AC_ARG_VAR([SECCOMP_FOR_BUILD], [flags that link libseccomp into those programs])
+AS_IF([test "$cross_compiling" = yes], [: "${CC_FOR_BUILD=cc}"], [: "${CC_FOR_BUILD=$CC}"])
+: "${SECCOMP_FOR_BUILD=-lseccomp}"
+AS_IF([test "$linux$cross_compiling" = yesno], [PKG_CHECK_MODULES([SECCOMP], [libseccomp >= 2.5])])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "$enable_werror" = yes], [WERROR=-Werror])
+AC_SUBST([WERROR])
+
+AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers@<:@=LIST@:>@], [build with sanitizers @<:@address,undefined@:>@])])
+AS_CASE([$enable_sanitizers], [yes], [enable_sanitizers=address,undefined], [no], [enable_sanitizers=])
+AS_IF([test -n "$enable_sanitizers"],
+      [SANITIZE="-fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([SANITIZE])
+AM_CONDITIONAL([SANITIZED], [test -n "$SANITIZE"])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,85 @@
+/* The `cordon` command. It uses libcordon as any other program would, and is the only part that prints or exits. */
+#ifndef CORDON_CLI_H
+#define CORDON_CLI_H
+
+#include "util/json.h"
+
+#include <cordon/cordon.h>
+#include <stdio.h>
+
+enum { STATUS_CORDON_FAILED = 125 };
+
+/* Tables end with a zeroed entry. */
+typedef struct Option {
+    const char *name;
+    const char *value; /* how help shows it; NULL for a switch */
+    const char *help;
+    const char *key; /* the config key that it sets; without one, the command reads it */
+    /* In place of a plain key, for a value that must be taken apart first. */
+    int (*apply)(SandboxConfig *config, const char *value, SandboxError *error);
+} Option;
+
+typedef struct Given {
+    const Option *option;
+    const char *value;
+} Given;
+
+typedef struct Invocation {
+    Arena arena;
+    SandboxConfig *config;
+    LIST(Given) options;
+    Strings words; /* the other arguments */
+    bool json;
+} Invocation;
+
+typedef struct Command {
+    const char *name, *summary, *usage;
+    const Option *options; /* its own, besides those that every command takes */
+    size_t most_words;
+    bool wraps_command; /* options end at the first word, unless the words name code */
+    /* Returns the exit status, or -1. */
+    int (*run)(Invocation *invocation, SandboxError *error);
+} Command;
+
+extern const Command run_command, validate_command, runtimes_command, backends_command, config_command, doctor_command;
+extern const Option network_options[];
+
+DEFINE_SCOPE(sandbox, Sandbox *, cordon_close)
+
+/* options.c. With no `command`, the options that Cordon does not know are left among the words, for a plugin. */
+int options_parse(Invocation *invocation, const Command *command, char **arguments, SandboxError *error);
+int options_apply(Invocation *invocation, SandboxError *error);
+void options_print(const Option *own);
+/* The last value given for the option, "" for a switch, or NULL. */
+const char *option_value(const Invocation *invocation, const char *name);
+Strings option_values(Invocation *invocation, const char *name);
+
+/* code.c */
+#define CODE_OPTIONS                                                                                                   \
+    {"--lang", "LANGUAGE", "the language of the code; see `cordon runtimes`"},                                         \
+    {                                                                                                                  \
+        "-c", "CODE", "the code itself, in place of a FILE"                                                            \
+    }
+bool code_is_given(const Invocation *invocation);
+/* From -c, or from the first word, which it removes. NULL on failure. */
+const char *code_read(Invocation *invocation, SandboxError *error);
+
+/* print.c */
+/* Prints JSON text, which it frees: as it is with --json, and otherwise through `show`. Returns the parsed data's
+ * status from `show`, or -1. */
+int print_data(const Invocation *invocation, char *text, int (*show)(const cJSON *data, bool quiet), SandboxError *error);
+/* Prints the text with each control character but line breaks and tabs made harmless: it may be a sandbox's. */
+void print_plain(FILE *stream, const char *text);
+void print_denial(const SandboxDenial *denial);
+
+/* session.c: the caller's terminal and signals, while a command runs. */
+typedef struct Session {
+    bool terminal; /* the command has one */
+    bool quiet;    /* denials wait until the end */
+} Session;
+
+int session_begin(Session *session, const Invocation *invocation, const SandboxFacts *facts, SandboxRequest *request,
+                  SandboxError *error);
+void session_end(Session *session);
+
+#endif

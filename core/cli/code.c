@@ -1,0 +1,83 @@
+/* Where `run` and `validate` get code from, and `validate` itself. */
+#include "cli/cli.h"
+#include "util/io.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+
+enum { LARGEST_CODE = 1 << 20 };
+
+bool code_is_given(const Invocation *invocation)
+{
+    return option_value(invocation, "--lang") || option_value(invocation, "-c");
+}
+
+const char *code_read(Invocation *invocation, SandboxError *error)
+{
+    const char *code = option_value(invocation, "-c");
+    if (code)
+        return code;
+    if (!invocation->words.count) {
+        cordon_fail(error, CORDON_E_INVALID, 0, "give the code by -c CODE, in a FILE, or by - on standard input");
+        return NULL;
+    }
+    const char *path = *invocation->words.items++;
+    invocation->words.count--;
+    AUTO_BUFFER Buffer text = {0};
+    if ((text_equal(path, "-") ? io_read_all(0, &text, LARGEST_CODE) : io_read_file(AT_FDCWD, path, &text, LARGEST_CODE)) < 0) {
+        if (errno == EFBIG)
+            cordon_fail(error, CORDON_E_LIMIT, 0, "'%s': code may hold at most 1 MiB; run it from a workspace instead", path);
+        else
+            cordon_fail(error, CORDON_E_INVALID, errno, "read the code in '%s'", path);
+        return NULL;
+    }
+    if (strlen(buffer_text(&text)) != text.size) {
+        cordon_fail(error, CORDON_E_INVALID, 0, "'%s' has a NUL byte, so it is not source text; save it as UTF-8", path);
+        return NULL;
+    }
+    code = arena_text(&invocation->arena, buffer_text(&text));
+    if (!invocation->arena.failed)
+        return code;
+    cordon_fail(error, CORDON_E_MEMORY, ENOMEM, "read the code");
+    return NULL;
+}
+
+static int show_validation(const cJSON *data, bool quiet)
+{
+    bool valid = cJSON_IsTrue(json_member(data, "valid"));
+    if (quiet)
+        return !valid;
+    const cJSON *item;
+    cJSON_ArrayForEach(item, json_member(data, "errors")) {
+        print_plain(stdout, item->valuestring);
+        putchar('\n');
+    }
+    cJSON_ArrayForEach(item, json_member(data, "warnings"))
+        printf("warning: %s\n", item->valuestring);
+    printf("%s %s\n", valid ? "valid" : "not valid", json_text(data, "language"));
+    return !valid;
+}
+
+static int validate(Invocation *invocation, SandboxError *error)
+{
+    const char *code = code_read(invocation, error);
+    if (code && invocation->words.count)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "give the code either by -c or in a file");
+    AUTO(sandbox_scope) Sandbox *sandbox = NULL;
+    char *json;
+    if (!code || cordon_open(invocation->config, &sandbox, error) < 0 ||
+        cordon_validate(sandbox, code, option_value(invocation, "--lang"), &json, error) < 0)
+        return -1;
+    return print_data(invocation, json, show_validation, error);
+}
+
+const Command validate_command = {
+    .name = "validate",
+    .summary = "check the syntax of code without running it",
+    .usage = "cordon validate [OPTIONS] --lang LANGUAGE (-c CODE | FILE | -)\n\n"
+             "Checks syntax with the language's own checker, inside a sandbox, and warns of risky calls.\n"
+             "The status is 0 if the code is valid, 1 if not, and 125 if it could not be checked.",
+    .options = (const Option[]){CODE_OPTIONS, {0}},
+    .most_words = 1,
+    .run = validate,
+};

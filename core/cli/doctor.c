@@ -1,0 +1,121 @@
+/* `cordon doctor`: tries a sandbox under the current settings, and says what would make it better. */
+#include "cli/cli.h"
+#include "util/text.h"
+
+DEFINE_SCOPE(result, SandboxResult *, cordon_result_free)
+
+typedef struct Report {
+    JsonWriter json;
+    Arena *arena;
+    bool failed;
+} Report;
+
+static void put(Report *report, const char *status, const char *name, const char *detail)
+{
+    json_begin(&report->json, NULL, '{');
+    json_put_text(&report->json, "name", name);
+    json_put_text(&report->json, "status", status);
+    json_put_text(&report->json, "detail", detail);
+    json_end(&report->json, '}');
+    report->failed |= text_equal(status, "fail");
+}
+
+static void check_backends(Report *report, const SandboxConfig *config)
+{
+    AUTO_FREE char *text = NULL;
+    SandboxError error;
+    if (cordon_backends(config, &text, &error) < 0)
+        return;
+    AUTO_JSON cJSON *data = cJSON_Parse(text);
+    const cJSON *backend;
+    cJSON_ArrayForEach(backend, json_member(data, "backends")) {
+        const char *reason = json_text(backend, "reason");
+        put(report, reason ? "note" : "ok", arena_format(report->arena, "backend %s", json_text(backend, "name")),
+            reason ? reason : json_text(backend, "summary"));
+    }
+}
+
+static void check_protection(Report *report, uint64_t enforced)
+{
+    AUTO_BUFFER Buffer names = {0};
+    for (uint64_t bit = 1; cordon_guarantee_name(bit); bit <<= 1)
+        if (enforced & bit)
+            buffer_join(&names, " ", cordon_guarantee_name(bit));
+    put(report, enforced & CORDON_ENFORCES_FILES ? "ok" : "warn", "enforced",
+        arena_format(report->arena, "%s%s", buffer_text(&names), enforced & CORDON_ENFORCES_FILES ? "" : "; no isolation"));
+    if (enforced & CORDON_ENFORCES_MEMORY_WATCH)
+        put(report, "warn", "memory",
+            "the default limit is only sampled. A hard one takes a cgroup: under systemd, set --memory from a login "
+            "session, or delegate a cgroup and name it in backends.namespace.cgroup; on cgroup v1, have root give you "
+            "your own memory and cpu cgroups");
+}
+
+static void check_runtimes(Report *report, Sandbox *sandbox)
+{
+    AUTO_FREE char *text = NULL;
+    SandboxError error;
+    if (cordon_runtimes(sandbox, &text, &error) < 0) {
+        put(report, "note", "runtimes", error.message);
+        return;
+    }
+    AUTO_JSON cJSON *data = cJSON_Parse(text);
+    AUTO_BUFFER Buffer missing = {0};
+    const cJSON *runtime;
+    cJSON_ArrayForEach(runtime, json_member(data, "runtimes"))
+        if (!cJSON_IsTrue(json_member(runtime, "available")))
+            buffer_join(&missing, ", ", json_text(runtime, "name"));
+    put(report, missing.size ? "note" : "ok", "runtimes",
+        missing.size ? arena_format(report->arena, "not installed, or not on PATH: %s", missing.data) : "all are installed");
+}
+
+static void check_sandbox(Report *report, const SandboxConfig *config)
+{
+    AUTO(sandbox_scope) Sandbox *sandbox = NULL;
+    AUTO(result_scope) SandboxResult *result = NULL;
+    SandboxError error;
+    if (cordon_open(config, &sandbox, &error) < 0 ||
+        (cordon_facts(sandbox)->abilities & CORDON_CAN_ARGV
+             ? cordon_run(sandbox, (const char *const[]){"sh", "-c", "true", NULL}, &result, &error)
+             : cordon_run_code(sandbox, "", NULL, &result, &error)) < 0) {
+        put(report, "fail", "sandbox", error.message);
+        return;
+    }
+    put(report, result->exit_code ? "fail" : "ok", "sandbox",
+        result->exit_code ? arena_format(report->arena, "a trial ended with %d: %s", result->exit_code, result->err)
+                          : arena_format(report->arena, "a trial ran on %s", result->backend));
+    check_protection(report, result->enforced);
+    check_runtimes(report, sandbox);
+}
+
+static int show(const cJSON *data, bool quiet)
+{
+    AUTO_ARENA Arena arena = {0};
+    const cJSON *checks = quiet ? NULL : json_member(data, "checks"), *check;
+    cJSON_ArrayForEach(check, checks) {
+        const char *detail = json_text(check, "detail");
+        print_plain(stdout, arena_format(&arena, "%-5s %-18s %s\n", json_text(check, "status"), json_text(check, "name"),
+                                         detail ? detail : ""));
+    }
+    return !cJSON_IsTrue(json_member(data, "ok"));
+}
+
+static int doctor(Invocation *invocation, SandboxError *error)
+{
+    Report report = {.arena = &invocation->arena};
+    json_begin(&report.json, NULL, '{');
+    json_put_text(&report.json, "version", cordon_version());
+    json_begin(&report.json, "checks", '[');
+    check_sandbox(&report, invocation->config);
+    check_backends(&report, invocation->config);
+    json_end(&report.json, ']');
+    json_put_bool(&report.json, "ok", !report.failed);
+    json_end(&report.json, '}');
+    return print_data(invocation, json_finish(&report.json), show, error);
+}
+
+const Command doctor_command = {
+    .name = "doctor",
+    .summary = "try a sandbox here, and say what to mend",
+    .usage = "cordon doctor [OPTIONS]\n\nThe status is 0 if a sandbox works under these settings, and 1 if not.",
+    .run = doctor,
+};

@@ -1,0 +1,106 @@
+/* `cordon run` */
+#include "cli/cli.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/path.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+DEFINE_SCOPE(request, SandboxRequest *, cordon_request_free)
+DEFINE_SCOPE(result, SandboxResult *, cordon_result_free)
+
+/* Before anything runs, and never through a link, which an earlier run may have left there. */
+static int open_result_file(Invocation *invocation, int *fd, SandboxError *error)
+{
+    const char *path = option_value(invocation, "--result");
+    if (!path)
+        return 0;
+    bool stream = path_within(path, "/dev") || path_within(path, "/proc");
+    *fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOCTTY | (stream ? O_APPEND : O_TRUNC | O_NOFOLLOW), 0666);
+    if (*fd < 0 && errno == ELOOP)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "--result '%s' is a symbolic link; name the file itself", path);
+    if (*fd < 0)
+        return cordon_fail(error, CORDON_E_INVALID, errno, "--result: write '%s'", path);
+    return stream ? 0 : cordon_config_guard(invocation->config, path, error);
+}
+
+static int write_line(int fd, char *text, SandboxError *error)
+{
+    AUTO_FREE char *held = text;
+    if (!held)
+        return fail_memory(error);
+    if (io_write_all(fd, held, strlen(held)) < 0 || io_write_all(fd, "\n", 1) < 0)
+        return cordon_fail(error, CORDON_E_IO, errno, "write the result");
+    return 0;
+}
+
+static int read_request(Invocation *invocation, SandboxRequest *request, SandboxError *error)
+{
+    request->language = option_value(invocation, "--lang");
+    request->directory = option_value(invocation, "--workdir");
+    if (code_is_given(invocation) && !(request->code = code_read(invocation, error)))
+        return -1;
+    if (!request->code && !invocation->words.count)
+        return cordon_fail(error, CORDON_E_INVALID, 0,
+                           "nothing to run; try `cordon run -- COMMAND` or `cordon run --lang LANGUAGE -c CODE`");
+    request->argv = invocation->words.count ? invocation->words.items : NULL;
+    return 0;
+}
+
+static int execute(Invocation *invocation, SandboxRequest *request, SandboxResult **result, SandboxError *error)
+{
+    AUTO(sandbox_scope) Sandbox *sandbox = NULL;
+    Session session = {0};
+    if (cordon_open(invocation->config, &sandbox, error) < 0 ||
+        session_begin(&session, invocation, cordon_facts(sandbox), request, error) < 0)
+        return -1;
+    int status = cordon_execute(sandbox, request, result, error);
+    session_end(&session);
+    for (size_t i = 0; status == 0 && session.quiet && !invocation->json && i < (*result)->denied_count; i++)
+        print_denial(&(*result)->denied[i]);
+    return status;
+}
+
+static int run(Invocation *invocation, SandboxError *error)
+{
+    AUTO(request_scope) SandboxRequest *request = cordon_request_new();
+    AUTO(result_scope) SandboxResult *result = NULL;
+    AUTO_FD int result_file = -1;
+    if (!request)
+        return fail_memory(error);
+    if (read_request(invocation, request, error) < 0 || open_result_file(invocation, &result_file, error) < 0)
+        return -1;
+    if (execute(invocation, request, &result, error) < 0) {
+        if (result_file >= 0)
+            write_line(result_file, cordon_error_json(error), NULL);
+        return -1;
+    }
+    if ((result_file >= 0 && write_line(result_file, cordon_result_json(result), error) < 0) ||
+        (invocation->json && write_line(STDOUT_FILENO, cordon_result_json(result), error) < 0))
+        return -1;
+    return result->exit_code;
+}
+
+static const Option options[] = {
+    CODE_OPTIONS,
+    {"--workdir", "DIR", "start there, relative to the workspace"},
+    {"--result", "FILE", "write the result object there, while the streams flow"},
+    {"--tty", NULL, "give the command a terminal; the default when input and output are terminals"},
+    {"--no-tty", NULL, "give it pipes"},
+    {0},
+};
+
+const Command run_command = {
+    .name = "run",
+    .summary = "run a command or code in a fresh sandbox",
+    .usage = "cordon run [OPTIONS] [--] COMMAND [ARG...]\n"
+             "       cordon run [OPTIONS] --lang LANGUAGE (-c CODE | FILE | -) [-- ARG...]\n\n"
+             "Input and output flow byte for byte; --json captures the output in a result object instead.\n"
+             "The status is the command's own, or: 124 timeout, 125 Cordon failed or refused, 126 cannot\n"
+             "execute, 127 not found, 128+N signal N (137 when out of memory).",
+    .options = options,
+    .most_words = SIZE_MAX,
+    .wraps_command = true,
+    .run = run,
+};

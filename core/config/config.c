@@ -1,0 +1,95 @@
+/* A config's life, and reading values from it. */
+#include "config/config.h"
+#include "util/error.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <stdio.h>
+
+SandboxConfig *cordon_config_new(void)
+{
+    AUTO(config_scope) SandboxConfig *config = calloc(1, sizeof *config);
+    if (!config || !(config->values = cJSON_CreateObject()) || !(config->origins = cJSON_CreateObject()))
+        return NULL;
+    return TAKE(config);
+}
+
+SandboxConfig *cordon_config_clone(const SandboxConfig *config)
+{
+    AUTO(config_scope) SandboxConfig *copy = calloc(1, sizeof *copy);
+    if (!copy || !(copy->values = cJSON_Duplicate(config->values, true)) ||
+        !(copy->origins = cJSON_Duplicate(config->origins, true)))
+        return NULL;
+    EACH_STRING(file, config->files.items)
+        strings_add(&copy->arena, &copy->files, arena_text(&copy->arena, *file));
+    for (size_t i = 0; i < config->plugins.count; i++)
+        LIST_ADD(&copy->arena, &copy->plugins, config->plugins.items[i]);
+    return copy->arena.failed || config->arena.failed ? NULL : TAKE(copy);
+}
+
+void cordon_config_free(SandboxConfig *config)
+{
+    if (!config)
+        return;
+    cJSON_Delete(config->values);
+    cJSON_Delete(config->origins);
+    arena_free(&config->arena);
+    free(config);
+}
+
+int cordon_config_add_plugin(SandboxConfig *config, const SandboxPlugin *plugin, SandboxError *error)
+{
+    LIST_ADD(&config->arena, &config->plugins, plugin);
+    return config->arena.failed ? fail_memory(error) : 0;
+}
+
+static const cJSON *look_up(const SandboxConfig *config, const char *path, const Key **found)
+{
+    char copy[128], *rest = copy;
+    snprintf(copy, sizeof copy, "%s", path);
+    const cJSON *value = config->values;
+    const Key *key = &config_root;
+    for (const char *name; (name = strsep(&rest, "."));) {
+        value = json_member(value, name);
+        key = key && key->type == KEY_OBJECT ? schema_find(key->keys, name) : NULL;
+    }
+    *found = key;
+    return value;
+}
+
+const cJSON *config_value(const SandboxConfig *config, const char *key)
+{
+    return look_up(config, key, &(const Key *){NULL});
+}
+
+const char *config_text(const SandboxConfig *config, const char *key)
+{
+    return cJSON_GetStringValue(config_value(config, key));
+}
+
+const char *config_origin(const SandboxConfig *config, const char *key)
+{
+    return json_text(config->origins, key);
+}
+
+int64_t config_amount(const SandboxConfig *config, const char *path)
+{
+    const Key *key;
+    const cJSON *value = look_up(config, path, &key);
+    if (value)
+        return schema_amount(key->type, value);
+    if (text_equal(path, "limits.memory"))
+        return (int64_t)(system_memory() >> 21 << 20);
+    if (!key->fallback)
+        return -1;
+    char text[32] = "";
+    sscanf(key->fallback + (*key->fallback == '"'), "%31[^\"]", text);
+    return schema_amount(key->type, &(cJSON){.type = cJSON_String, .valuestring = text});
+}
+
+char *cordon_config_get(const SandboxConfig *config, const char *key)
+{
+    JsonWriter json = {0};
+    json_put_value(&json, NULL, config_value(config, key));
+    return json_finish(&json);
+}

@@ -1,0 +1,91 @@
+/* The merged settings, with where each came from. */
+#include "config/config.h"
+#include "util/text.h"
+
+typedef struct Description {
+    const SandboxConfig *config;
+    Arena arena;
+    JsonWriter settings, sources;
+} Description;
+
+/* A plugin's options have no table here, so a credential among them is known by its name. */
+static bool is_credential(const Key *key, const char *name)
+{
+    static const char *const marks[] = {"key", "token", "password", "secret"};
+    if (key && key->type != KEY_ANY)
+        return key->flags & KEY_SECRET;
+    for (size_t i = 0; name && i < COUNT(marks); i++)
+        if (strcasestr(name, marks[i]))
+            return true;
+    return false;
+}
+
+/* Writes a value in its shortest form. */
+static void put_value(JsonWriter *json, const char *name, const Key *key, const cJSON *value)
+{
+    bool object = cJSON_IsObject(value);
+    if (object && key && key->shorthand && cJSON_GetArraySize(value) == 1 && json_member(value, key->shorthand)) {
+        put_value(json, name, schema_find(key->keys, key->shorthand), value->child);
+    } else if (object || cJSON_IsArray(value)) {
+        json_begin(json, name, object ? '{' : '[');
+        for (const cJSON *item = value->child; item; item = item->next) {
+            const Key *member = !object || !key           ? key
+                                : key->type == KEY_OBJECT ? schema_find(key->keys, item->string)
+                                                          : key->keys;
+            put_value(json, object ? item->string : NULL, member, item);
+        }
+        json_end(json, object ? '}' : ']');
+    } else if (cJSON_IsString(value) && is_credential(key, value->string)) {
+        json_put_text(json, name, "(hidden)");
+    } else {
+        json_put_value(json, name, value);
+    }
+}
+
+static void put_setting(Description *out, const char *place, const Key *key, const cJSON *value)
+{
+    char size[24];
+    if (value)
+        put_value(&out->settings, place, key, value);
+    else if (key->fallback)
+        json_put_raw(&out->settings, place, key->fallback);
+    else if (text_equal(place, "limits.memory") || text_equal(place, "limits.disk"))
+        json_put_text(&out->settings, place, text_size(size, (uint64_t)config_amount(out->config, "limits.memory")));
+    else
+        return;
+    json_put_text(&out->sources, place, value ? config_origin(out->config, place) : "default");
+}
+
+static void put_members(Description *out, const Key *parent, const cJSON *object, const char *prefix)
+{
+    const Key *key;
+    for (size_t i = 0; (key = schema_key_at(parent->keys, i)); i++) {
+        const cJSON *value = json_member(object, key->name), *item;
+        const char *place = arena_format(&out->arena, "%s%s", prefix, key->name);
+        if (key->type == KEY_OBJECT && !(key->flags & KEY_LIST)) {
+            put_members(out, key, value, arena_format(&out->arena, "%s.", place));
+        } else if (key->type == KEY_MAP) {
+            cJSON_ArrayForEach(item, value)
+                put_setting(out, arena_format(&out->arena, "%s.%s", place, item->string), key->keys, item);
+        } else {
+            put_setting(out, place, key, value);
+        }
+    }
+}
+
+char *cordon_config_describe(const SandboxConfig *config)
+{
+    Description out = {.config = config};
+    json_begin(&out.settings, NULL, '{');
+    json_begin(&out.settings, "settings", '{');
+    json_begin(&out.sources, NULL, '{');
+    put_members(&out, &config_root, config->values, "");
+    json_end(&out.sources, '}');
+    json_end(&out.settings, '}');
+    AUTO_FREE char *sources = json_finish(&out.sources);
+    json_put_raw(&out.settings, "sources", sources ? sources : "");
+    json_end(&out.settings, '}');
+    out.settings.buffer.failed |= !sources || out.arena.failed;
+    arena_free(&out.arena);
+    return json_finish(&out.settings);
+}

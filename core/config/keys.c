@@ -1,0 +1,120 @@
+/* The config's top level, and the keys of the sandbox itself. */
+#include "config/keys.h"
+#include "config/config.h"
+#include "util/text.h"
+
+#include <ctype.h>
+
+#define LOWER "abcdefghijklmnopqrstuvwxyz"
+
+bool config_is_plugin_name(const char *name)
+{
+    return *name && strlen(name) < 64 && !name[strspn(name, LOWER "0123456789-")];
+}
+
+static int lower_plugin_name(char *name, SandboxError *error)
+{
+    for (char *c = name; *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    if (config_is_plugin_name(name))
+        return 0;
+    return cordon_fail(error, CORDON_E_CONFIG, 0,
+                       "'%s' is neither a plugin's name (letters, digits and -) nor the absolute path of one", name);
+}
+
+static int check_plugin(cJSON *value, SandboxError *error)
+{
+    return *value->valuestring == '/' ? 0 : lower_plugin_name(value->valuestring, error);
+}
+
+static int check_plugin_options(cJSON *value, SandboxError *error)
+{
+    if (!cJSON_IsObject(value))
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "expected an object with this plugin's options");
+    return lower_plugin_name(value->string, error);
+}
+
+/* The name goes into /etc/passwd and a path. */
+static int check_user(cJSON *value, SandboxError *error)
+{
+    const char *name = value->valuestring;
+    if (strspn(name, LOWER "_") && !name[strspn(name, LOWER "0123456789_-")] && strlen(name) <= 32)
+        return 0;
+    return cordon_fail(error, CORDON_E_CONFIG, 0,
+                       "'%s' is not a user name: use up to 32 small letters, digits, _ and -, and start with a letter",
+                       name);
+}
+
+static int check_variable(cJSON *value, SandboxError *error)
+{
+    if (!*value->string || strchr(value->string, '='))
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "a variable needs a name, with no = in it");
+    if (cJSON_GetArraySize(value) != 1)
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "give either the value, or {\"env\": NAME} to pass yours in");
+    return 0;
+}
+
+static int check_cpus(cJSON *value, SandboxError *error)
+{
+    int64_t thousandths = schema_amount(KEY_THOUSANDTHS, value);
+    if (thousandths && (thousandths < 10 || thousandths > 65536000))
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "expected from 0.01 to 65536 processors, or 0 for no limit");
+    return 0;
+}
+
+static int check_memory(cJSON *value, SandboxError *error)
+{
+    int64_t bytes = schema_amount(KEY_MEBIBYTES, value);
+    if (bytes && bytes < 4 << 20)
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "no program starts in less than 4M; 0 is no limit");
+    return 0;
+}
+
+static const char *const limit_names[] = {"memory", "pids", "cpus", "cpu_time", "disk", "timeout", NULL};
+
+static const Key limit_keys[] = {
+    {"timeout", KEY_DURATION},
+    {"compile_timeout", KEY_DURATION, .fallback = "\"2m\""},
+    {"memory", KEY_MEBIBYTES, .check = check_memory},
+    {"pids", KEY_COUNT, .fallback = "4096"},
+    {"cpus", KEY_THOUSANDTHS, .fallback = "0", .check = check_cpus},
+    {"cpu_time", KEY_DURATION, .fallback = "0"},
+    {"disk", KEY_MEBIBYTES},
+    {"output", KEY_BYTES, .fallback = "\"1M\""},
+    {"best_effort", KEY_CHOICE, KEY_LIST, .choices = limit_names},
+    {0},
+};
+
+static const Key grant_keys[] = {{"path", KEY_PATH, KEY_REQUIRED}, {"optional", KEY_FLAG}, {0}};
+
+static const Key path_keys[] = {
+    {"read", KEY_OBJECT, KEY_LIST, grant_keys, "path"},
+    {"write", KEY_OBJECT, KEY_LIST, grant_keys, "path"},
+    {"hide", KEY_OBJECT, KEY_LIST | KEY_GROWS, grant_keys, "path"},
+    {0},
+};
+
+static const Key variable_keys[] = {{"value", KEY_TEXT}, {"env", KEY_TEXT}, {0}};
+static const Key variable = {.type = KEY_OBJECT, .keys = variable_keys, .shorthand = "value"};
+static const Key plugin_options = {.type = KEY_ANY};
+
+static const Key top_keys[] = {
+    {"$schema", KEY_TEXT},
+    {"backend", KEY_TEXT, KEY_LIST | KEY_REPLACES, .fallback = "[\"auto\"]", .check = check_plugin},
+    {"backends", KEY_MAP, .keys = &plugin_options, .check = check_plugin_options},
+    {"wrappers", KEY_TEXT, KEY_LIST, .check = check_plugin},
+    {"plugins", KEY_MAP, .keys = &plugin_options, .check = check_plugin_options},
+    {"plugin_dirs", KEY_PATH, KEY_LIST},
+    {"unconfined", KEY_FLAG, .fallback = "false"},
+    {"limits", KEY_OBJECT, .keys = limit_keys},
+    {"env", KEY_MAP, .keys = &variable, .check = check_variable},
+    {"paths", KEY_OBJECT, .keys = path_keys},
+    {"workspace", KEY_PATH},
+    {"toolchains", KEY_PATH, KEY_LIST},
+    {"run_as", KEY_TEXT, .fallback = "\"user\"", .check = check_user},
+    {.type = KEY_INCLUDE, .keys = network_keys},
+    {.type = KEY_INCLUDE, .keys = runtime_keys},
+    {0},
+};
+
+const Key config_root = {.type = KEY_OBJECT, .keys = top_keys};

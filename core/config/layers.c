@@ -1,0 +1,185 @@
+/* Where layers come from, and how each merges into those before it. */
+#include "config/config.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/path.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+
+enum { LARGEST_FILE = 1 << 20, MOST_NAMES = 4096 };
+
+typedef struct Merge {
+    Arena arena;
+    cJSON *origins;
+    const char *origin;
+    bool option;
+} Merge;
+
+static void put(Merge *merge, cJSON *object, const char *name, cJSON *value)
+{
+    cJSON_DeleteItemFromObjectCaseSensitive(object, name);
+    if (!cJSON_AddItemToObject(object, name, value)) {
+        cJSON_Delete(value);
+        merge->arena.failed = true;
+    }
+}
+
+static void note_origin(Merge *merge, const char *place, bool adds)
+{
+    const char *earlier = adds ? json_text(merge->origins, place) : NULL, *origin = merge->origin;
+    if (earlier)
+        origin = strstr(earlier, origin) ? earlier : arena_format(&merge->arena, "%s, %s", earlier, origin);
+    put(merge, merge->origins, place, cJSON_CreateString(origin));
+}
+
+/* Moves the members of `layer` into `into`, both of which `parent` describes. */
+static void merge_members(Merge *merge, const Key *parent, cJSON *into, cJSON *layer, const char *place)
+{
+    while (layer->child && !merge->arena.failed) {
+        AUTO_JSON cJSON *value = cJSON_DetachItemViaPointer(layer, layer->child);
+        const char *name = arena_text(&merge->arena, value->string);
+        const char *at = *place ? arena_format(&merge->arena, "%s.%s", place, name) : name;
+        const Key *key = parent->type == KEY_OBJECT ? schema_find(parent->keys, name) : NULL;
+        cJSON *old = json_member(into, name);
+        bool list = key && (key->flags & KEY_LIST);
+        if (key && !list && (key->type == KEY_OBJECT || key->type == KEY_MAP)) {
+            if (!old)
+                put(merge, into, name, cJSON_CreateObject());
+            merge_members(merge, key, json_member(into, name), value, at);
+            continue;
+        }
+        bool adds = list && old && !(key->flags & KEY_REPLACES) && (merge->option || (key->flags & KEY_GROWS));
+        while (adds && value->child)
+            cJSON_AddItemToArray(old, cJSON_DetachItemViaPointer(value, value->child));
+        if (!adds)
+            put(merge, into, name, TAKE(value));
+        note_origin(merge, at, adds);
+    }
+}
+
+/* Members are found by a linear search, so their number is bounded. */
+static size_t count_names(const cJSON *object)
+{
+    size_t count = 0;
+    for (const cJSON *item = cJSON_IsObject(object) ? object->child : NULL; item; item = item->next)
+        count += 1 + (cJSON_IsObject(item) && cJSON_GetArraySize(item) > 1 ? count_names(item) : 0);
+    return count;
+}
+
+int config_add_layer(SandboxConfig *config, const cJSON *layer, const char *origin, const char *directory, bool option,
+                     SandboxError *error)
+{
+    if (count_names(layer) > MOST_NAMES)
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "%s: more than %d keys", origin, MOST_NAMES);
+    AUTO_JSON cJSON *rewritten = schema_apply(&config_root, layer, "", directory, error);
+    if (!rewritten)
+        return cordon_fail_within(error, "%s", origin);
+    Merge merge = {.origins = config->origins, .origin = origin, .option = option};
+    merge_members(&merge, &config_root, config->values, rewritten, "");
+    arena_free(&merge.arena);
+    /* Half a layer could lack a rule, so the failure stays, and nothing opens with this config. */
+    config->arena.failed |= merge.arena.failed;
+    return config->arena.failed ? fail_memory(error) : 0;
+}
+
+static int add_text(SandboxConfig *config, const char *text, size_t size, const char *origin, const char *directory,
+                    SandboxError *error)
+{
+    AUTO_JSON cJSON *layer = json_parse(text, size, error);
+    if (layer)
+        return config_add_layer(config, layer, origin, directory, false, error);
+    if (error && error->code == CORDON_E_INVALID)
+        error->code = CORDON_E_CONFIG;
+    return cordon_fail_within(error, "%s", origin);
+}
+
+int cordon_config_add_json(SandboxConfig *config, const char *json, const char *origin, SandboxError *error)
+{
+    return add_text(config, json, strlen(json), origin ? origin : "the config", NULL, error);
+}
+
+int cordon_config_guard(SandboxConfig *config, const char *name, SandboxError *error)
+{
+    const char *path = path_absolute(&config->arena, NULL, name);
+    if (!path)
+        return cordon_fail(error, CORDON_E_CONFIG, errno, "find '%s'", name);
+    strings_add(&config->arena, &config->files, path);
+    return config->arena.failed ? fail_memory(error) : 0;
+}
+
+static int add_file(SandboxConfig *config, const char *name, bool optional, SandboxError *error)
+{
+    AUTO_BUFFER Buffer text = {0};
+    if (cordon_config_guard(config, name, error) < 0)
+        return -1;
+    const char *path = config->files.items[config->files.count - 1];
+    if (io_read_file(AT_FDCWD, path, &text, LARGEST_FILE) == 0)
+        return add_text(config, buffer_text(&text), text.size, path, path_parent(&config->arena, path), error);
+    if (optional && (errno == ENOENT || errno == ENOTDIR))
+        return 0;
+    if (errno == EFBIG)
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "%s: a config file may hold at most 1 MiB", path);
+    return cordon_fail(error, CORDON_E_CONFIG, errno, "read the config file '%s'", name);
+}
+
+int cordon_config_add_file(SandboxConfig *config, const char *path, SandboxError *error)
+{
+    return add_file(config, path, false, error);
+}
+
+int cordon_config_load(SandboxConfig *config, const char *path, SandboxError *error)
+{
+    const char *user = path_xdg(&config->arena, "XDG_CONFIG_HOME", ".config", "cordon/config.json");
+    if (!path)
+        path = system_variable("CORDON_CONFIG");
+    if (add_file(config, CORDON_SYSTEM_CONFIG, true, error) < 0)
+        return -1;
+    /* After `su`, HOME can be another user's, whose closed directory holds nothing of ours. */
+    if (user && access(user, F_OK) < 0 && errno == EACCES)
+        user = NULL;
+    if (user && add_file(config, user, true, error) < 0)
+        return -1;
+    return path ? add_file(config, path, false, error) : 0;
+}
+
+/* {"name": value}, taking the value over. */
+static cJSON *wrap(const char *name, cJSON *value)
+{
+    cJSON *object = cJSON_CreateObject();
+    if (cJSON_AddItemToObject(object, name, value))
+        return object;
+    cJSON_Delete(object);
+    cJSON_Delete(value);
+    return NULL;
+}
+
+int config_set_value(SandboxConfig *config, const char *key, cJSON *value, const char *origin, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    AUTO_JSON cJSON *layer = value;
+    Strings names = strings_split(&arena, key, ".");
+    while (names.count)
+        layer = wrap(names.items[--names.count], layer);
+    if (!layer || arena.failed)
+        return fail_memory(error);
+    return config_add_layer(config, layer, origin ? origin : "a call", NULL, true, error);
+}
+
+/* NAME=VALUE, or NAME to pass the caller's own. */
+static cJSON *variable_from(const char *text)
+{
+    const char *equals = strchr(text, '=');
+    if (!equals)
+        return wrap(text, wrap("env", cJSON_CreateString(text)));
+    AUTO_FREE char *name = strndup(text, (size_t)(equals - text));
+    return wrap(name, cJSON_CreateString(equals + 1));
+}
+
+int cordon_config_set(SandboxConfig *config, const char *key, const char *value, const char *origin,
+                      SandboxError *error)
+{
+    return config_set_value(config, key, text_equal(key, "env") ? variable_from(value) : cJSON_CreateString(value),
+                            origin, error);
+}

@@ -1,0 +1,45 @@
+/* Opening a sandbox and running things in it. Calls on one sandbox may come from several threads at once. */
+#ifndef CORDON_SANDBOX_H
+#define CORDON_SANDBOX_H
+
+#include <cordon/config.h>
+#include <cordon/request.h>
+#include <cordon/result.h>
+#include <cordon/spec.h>
+
+typedef struct Sandbox Sandbox;
+
+/* Opens the first backend that meets the policy, or refuses. The config is copied; NULL means the defaults. */
+CORDON_API int cordon_open(const SandboxConfig *config, Sandbox **sandbox, SandboxError *error);
+
+/* Ends all that still runs inside. No other call on the sandbox may be under way. */
+CORDON_API void cordon_close(Sandbox *sandbox);
+
+/* Runs a command or code to its end. The caller frees the result with cordon_result_free(). */
+CORDON_API int cordon_execute(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result,
+                              SandboxError *error);
+
+/* Short forms of cordon_execute(), with no input and captured output. */
+CORDON_API int cordon_run(Sandbox *sandbox, const char *const *argv, SandboxResult **result, SandboxError *error);
+CORDON_API int cordon_run_code(Sandbox *sandbox, const char *code, const char *language, SandboxResult **result,
+                               SandboxError *error);
+
+/* These last until cordon_close(). */
+CORDON_API const char *cordon_backend_name(const Sandbox *sandbox);
+CORDON_API const SandboxSpec *cordon_spec(const Sandbox *sandbox);
+CORDON_API const SandboxFacts *cordon_facts(const Sandbox *sandbox);
+
+/* The rest give JSON text, to be released with free(). */
+
+/* Checks syntax with the language's own checker, without running the code:
+ * {"valid", "errors": [], "warnings": [], "language"} */
+CORDON_API int cordon_validate(Sandbox *sandbox, const char *code, const char *language, char **json,
+                               SandboxError *error);
+
+/* {"runtimes": [{"name", "version", "available"}], "total_count", "available_count"} */
+CORDON_API int cordon_runtimes(Sandbox *sandbox, char **json, SandboxError *error);
+
+/* {"backends": [{"name", "available", "reason", "summary", "enforces": [], "abilities": []}]} */
+CORDON_API int cordon_backends(const SandboxConfig *config, char **json, SandboxError *error);
+
+#endif

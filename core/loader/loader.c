@@ -1,0 +1,181 @@
+/* Finds and loads plugins. Constructors run on loading, so only the named file is opened, by its absolute path. */
+#include "loader/loader.h"
+#include "config/config.h"
+#include "util/error.h"
+#include "util/path.h"
+#include "util/system.h"
+#include "util/text.h"
+#include "util/tree.h"
+
+#include <cordon/cordon.h>
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/param.h>
+
+_Static_assert(sizeof(SandboxBackend) == 2 * sizeof(void (*)(void)), "a backend has exactly two methods");
+
+#define FIRST_DESCRIPTOR_SIZE (offsetof(SandboxPlugin, service) + sizeof(void *))
+
+static const char *const kinds[] = {
+    [CORDON_BACKEND] = "backend", [CORDON_WRAPPER] = "wrapper", [CORDON_COMMAND] = "command", [CORDON_SERVICE] = "service"};
+
+static char library[PATH_MAX];
+
+/* At load, because the path may be relative and the host may change directory later. */
+__attribute__((constructor)) static void find_library(void)
+{
+    AUTO_ARENA Arena arena = {0};
+    const char *path = path_of_object(&arena, library);
+    snprintf(library, sizeof library, "%s", path ? path : "");
+}
+
+const char *loader_library(void)
+{
+    return library;
+}
+
+const char *cordon_version(void)
+{
+    return PACKAGE_VERSION;
+}
+
+Strings loader_directories(Arena *arena, const SandboxConfig *config)
+{
+    Strings directories = json_strings(arena, config_value(config, "plugin_dirs"));
+    Strings listed = strings_split(arena, system_variable("CORDON_PLUGIN_PATH"), ":");
+    EACH_STRING(directory, listed.items)
+        if (**directory == '/')
+            strings_add(arena, &directories, *directory);
+    if (!listed.count)
+        strings_add(arena, &directories,
+                    *library ? path_join(arena, path_parent(arena, library), "cordon") : CORDON_PLUGIN_DIRECTORY);
+    return directories;
+}
+
+Strings loader_names(Arena *arena, const SandboxConfig *config)
+{
+    Strings names = {0}, directories = loader_directories(arena, config);
+    for (size_t i = 0; i < config->plugins.count; i++)
+        strings_add(arena, &names, config->plugins.items[i]->name);
+    EACH_STRING(directory, directories.items) {
+        AUTO_DIR DIR *listing = opendir(*directory);
+        for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
+            const char *name = arena_bytes(arena, entry->d_name, strcspn(entry->d_name, "."));
+            if (text_equal(entry->d_name + strlen(name), ".so") && config_is_plugin_name(name) &&
+                !strings_contain(names.items, name))
+                strings_add(arena, &names, name);
+        }
+    }
+    strings_sort(&names);
+    return names;
+}
+
+static int not_found(Arena *arena, const SandboxConfig *config, const char *name, int kind, SandboxError *error)
+{
+    AUTO_BUFFER Buffer places = {0};
+    Suggestion suggestion = {.word = name};
+    Strings names = loader_names(arena, config), directories = loader_directories(arena, config);
+    EACH_STRING(each, names.items)
+        suggestion_offer(&suggestion, *each);
+    EACH_STRING(each, directories.items)
+        buffer_join(&places, " or ", *each);
+    return cordon_fail(error, CORDON_E_NOT_FOUND, 0, "no %s '%s': there is no %s.so in %s; %s", kinds[kind], name, name,
+                       buffer_text(&places),
+                       suggestion.best ? arena_format(arena, "did you mean '%s'?", suggestion.best)
+                                       : "install it, or add its directory to plugin_dirs");
+}
+
+static const SandboxPlugin *open_file(const char *path, SandboxError *error)
+{
+    void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (!handle) {
+        cordon_fail(error, CORDON_E_PLUGIN, 0, "load the plugin: %s; rebuild it for this machine", dlerror());
+        return NULL;
+    }
+    const SandboxPlugin *(*entry)(void) = (const SandboxPlugin *(*)(void))dlsym(handle, "cordon_plugin_v1");
+    const SandboxPlugin *plugin = entry ? entry() : NULL;
+    for (int version = 0; !entry && version < 10; version++) {
+        char symbol[32];
+        snprintf(symbol, sizeof symbol, "cordon_plugin_v%d", version);
+        if (dlsym(handle, symbol)) {
+            cordon_fail(error, CORDON_E_PLUGIN, 0,
+                        "%s is for version %d of the plugin ABI, and this Cordon has version 1; rebuild it with "
+                        "`pkg-config cordon`",
+                        path, version);
+            return NULL;
+        }
+    }
+    if (!plugin)
+        cordon_fail(error, CORDON_E_PLUGIN, 0,
+                    "%s is not a Cordon plugin: it must export cordon_plugin_v1(), which returns its descriptor", path);
+    return plugin;
+}
+
+static const char *missing_member(const SandboxPlugin *plugin)
+{
+    if (!plugin->name || !config_is_plugin_name(plugin->name))
+        return "`name` of small letters, digits and -";
+    if (plugin->kind == CORDON_BACKEND && !plugin->probe)
+        return "`probe`";
+    if ((plugin->kind == CORDON_BACKEND || plugin->kind == CORDON_WRAPPER) && !plugin->create)
+        return "`create`";
+    if (plugin->kind == CORDON_COMMAND && !plugin->main)
+        return "`main`";
+    if (plugin->kind == CORDON_SERVICE && !plugin->service)
+        return "`service`";
+    return plugin->kind && plugin->kind < COUNT(kinds) ? NULL : "`kind`";
+}
+
+static int adopt(const SandboxPlugin *found, const char *label, int kind, SandboxPlugin *plugin, SandboxError *error)
+{
+    if (found->size < FIRST_DESCRIPTOR_SIZE)
+        return cordon_fail(error, CORDON_E_PLUGIN, 0,
+                           "%s: its descriptor is too short for this ABI; set `size` to sizeof(SandboxPlugin)", label);
+    if (missing_member(found))
+        return cordon_fail(error, CORDON_E_PLUGIN, 0, "%s: its descriptor needs a %s", label, missing_member(found));
+    if (found->kind != (uint64_t)kind)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "'%s' is a %s, not a %s", found->name, kinds[found->kind],
+                           kinds[kind]);
+    uint64_t size = plugin->size;
+    memset(plugin, 0, size);
+    memcpy(plugin, found, MIN(size, found->size));
+    plugin->size = size;
+    return 0;
+}
+
+int cordon_plugin_load(const SandboxConfig *config, const char *name, int kind, SandboxPlugin *plugin,
+                       SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    if (kind < CORDON_BACKEND || (size_t)kind >= COUNT(kinds))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "no kind of plugin has the number %d", kind);
+    for (size_t i = 0; i < config->plugins.count; i++)
+        if (text_equal(config->plugins.items[i]->name, name))
+            return adopt(config->plugins.items[i], name, kind, plugin, error);
+    const char *path = strchr(name, '/') ? path_real(&arena, name) : NULL;
+    if (strchr(name, '/') && !path)
+        return cordon_fail(error, CORDON_E_NOT_FOUND, errno, "find the %s '%s'", kinds[kind], name);
+    Strings directories = config_is_plugin_name(name) ? loader_directories(&arena, config) : (Strings){0};
+    for (size_t i = 0; !path && i < directories.count; i++) {
+        const char *candidate = arena_format(&arena, "%s/%s.so", directories.items[i], name);
+        path = access(candidate, F_OK) == 0 ? candidate : NULL;
+    }
+    if (arena.failed)
+        return fail_memory(error);
+    if (!path)
+        return not_found(&arena, config, name, kind, error);
+    const SandboxPlugin *found = open_file(path, error);
+    return found ? adopt(found, path, kind, plugin, error) : -1;
+}
+
+const void *cordon_service(const SandboxConfig *config, const char *name, size_t size, SandboxError *error)
+{
+    SandboxPlugin plugin = {.size = sizeof plugin};
+    if (cordon_plugin_load(config, name, CORDON_SERVICE, &plugin, error) < 0)
+        return NULL;
+    if (plugin.service && *(const uint64_t *)plugin.service >= size)
+        return plugin.service;
+    cordon_fail(error, CORDON_E_PLUGIN, 0, "the service '%s' is older than this program needs; upgrade it", name);
+    return NULL;
+}

@@ -1,0 +1,17 @@
+#ifndef CORDON_CORE_LOADER_H
+#define CORDON_CORE_LOADER_H
+
+#include "util/arena.h"
+
+#include <cordon/plugin.h>
+
+/* The real path of libcordon, or "". */
+const char *loader_library(void);
+
+/* Where plugins are looked for, in order. */
+Strings loader_directories(Arena *arena, const SandboxConfig *config);
+
+/* The names of all plugins there, of every kind, sorted. Nothing is loaded. */
+Strings loader_names(Arena *arena, const SandboxConfig *config);
+
+#endif

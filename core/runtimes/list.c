@@ -1,0 +1,67 @@
+/* Which languages a sandbox can run, by asking each toolchain for its version. */
+#include "runtimes/runtimes.h"
+#include "util/error.h"
+#include "util/text.h"
+
+#include <ctype.h>
+
+enum { VERSION_MS = 20000 };
+
+/* The first number with a dot in it, or NULL. */
+static const char *find_version(Arena *arena, const char *text)
+{
+    for (size_t size; *text; text += size ? size : 1) {
+        size = isdigit((unsigned char)*text) ? strspn(text, "0123456789.") : 0;
+        if (size > 2 && memchr(text, '.', size - 1))
+            return arena_bytes(arena, text, size - (text[size - 1] == '.'));
+    }
+    return NULL;
+}
+
+static int put_runtime(JsonWriter *json, Sandbox *sandbox, const cJSON *row, int64_t *available, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    AUTO(result_scope) SandboxResult *result = NULL;
+    Strings argv = json_strings(&arena, json_member(row, "version"));
+    if (!argv.count) {
+        const cJSON *first = json_member(row, json_member(row, "compile") ? "compile" : "run")->child;
+        strings_extend(&arena, &argv,
+                       (const char *const[]){"/bin/sh", "-c", "command -v \"$0\" >/dev/null",
+                                             first ? first->valuestring : "", NULL});
+    }
+    SandboxRequest request = request_defaults;
+    request.argv = argv.items;
+    request.timeout_ms = VERSION_MS;
+    request.cpu_time_ms = 0;
+    if (sandbox_call(sandbox, &request, &result, error) < 0)
+        return -1;
+    json_begin(json, NULL, '{');
+    json_put_text(json, "name", row->string);
+    json_put_text(json, "version", result->exit_code ? NULL : find_version(&arena, *result->out ? result->out : result->err));
+    json_put_bool(json, "available", result->exit_code == 0);
+    json_end(json, '}');
+    *available += result->exit_code == 0;
+    return arena.failed ? fail_memory(error) : 0;
+}
+
+int cordon_runtimes(Sandbox *sandbox, char **text, SandboxError *error)
+{
+    AUTO_JSON cJSON *table = runtime_table(sandbox->config, error);
+    if (!table || sandbox_require(sandbox, CORDON_CAN_ARGV, "ask toolchains for their versions", error) < 0)
+        return -1;
+    JsonWriter json = {0};
+    json_begin(&json, NULL, '{');
+    json_begin(&json, "runtimes", '[');
+    int64_t available = 0;
+    for (const cJSON *row = table->child; row; row = row->next) {
+        if (put_runtime(&json, sandbox, row, &available, error) < 0) {
+            buffer_free(&json.buffer);
+            return -1;
+        }
+    }
+    json_end(&json, ']');
+    json_put_integer(&json, "total_count", cJSON_GetArraySize(table));
+    json_put_integer(&json, "available_count", available);
+    json_end(&json, '}');
+    return (*text = json_finish(&json)) ? 0 : fail_memory(error);
+}

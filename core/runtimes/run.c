@@ -1,0 +1,71 @@
+/* Running code: compile it if its language needs that, and then run it. */
+#include "runtimes/runtimes.h"
+#include "sandbox/result.h"
+
+static bool is_sink(const SandboxSink *sink)
+{
+    return sink->write || sink->fd >= 0;
+}
+
+/* Its messages are held back, so that a compile which succeeds adds nothing to the program's output. */
+static int compile(Job *job, const SandboxRequest *given, SandboxResult **result, SandboxError *error)
+{
+    SandboxRequest request = *given;
+    request.argv = NULL;
+    request.input = NULL;
+    request.input_fd = -1;
+    request.out = request.err = request_defaults.err;
+    request.rows = request.columns = 0;
+    request.timeout_ms = config_amount(job->sandbox->config, "limits.compile_timeout");
+    request.cpu_time_ms = 0;
+    request.notify_denial = NULL;
+    if (job_call(job, (const char *const[]){"compile", NULL}, &request, result, error) < 0)
+        return -1;
+    SandboxResult *made = *result;
+    if (made->exit_code == 0) {
+        cordon_result_free(TAKE(*result));
+        return 0;
+    }
+    const SandboxSink *sink = given->rows && !given->separate_err ? &given->out : &given->err;
+    if (is_sink(sink)) {
+        cordon_sink_write(sink, made->err, made->err_size);
+        made->err = "";
+        made->err_size = 0;
+    }
+    for (size_t i = 0; i < made->denied_count; i++) {
+        SandboxDenial *denial = &((Result *)made)->denied.items[i];
+        if (made->outcome == CORDON_TIMED_OUT && i + 1 == made->denied_count)
+            *denial = (SandboxDenial){"limit", "compile_timeout", "compiling took too long; raise --compile-timeout"};
+        if (given->notify_denial)
+            given->notify_denial(given->notify_context, denial);
+    }
+    return 0;
+}
+
+int runtime_run(Sandbox *sandbox, const SandboxRequest *given, SandboxResult **result, SandboxError *error)
+{
+    AUTO(job_end) Job job = {0};
+    if (job_begin(&job, sandbox, given->code, given->language, error) < 0)
+        return -1;
+    uint64_t abilities = sandbox->facts.abilities;
+    bool compiled = cJSON_GetArraySize(json_member(job.row, "compile")) > 0;
+    const char *phase = NULL;
+    int status;
+    if (abilities & CORDON_CAN_CODE) {
+        SandboxRequest request = *given;
+        request.code = job.code;
+        request.language = job.row->string;
+        status = sandbox_call(sandbox, &request, result, error);
+    } else if (compiled && !(abilities & CORDON_CAN_STATE)) {
+        /* Nothing lasts between calls, so both phases are one, and which of them failed is unknown. */
+        status = job_call(&job, (const char *const[]){"compile", "run", NULL}, given, result, error);
+    } else {
+        status = compiled ? compile(&job, given, result, error) : 0;
+        phase = *result ? "compile" : "run";
+        if (status == 0 && !*result)
+            status = job_call(&job, (const char *const[]){"run", NULL}, given, result, error);
+    }
+    if (status == 0)
+        result_set_language(*result, job.row->string, phase || (*result)->exit_code ? phase : "run");
+    return status;
+}

@@ -1,0 +1,37 @@
+/* Languages, from conf/runtimes.json and the config. Everything here is built on `execute`. */
+#ifndef CORDON_CORE_RUNTIMES_H
+#define CORDON_CORE_RUNTIMES_H
+
+#include "sandbox/sandbox.h"
+
+enum { LARGEST_CODE = 1 << 20 };
+
+/* table.c. An object with a member for each language; a row in the config adds to one of the same name. */
+cJSON *runtime_table(const SandboxConfig *config, SandboxError *error);
+/* The row for a name or an alias in any letter case, or for the default if `language` is NULL. */
+const cJSON *runtime_find(const cJSON *table, const SandboxConfig *config, const char *language, SandboxError *error);
+
+/* One piece of code, and the directory inside the sandbox that holds it. */
+typedef struct Job {
+    Sandbox *sandbox;
+    Arena arena;
+    cJSON *table;
+    const cJSON *row;
+    const char *code, *directory;
+    Strings names, values; /* the {placeholders} */
+    bool placed;           /* the directory may exist */
+} Job;
+
+/* job.c. job_end() removes the directory, and is safe on a zeroed job. */
+int job_begin(Job *job, Sandbox *sandbox, const char *code, const char *language, SandboxError *error);
+void job_end(Job *job);
+
+/* Runs the row's commands that `steps` names, such as "compile", each only if the one before succeeded. The first
+ * call also places the code. The last step gets the request's `argv` as its arguments. */
+int job_call(Job *job, const char *const *steps, const SandboxRequest *request, SandboxResult **result,
+             SandboxError *error);
+
+/* run.c */
+int runtime_run(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result, SandboxError *error);
+
+#endif

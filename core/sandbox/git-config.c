@@ -1,0 +1,142 @@
+/* The sandbox's git config: the caller's name, email and ignores, and none of their credentials. */
+#include "sandbox/spec.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/path.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <strings.h>
+
+enum { LARGEST_FILE = 1 << 20, MOST_FILES = 32 };
+
+typedef struct Lookup {
+    Arena *arena;
+    const char *git_directory; /* for `includeIf`; or NULL */
+    int files_left;
+    const char *const *keys;
+    const char **values;
+} Lookup;
+
+/* A sandbox may have left a pipe in a file's place, so this never blocks. */
+static int read_file(const char *path, Buffer *text)
+{
+    AUTO_FD int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    return fd < 0 ? -1 : io_read_all(fd, text, LARGEST_FILE);
+}
+
+/* Undoes git's quoting, and drops a comment and the space around the value. */
+static const char *unquote(Arena *arena, const char *raw)
+{
+    char *value = arena_alloc(arena, strlen(raw) + 1), *end = value, *kept = value;
+    bool quoted = false;
+    for (raw += strspn(raw, " \t"); value && *raw && (quoted || !strchr("#;", *raw)); raw++) {
+        if (*raw == '"') {
+            quoted = !quoted;
+            continue;
+        }
+        raw += *raw == '\\' && raw[1];
+        *end++ = *raw;
+        kept = quoted || !strchr(" \t", *raw) ? end : kept;
+    }
+    return value ? arena_bytes(arena, value, (size_t)(kept - value)) : "";
+}
+
+/* `section` is such as: includeIf "gitdir:~/work/" */
+static bool includes(const Lookup *lookup, const char *section, const char *directory)
+{
+    if (strcasecmp(section, "include") == 0)
+        return true;
+    const char *condition = strncasecmp(section, "includeIf ", 10) == 0 ? unquote(lookup->arena, section + 10) : "";
+    const char *folded = text_after(condition, "gitdir/i:"), *pattern = folded ? folded : text_after(condition, "gitdir:");
+    if (!pattern || !*pattern || !lookup->git_directory)
+        return false;
+    const char *tail = pattern[strlen(pattern) - 1] == '/' ? "/*" : "";
+    pattern = strchr("~/.", *pattern) ? path_absolute(lookup->arena, directory, pattern)
+                                      : arena_format(lookup->arena, "*%s", path_join(lookup->arena, "/", pattern));
+    return pattern && fnmatch(arena_format(lookup->arena, "%s%s", pattern, tail), lookup->git_directory,
+                              folded ? FNM_CASEFOLD : 0) == 0;
+}
+
+static void scan(Lookup *lookup, const char *file)
+{
+    Arena *arena = lookup->arena;
+    AUTO_BUFFER Buffer text = {0};
+    if (!file || lookup->files_left-- <= 0 || read_file(file, &text) < 0)
+        return;
+    const char *section = "", *directory = path_parent(arena, file);
+    Strings lines = strings_split(arena, text_skip_bom(buffer_text(&text)), "\r\n");
+    EACH_STRING(each, lines.items) {
+        const char *line = *each + strspn(*each, " \t");
+        if (*line == '[' && strchr(line, ']')) {
+            section = arena_bytes(arena, line + 1, strcspn(line + 1, "]"));
+            line = strchr(line, ']') + 1;
+            line += strspn(line, " \t");
+        }
+        if (!strchr(line, '='))
+            continue;
+        const char *name = arena_bytes(arena, line, strcspn(line, " \t="));
+        const char *key = arena_format(arena, "%s.%s", section, name), *raw = strchr(line, '=') + 1;
+        if (strcasecmp(name, "path") == 0 && includes(lookup, section, directory))
+            scan(lookup, path_absolute(arena, directory, unquote(arena, raw)));
+        for (size_t i = 0; lookup->keys[i]; i++)
+            if (strcasecmp(key, lookup->keys[i]) == 0)
+                lookup->values[i] = unquote(arena, raw);
+    }
+}
+
+const char *git_config_value(Arena *arena, const char *file, const char *key, const char *git_directory)
+{
+    const char *value = NULL;
+    scan(&(Lookup){arena, git_directory, MOST_FILES, (const char *const[]){key, NULL}, &value}, file);
+    return value;
+}
+
+static void put(Buffer *out, const char *section, const char *name, const char *value)
+{
+    if (!value)
+        return;
+    buffer_format(out, "[%s]\n\t%s = \"", section, name);
+    for (; *value; value++) {
+        buffer_add(out, "\\", *value == '"' || *value == '\\');
+        buffer_add(out, value, *value != '\n');
+    }
+    buffer_add_text(out, "\"\n");
+}
+
+static const char *variable_or(const char *name, const char *fallback)
+{
+    return system_variable(name) ? system_variable(name) : fallback;
+}
+
+int git_config_add(Spec *spec, SandboxError *error)
+{
+    enum { NAME, EMAIL, BRANCH, IGNORES };
+    static const char *const keys[] = {"user.name", "user.email", "init.defaultbranch", "core.excludesfile", NULL};
+    AUTO_ARENA Arena arena = {0};
+    const char *values[COUNT(keys)] = {0}, *workspace = spec->public.workspace;
+    Lookup lookup = {&arena, workspace ? path_join(&arena, workspace, ".git") : NULL, MOST_FILES, keys, values};
+    if (!system_variable("GIT_CONFIG_GLOBAL"))
+        scan(&lookup, path_xdg(&arena, "XDG_CONFIG_HOME", ".config", "git/config"));
+    scan(&lookup, path_absolute(&arena, NULL, variable_or("GIT_CONFIG_GLOBAL", "~/.gitconfig")));
+
+    AUTO_BUFFER Buffer config = {0}, ignores = {0};
+    put(&config, "safe", "directory", "*");
+    put(&config, "user", "name", variable_or("GIT_AUTHOR_NAME", values[NAME]));
+    put(&config, "user", "email", variable_or("GIT_AUTHOR_EMAIL", values[EMAIL]));
+    put(&config, "init", "defaultBranch", values[BRANCH]);
+    const char *path = values[IGNORES] ? path_absolute(&arena, "/", values[IGNORES])
+                                       : path_xdg(&arena, "XDG_CONFIG_HOME", ".config", "git/ignore");
+    if (path && read_file(path, &ignores) == 0) {
+        /* Git has no path relative to its config, and no backend is chosen yet; a home is two levels below `etc`. */
+        put(&config, "core", "excludesFile", "~/../../etc/gitignore");
+        if (cordon_spec_add_file(&spec->public, &(SandboxFile){"gitignore", ignores.data, ignores.size, NULL, 1}, error))
+            return -1;
+    }
+    if (arena.failed || config.failed)
+        return fail_memory(error);
+    return cordon_spec_add_file(&spec->public,
+                                &(SandboxFile){"gitconfig", config.data, config.size, "GIT_CONFIG_SYSTEM", 1}, error);
+}

@@ -1,0 +1,160 @@
+/* Git on the host runs hooks, and programs that its config names. So inside a writable repository those stay
+ * read-only, along with the files that say where they are. Git itself is never run here. */
+#include "sandbox/spec.h"
+#include "util/io.h"
+#include "util/path.h"
+#include "util/text.h"
+#include "util/tree.h"
+
+#include <cordon/result.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/stat.h>
+
+enum { DEEPEST_MODULE = 16 };
+
+static bool exists(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+/* The real path that a one-line file such as `commondir` points to, or NULL. */
+static const char *follow(Arena *arena, const char *directory, const char *name, const char *prefix)
+{
+    char text[PATH_MAX];
+    io_read_setting(AT_FDCWD, path_join(arena, directory, name), text, sizeof text);
+    text[strcspn(text, "\r\n")] = '\0';
+    const char *path = text_after(text, prefix);
+    return path && *path ? path_real(arena, path_join(arena, directory, path)) : NULL;
+}
+
+static int guard(Spec *spec, const char *directory, const char *name, SandboxError *error)
+{
+    return cordon_spec_guard(&spec->public, path_join(&spec->arena, directory, name), CORDON_READ, error);
+}
+
+static int guard_or_watch(Spec *spec, const char *directory, const char *name, bool remove, SandboxError *error)
+{
+    const char *path = path_join(&spec->arena, directory, name);
+    if (exists(path))
+        return guard(spec, directory, name, error);
+    LIST_ADD(&spec->arena, &spec->git_watches, (GitWatch){path, remove});
+    return 0;
+}
+
+static int guard_directory(Spec *spec, const char *git, const char *tree, int depth, SandboxError *error);
+
+/* A submodule's name may have slashes, so its git directory can be at any depth. */
+static int guard_modules(Spec *spec, const char *directory, int depth, SandboxError *error)
+{
+    Arena *arena = &spec->arena;
+    AUTO_DIR DIR *listing = depth < DEEPEST_MODULE ? tree_list(AT_FDCWD, directory) : NULL;
+    for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
+        const char *git = path_join(arena, directory, entry->d_name), *config = path_join(arena, git, "config");
+        if (!exists(config)) {
+            if (guard_modules(spec, git, depth + 1, error) < 0)
+                return -1;
+            continue;
+        }
+        const char *tree = git_config_value(arena, config, "core.worktree", git);
+        tree = tree ? path_real(arena, path_join(arena, git, tree)) : NULL;
+        if ((tree && guard(spec, tree, ".git", error) < 0) || guard_directory(spec, git, tree, depth + 1, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int guard_directory(Spec *spec, const char *git, const char *tree, int depth, SandboxError *error)
+{
+    Arena *arena = &spec->arena;
+    const char *config = path_join(arena, git, "config");
+    const char *hooks = tree ? git_config_value(arena, config, "core.hookspath", git) : NULL;
+    if (hooks && (hooks = path_absolute(arena, tree, hooks)) && !text_equal(hooks, tree) &&
+        guards_add_directory(spec, hooks, CORDON_READ, error) < 0)
+        return -1;
+    if (guards_add_directory(spec, path_join(arena, git, "hooks"), CORDON_READ, error) < 0 ||
+        guard_or_watch(spec, git, "config", false, error) < 0 ||
+        guard_or_watch(spec, git, "config.worktree", false, error) < 0 ||
+        guard_or_watch(spec, git, "commondir", true, error) < 0 || guard(spec, git, "worktrees", error) < 0)
+        return -1;
+    return guard_modules(spec, path_join(arena, git, "modules"), depth, error);
+}
+
+static void grant(Spec *spec, const char *path)
+{
+    if (!grants_cover(spec, path) || grants_cover(spec, path)->access != CORDON_HIDE)
+        LIST_ADD(&spec->arena, &spec->paths, (SandboxPath){path, path, CORDON_WRITE, 0});
+}
+
+/* `.git` is a file that names the real directory. An earlier run could have written that file, so the directory is
+ * granted only if it points back. */
+static int guard_linked(Spec *spec, const char *tree, SandboxError *error)
+{
+    Arena *arena = &spec->arena;
+    const char *git = follow(arena, tree, ".git", "gitdir: ");
+    if (guard(spec, tree, ".git", error) < 0)
+        return -1;
+    if (!git)
+        return 0;
+    const char *common = follow(arena, git, "commondir", "");
+    if (!common) {
+        const char *back = git_config_value(arena, path_join(arena, git, "config"), "core.worktree", git);
+        if (back && text_equal(path_real(arena, path_join(arena, git, back)), tree))
+            grant(spec, git);
+        return grants_writable(spec, git) ? guard_directory(spec, git, tree, 0, error) : 0;
+    }
+    if (!text_equal(follow(arena, git, "gitdir", ""), path_join(arena, tree, ".git")) ||
+        !text_equal(path_parent(arena, git), path_join(arena, common, "worktrees")) || path_within(git, tree))
+        return 0;
+    grant(spec, common);
+    grant(spec, git);
+    if (guard_directory(spec, common, tree, 0, error) < 0 || guard(spec, git, "commondir", error) < 0 ||
+        guard(spec, git, "gitdir", error) < 0 || guard_or_watch(spec, git, "config.worktree", false, error) < 0)
+        return -1;
+    return guard_modules(spec, path_join(arena, git, "modules"), 0, error);
+}
+
+static int guard_tree(Spec *spec, const char *tree, size_t user_rules, SandboxError *error)
+{
+    const char *dot = path_join(&spec->arena, tree, ".git"), *git = path_real(&spec->arena, dot);
+    struct stat status;
+    if (!git || stat(git, &status) < 0)
+        return exists(dot) || text_equal(tree, spec->public.workspace) ? guard_or_watch(spec, tree, ".git", false, error)
+                                                                       : 0;
+    for (size_t i = 0; i < user_rules; i++)
+        if (text_equal(spec->paths.items[i].source, git) && S_ISDIR(status.st_mode))
+            return 0;
+    if (!S_ISDIR(status.st_mode))
+        return guard_linked(spec, tree, error);
+    if (!text_equal(git, dot))
+        LIST_ADD(&spec->arena, &spec->paths, (SandboxPath){dot, dot, CORDON_READ, CORDON_PATH_GUARD});
+    return grants_writable(spec, git) ? guard_directory(spec, git, tree, 0, error) : 0;
+}
+
+int git_guard_add(Spec *spec, SandboxError *error)
+{
+    if (cJSON_IsTrue(config_value(spec->config, "unconfined")))
+        return 0;
+    for (size_t i = 0, user_rules = spec->paths.count; i < user_rules; i++) {
+        SandboxPath rule = spec->paths.items[i];
+        if (rule.access == CORDON_WRITE && !rule.flags && guard_tree(spec, rule.source, user_rules, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+void git_guard_review(const Spec *spec, SandboxResult *result)
+{
+    for (size_t i = 0; i < spec->git_watches.count; i++) {
+        const GitWatch *watch = &spec->git_watches.items[i];
+        if (!exists(watch->path))
+            continue;
+        if (watch->remove && tree_remove(AT_FDCWD, watch->path) == 0)
+            cordon_result_deny(result, "file", watch->path,
+                               "removed, because git on the host would have taken its config and hooks from there");
+        else
+            cordon_result_deny(result, "file", watch->path,
+                               "is new, and git on the host will trust it; read its config and hooks before you run git");
+    }
+}

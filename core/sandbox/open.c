@@ -1,0 +1,204 @@
+/* Opening a sandbox: wrappers prepare, the first backend that meets the policy creates, and wrappers go around it. */
+#include "sandbox/sandbox.h"
+#include "util/error.h"
+#include "util/path.h"
+#include "util/text.h"
+
+/* Never `process`, which isolates nothing, nor a service that costs money. */
+static const char *const automatic[] = {"namespace", "bwrap", "landlock", "seatbelt", "docker", NULL};
+
+static int load_layer(Sandbox *sandbox, Layer *layer, const char *name, int kind, SandboxError *error)
+{
+    Arena *arena = &sandbox->spec.arena;
+    *layer = (Layer){.plugin.size = sizeof layer->plugin};
+    if (cordon_plugin_load(sandbox->config, name, kind, &layer->plugin, error) < 0)
+        return -1;
+    const char *key = arena_format(arena, "%s.%s", kind == CORDON_BACKEND ? "backends" : "plugins", layer->plugin.name);
+    const char *origin = config_origin(sandbox->config, key);
+    AUTO_FREE char *options = origin ? cordon_config_get(sandbox->config, key) : strdup("{}");
+    layer->setup = (SandboxSetup){.size = sizeof layer->setup,
+                                  .spec = &sandbox->spec.public,
+                                  .facts = &sandbox->facts,
+                                  .options = options ? arena_text(arena, options) : NULL,
+                                  .options_directory = origin && *origin == '/' ? path_parent(arena, origin)
+                                                                                : path_absolute(arena, NULL, "."),
+                                  .config = kind == CORDON_WRAPPER ? sandbox->config : NULL};
+    return options && !arena->failed ? 0 : fail_memory(error);
+}
+
+/* Calls one of a plugin's steps. A plugin that fails without saying why still gives a usable error. */
+#define STEP(layer, error, call)                                                                                       \
+    (cordon_fail(error, CORDON_E_PLUGIN, 0, "the %s plugin failed and gave no cause", (layer)->plugin.name), (call))
+
+static int prepare_wrappers(Sandbox *sandbox, SandboxError *error)
+{
+    Arena *arena = &sandbox->spec.arena;
+    Strings names = wrappers_needed(arena, sandbox->config);
+    sandbox->wrappers.items = arena_alloc(arena, (names.count + 1) * sizeof(Layer));
+    if (arena->failed)
+        return fail_memory(error);
+    EACH_STRING(name, names.items) {
+        Layer *layer = &sandbox->wrappers.items[sandbox->wrappers.count++];
+        if (load_layer(sandbox, layer, *name, CORDON_WRAPPER, error) < 0 ||
+            (layer->plugin.prepare && STEP(layer, error, layer->plugin.prepare(&layer->setup, error)) < 0))
+            return -1;
+    }
+    return 0;
+}
+
+Sandbox *sandbox_begin(const SandboxConfig *config, SandboxError *error)
+{
+    AUTO(sandbox_scope) Sandbox *sandbox = calloc(1, sizeof *sandbox);
+    if (sandbox)
+        pthread_mutex_init(&sandbox->turn, NULL);
+    if (!sandbox || !(sandbox->config = config ? cordon_config_clone(config) : cordon_config_new())) {
+        fail_memory(error);
+        return NULL;
+    }
+    if (spec_begin(&sandbox->spec, sandbox->config, error) < 0 || prepare_wrappers(sandbox, error) < 0 ||
+        spec_finish(&sandbox->spec, error) < 0)
+        return NULL;
+    return TAKE(sandbox);
+}
+
+int sandbox_probe(Sandbox *sandbox, const char *name, bool survey, SandboxError *error)
+{
+    const SandboxSpec *spec = &sandbox->spec.public;
+    sandbox->facts = (SandboxFacts){
+        .size = sizeof sandbox->facts,
+        .workspace = spec->workspace ? spec->workspace : "/workspace",
+        .home = text_equal(spec->user, "root") ? "/root" : arena_format(&sandbox->spec.arena, "/home/%s", spec->user),
+        .tmp = "/tmp",
+        .workspace_fd = -1,
+        .owner_uid = CORDON_NO_ID,
+        .owner_gid = CORDON_NO_ID};
+    if (load_layer(sandbox, &sandbox->backend, name, CORDON_BACKEND, error) < 0)
+        return -1;
+    for (size_t i = sandbox->wrappers.count + 1; i-- > 0;) {
+        Layer *layer = i == sandbox->wrappers.count ? &sandbox->backend : &sandbox->wrappers.items[i];
+        layer->setup.survey = survey;
+        if (layer->plugin.probe && STEP(layer, error, layer->plugin.probe(&layer->setup, error)) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int create_layer(Sandbox *sandbox, Layer *layer, SandboxError *error)
+{
+    SandboxBackend *instance = NULL;
+    layer->setup.inner = sandbox->top;
+    if (STEP(layer, error, layer->plugin.create(&layer->setup, &instance, error)) < 0)
+        return -1;
+    if (!instance || !instance->execute || !instance->dispose)
+        return cordon_fail(error, CORDON_E_PLUGIN, 0, "the %s plugin's `create` must give `execute` and `dispose`",
+                           layer->plugin.name);
+    sandbox->top = layer->instance = instance;
+    return 0;
+}
+
+static void dispose_layers(Sandbox *sandbox)
+{
+    for (size_t i = 0; i <= sandbox->wrappers.count; i++) {
+        Layer *layer = i == sandbox->wrappers.count ? &sandbox->backend : &sandbox->wrappers.items[i];
+        if (layer->instance)
+            layer->instance->dispose(layer->instance);
+        layer->instance = NULL;
+    }
+    sandbox->top = NULL;
+}
+
+static int check_files(const Sandbox *sandbox, SandboxError *error)
+{
+    for (size_t i = 0; !sandbox->facts.etc && i < sandbox->spec.files.count; i++)
+        if (!sandbox->spec.files.items[i].optional)
+            return cordon_fail(error, CORDON_E_REFUSED, 0,
+                               "the %s backend cannot make the file '%s' that a wrapper needs; pick another backend",
+                               sandbox->backend.plugin.name, sandbox->spec.files.items[i].name);
+    return 0;
+}
+
+static int try_backend(Sandbox *sandbox, const char *name, SandboxError *error)
+{
+    SandboxFacts *facts = &sandbox->facts;
+    if (sandbox_probe(sandbox, name, false, error) < 0 ||
+        spec_check(&sandbox->spec, facts, sandbox->backend.plugin.name, error) < 0 ||
+        create_layer(sandbox, &sandbox->backend, error) < 0 || check_files(sandbox, error) < 0)
+        return -1;
+    for (size_t i = sandbox->wrappers.count; i-- > 0;)
+        if (create_layer(sandbox, &sandbox->wrappers.items[i], error) < 0)
+            return -1;
+    return spec_check(&sandbox->spec, facts, sandbox->backend.plugin.name, error);
+}
+
+static int choose_backend(Sandbox *sandbox, SandboxError *error)
+{
+    Arena *arena = &sandbox->spec.arena;
+    const cJSON *setting = config_value(sandbox->config, "backend");
+    Strings listed = setting ? json_strings(arena, setting) : strings_split(arena, "auto", ""), names = {0};
+    EACH_STRING(name, listed.items)
+        strings_extend(arena, &names, text_equal(*name, "auto") ? automatic : (const char *const[]){*name, NULL});
+    if (arena->failed)
+        return fail_memory(error);
+    AUTO_BUFFER Buffer causes = {0};
+    SandboxError first = {0};
+    EACH_STRING(name, names.items) {
+        if (try_backend(sandbox, *name, error) == 0)
+            return 0;
+        dispose_layers(sandbox);
+        bool absent = error->code == CORDON_E_NOT_FOUND && !sandbox->backend.plugin.name;
+        if (names.count == 1 || (!absent && error->code != CORDON_E_UNAVAILABLE && error->code != CORDON_E_REFUSED))
+            return -1;
+        if (absent && !strings_contain(listed.items, *name))
+            continue;
+        first = first.code ? first : *error;
+        buffer_format(&causes, "\n  %s: %s", *name, error->message);
+    }
+    return cordon_fail(error, first.code == CORDON_E_REFUSED ? CORDON_E_REFUSED : CORDON_E_UNAVAILABLE, 0,
+                       "no backend here meets the policy%s",
+                       causes.size ? causes.data : ": none of those listed is installed; see `cordon backends`");
+}
+
+int cordon_open(const SandboxConfig *config, Sandbox **opened, SandboxError *error)
+{
+    SandboxError unwanted;
+    error = error ? error : &unwanted;
+    *opened = NULL;
+    AUTO(sandbox_scope) Sandbox *sandbox = sandbox_begin(config, error);
+    if (!sandbox || choose_backend(sandbox, error) < 0)
+        return -1;
+    sandbox->env = environment_build(sandbox);
+    if (sandbox->spec.arena.failed)
+        return fail_memory(error);
+    *error = (SandboxError){0};
+    *opened = TAKE(sandbox);
+    return 0;
+}
+
+void cordon_close(Sandbox *sandbox)
+{
+    if (!sandbox)
+        return;
+    dispose_layers(sandbox);
+    for (size_t i = 0; i < sandbox->wrappers.count; i++)
+        if (sandbox->wrappers.items[i].setup.release)
+            sandbox->wrappers.items[i].setup.release(sandbox->wrappers.items[i].setup.state);
+    pthread_mutex_destroy(&sandbox->turn);
+    arena_free(&sandbox->spec.arena);
+    cordon_config_free(sandbox->config);
+    free(sandbox);
+}
+
+const char *cordon_backend_name(const Sandbox *sandbox)
+{
+    return sandbox->backend.plugin.name;
+}
+
+const SandboxSpec *cordon_spec(const Sandbox *sandbox)
+{
+    return &sandbox->spec.public;
+}
+
+const SandboxFacts *cordon_facts(const Sandbox *sandbox)
+{
+    return &sandbox->facts;
+}

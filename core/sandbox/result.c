@@ -1,0 +1,157 @@
+#include "sandbox/result.h"
+#include "sandbox/spec.h"
+#include "util/error.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+enum { MOST_DENIALS = 100 };
+
+static int make_uuid(char text[static 37])
+{
+    unsigned char bytes[16];
+    if (system_random(bytes, sizeof bytes) < 0)
+        return -1;
+    bytes[6] = (bytes[6] & 0x0F) | 0x40;
+    bytes[8] = (bytes[8] & 0x3F) | 0x80;
+    for (size_t i = 0; i < sizeof bytes; i++)
+        text += snprintf(text, 4, i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", bytes[i]);
+    return 0;
+}
+
+static void capture_unless_set(SandboxSink *sink, Capture *capture, int64_t limit)
+{
+    capture->limit = (size_t)limit;
+    if (!sink->write && sink->fd < 0)
+        *sink = (SandboxSink){.write = capture_write, .context = capture, .fd = -1};
+}
+
+SandboxResult *result_new(SandboxRequest *request, SandboxError *error)
+{
+    Result *result = calloc(1, sizeof *result);
+    if (!result || make_uuid(result->id) < 0) {
+        cordon_fail(error, result ? CORDON_E_SETUP : CORDON_E_MEMORY, errno, "make a result");
+        free(result);
+        return NULL;
+    }
+    result->public = (SandboxResult){.size = sizeof result->public, .id = result->id, .out = "", .err = ""};
+    result->notify_denial = request->notify_denial;
+    result->notify_context = request->notify_context;
+    pthread_mutex_init(&result->lock, NULL);
+    capture_unless_set(&request->out, &result->out, request->output_limit);
+    capture_unless_set(&request->err, &result->err, request->output_limit);
+    return &result->public;
+}
+
+int result_finish(SandboxResult *public, SandboxError *error)
+{
+    Result *result = (Result *)public;
+    public->truncated |= capture_finish(&result->out);
+    public->truncated |= capture_finish(&result->err);
+    public->out = buffer_text(&result->out.kept);
+    public->out_size = result->out.kept.size;
+    public->err = buffer_text(&result->err.kept);
+    public->err_size = result->err.kept.size;
+    if (public->outcome != CORDON_SIGNALED)
+        public->signal = 0;
+    if (public->outcome == CORDON_TIMED_OUT || public->outcome == CORDON_CPU_TIMED_OUT)
+        public->exit_code = 124;
+    else if (public->outcome != CORDON_EXITED)
+        public->exit_code = 128 + (public->signal ? public->signal : SIGKILL);
+    return result->out.kept.failed || result->err.kept.failed || result->arena.failed ? fail_memory(error) : 0;
+}
+
+void result_set_language(SandboxResult *public, const char *language, const char *phase)
+{
+    public->language = arena_text(&((Result *)public)->arena, language);
+    public->phase = phase;
+}
+
+void cordon_result_deny(SandboxResult *public, const char *kind, const char *target, const char *format, ...)
+{
+    Result *result = (Result *)public;
+    Arena *arena = &result->arena;
+    pthread_mutex_lock(&result->lock);
+    bool wanted = result->denied.count < MOST_DENIALS;
+    for (size_t i = 0; wanted && i < result->denied.count; i++)
+        wanted = !text_equal(result->denied.items[i].kind, kind) || !text_equal(result->denied.items[i].target, target);
+    if (wanted) {
+        va_list arguments;
+        va_start(arguments, format);
+        SandboxDenial denial = {arena_text(arena, kind), arena_text(arena, target),
+                                arena_vformat(arena, format, arguments)};
+        va_end(arguments);
+        LIST_ADD(arena, &result->denied, denial);
+        public->denied = result->denied.items;
+        public->denied_count = result->denied.count;
+        if (result->notify_denial)
+            result->notify_denial(result->notify_context, &denial);
+    }
+    pthread_mutex_unlock(&result->lock);
+}
+
+const char *cordon_outcome_name(int outcome)
+{
+    static const char *const names[] = {
+        [CORDON_EXITED] = "exited",           [CORDON_SIGNALED] = "signaled",
+        [CORDON_TIMED_OUT] = "timeout",       [CORDON_CPU_TIMED_OUT] = "cpu_timeout",
+        [CORDON_CANCELLED] = "cancelled",     [CORDON_OUT_OF_MEMORY] = "out_of_memory"};
+    return outcome > 0 && (size_t)outcome < COUNT(names) ? names[outcome] : NULL;
+}
+
+static void put_stream(JsonWriter *json, const char *name, const char *exact_name, const char *data, size_t size)
+{
+    json_put_bytes(json, name, data, size);
+    if (!utf8_valid(data, size))
+        json_put_base64(json, exact_name, data, size);
+}
+
+char *cordon_result_json(const SandboxResult *result)
+{
+    JsonWriter json = {0};
+    json_begin(&json, NULL, '{');
+    put_stream(&json, "stdout", "stdout_base64", result->out, result->out_size);
+    put_stream(&json, "stderr", "stderr_base64", result->err, result->err_size);
+    json_put_integer(&json, "exit_code", result->exit_code);
+    json_put_text(&json, "outcome", cordon_outcome_name(result->outcome));
+    if (result->signal)
+        json_put_integer(&json, "signal", result->signal);
+    json_put_bool(&json, "truncated", result->truncated);
+    json_put_thousandths(&json, "execution_time_ms", result->elapsed_us);
+    json_put_text(&json, "execution_id", result->id);
+    if (result->language)
+        json_put_text(&json, "language", result->language);
+    if (result->phase)
+        json_put_text(&json, "phase", result->phase);
+    json_put_text(&json, "backend", result->backend);
+    guarantees_put(&json, "enforced", result->enforced, cordon_guarantee_name);
+    json_begin(&json, "usage", '{');
+    json_put_thousandths(&json, "cpu_ms", result->cpu_us);
+    json_put_integer(&json, "peak_memory", (int64_t)result->peak_memory);
+    json_end(&json, '}');
+    json_begin(&json, "denied", '[');
+    for (size_t i = 0; i < result->denied_count; i++) {
+        json_begin(&json, NULL, '{');
+        json_put_text(&json, "kind", result->denied[i].kind);
+        json_put_text(&json, "target", result->denied[i].target);
+        json_put_text(&json, "reason", result->denied[i].reason);
+        json_end(&json, '}');
+    }
+    json_end(&json, ']');
+    json_end(&json, '}');
+    return json_finish(&json);
+}
+
+void cordon_result_free(SandboxResult *public)
+{
+    Result *result = (Result *)public;
+    if (!result)
+        return;
+    buffer_free(&result->out.kept);
+    buffer_free(&result->err.kept);
+    arena_free(&result->arena);
+    pthread_mutex_destroy(&result->lock);
+    free(result);
+}

@@ -1,0 +1,30 @@
+/* What the core keeps behind a SandboxResult. */
+#ifndef CORDON_CORE_RESULT_H
+#define CORDON_CORE_RESULT_H
+
+#include "sandbox/capture.h"
+#include "util/arena.h"
+
+#include <cordon/request.h>
+#include <pthread.h>
+
+typedef struct Result {
+    SandboxResult public;
+    Arena arena;
+    Capture out, err;
+    pthread_mutex_t lock; /* for denials, which a wrapper may add from a thread of its own */
+    LIST(SandboxDenial) denied;
+    void (*notify_denial)(void *context, const SandboxDenial *denial);
+    void *notify_context;
+    char id[37];
+} Result;
+
+/* Makes a result, and points at it each sink of the request that leads nowhere. */
+SandboxResult *result_new(SandboxRequest *request, SandboxError *error);
+
+/* Settles the captured output and the exit code, once the backend has returned. */
+int result_finish(SandboxResult *result, SandboxError *error);
+
+void result_set_language(SandboxResult *result, const char *language, const char *phase);
+
+#endif

@@ -1,0 +1,50 @@
+/* The core's own view of an open sandbox. */
+#ifndef CORDON_CORE_SANDBOX_H
+#define CORDON_CORE_SANDBOX_H
+
+#include "sandbox/spec.h"
+
+#include <cordon/plugin.h>
+#include <cordon/sandbox.h>
+#include <pthread.h>
+
+/* A backend, or a wrapper around one. */
+typedef struct Layer {
+    SandboxPlugin plugin;
+    SandboxSetup setup;
+    SandboxBackend *instance;
+} Layer;
+
+struct Sandbox {
+    SandboxConfig *config;
+    Spec spec;
+    SandboxFacts facts;
+    Layer backend;
+    LIST(Layer) wrappers; /* outermost first */
+    SandboxBackend *top;
+    Strings env;
+    pthread_mutex_t turn; /* for a backend whose calls cannot overlap */
+};
+
+DEFINE_SCOPE(sandbox, Sandbox *, cordon_close)
+DEFINE_SCOPE(result, SandboxResult *, cordon_result_free)
+
+/* What cordon_request_new() gives. */
+extern const SandboxRequest request_defaults;
+
+/* open.c, in steps: a sandbox with its spec and no backend; then one backend's prediction. */
+Sandbox *sandbox_begin(const SandboxConfig *config, SandboxError *error);
+int sandbox_probe(Sandbox *sandbox, const char *backend, bool survey, SandboxError *error);
+
+/* wrappers.c: the names of the wrappers that the config calls for, outermost first. */
+Strings wrappers_needed(Arena *arena, const SandboxConfig *config);
+
+/* environment.c: the whole environment of a command. */
+Strings environment_build(Sandbox *sandbox);
+Strings environment_merge(Arena *arena, const char *const *base, const char *const *additions);
+
+/* execute.c: one call of the backend. It takes `code` only if the backend does. */
+int sandbox_call(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result, SandboxError *error);
+int sandbox_require(const Sandbox *sandbox, uint64_t ability, const char *purpose, SandboxError *error);
+
+#endif

@@ -1,0 +1,127 @@
+#include "sandbox/spec.h"
+#include "util/error.h"
+#include "util/text.h"
+
+static void publish(Spec *spec)
+{
+    spec->public.paths = spec->paths.items;
+    spec->public.path_count = spec->paths.count;
+    spec->public.files = spec->files.items;
+    spec->public.file_count = spec->files.count;
+}
+
+int cordon_spec_add_file(SandboxSpec *public, const SandboxFile *file, SandboxError *error)
+{
+    Spec *spec = (Spec *)public;
+    Arena *arena = &spec->arena;
+    const char *slashed = arena_format(arena, "/%s/", file->name);
+    if (strstr(slashed, "//") || strstr(slashed, "/./") || strstr(slashed, "/../"))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "a generated file needs a plain relative name, not '%s'",
+                           file->name);
+    SandboxFile copy = {.name = arena_text(arena, file->name),
+                        .data = arena_bytes(arena, file->data, file->size),
+                        .size = file->size,
+                        .variables = file->variables ? arena_text(arena, file->variables) : NULL,
+                        .optional = file->optional};
+    if (arena->failed)
+        return fail_memory(error);
+    size_t at = 0;
+    while (at < spec->files.count && !text_equal(spec->files.items[at].name, copy.name))
+        at++;
+    if (at < spec->files.count)
+        spec->files.items[at] = copy;
+    else
+        LIST_ADD(arena, &spec->files, copy);
+    publish(spec);
+    return arena->failed ? fail_memory(error) : 0;
+}
+
+int cordon_spec_set_variable(SandboxSpec *public, const char *name, const char *value, SandboxError *error)
+{
+    Spec *spec = (Spec *)public;
+    if (!*name || strchr(name, '='))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "'%s' cannot name a variable", name);
+    strings_add(&spec->arena, &spec->variables, arena_format(&spec->arena, "%s=%s", name, value));
+    return spec->arena.failed ? fail_memory(error) : 0;
+}
+
+static int add_variables(Spec *spec, SandboxError *error)
+{
+    const cJSON *variables = config_value(spec->config, "env"), *item;
+    cJSON_ArrayForEach(item, variables) {
+        const char *from = json_text(item, "env"), *value = from ? getenv(from) : json_text(item, "value");
+        if (!value)
+            return cordon_fail(error, CORDON_E_CONFIG, 0, "env.%s: $%s is not set here; set it, or give %s=VALUE",
+                               item->string, from, item->string);
+        if (cordon_spec_set_variable(&spec->public, item->string, value, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static uint64_t read_limit(Spec *spec, const char *name, uint64_t bit)
+{
+    const char *key = arena_format(&spec->arena, "limits.%s", name);
+    int64_t amount = spec->arena.failed ? 0 : config_amount(spec->config, key);
+    if (amount > 0 && config_value(spec->config, key)) {
+        Strings weaker = json_strings(&spec->arena, config_value(spec->config, "limits.best_effort"));
+        spec->public.asked |= bit;
+        spec->public.needs |= strings_contain(weaker.items, name) ? 0 : bit;
+    }
+    return amount > 0 ? (uint64_t)amount : 0;
+}
+
+static void read_limits(Spec *spec)
+{
+    SandboxSpec *public = &spec->public;
+    public->memory = read_limit(spec, "memory", CORDON_ENFORCES_MEMORY);
+    public->pids = read_limit(spec, "pids", CORDON_ENFORCES_PIDS);
+    public->millicpus = read_limit(spec, "cpus", CORDON_ENFORCES_CPUS);
+    public->disk =
+        config_value(spec->config, "limits.disk") ? read_limit(spec, "disk", CORDON_ENFORCES_DISK) : public->memory;
+    read_limit(spec, "cpu_time", CORDON_ENFORCES_CPU_TIME);
+    read_limit(spec, "timeout", CORDON_ENFORCES_TIMEOUT);
+}
+
+int spec_begin(Spec *spec, const SandboxConfig *config, SandboxError *error)
+{
+    const char *user = config_text(config, "run_as"), *mode = config_text(config, "network.mode");
+    bool confined = !cJSON_IsTrue(config_value(config, "unconfined"));
+    *spec = (Spec){.config = config,
+                   .public = {.size = sizeof spec->public,
+                              .user = user ? user : "user",
+                              .network = text_equal(mode, "all") ? CORDON_NETWORK_ALL : CORDON_NETWORK_NONE}};
+    spec->public.needs |= confined ? CORDON_ENFORCES_FILES : 0;
+    spec->public.needs |= (confined || mode) && spec->public.network != CORDON_NETWORK_ALL ? CORDON_ENFORCES_NETWORK : 0;
+    spec->public.needs |= user ? CORDON_ENFORCES_USER : 0;
+    read_limits(spec);
+    if (add_variables(spec, error) < 0 || grants_add(spec, error) < 0 || git_guard_add(spec, error) < 0 ||
+        guards_add(spec, error) < 0 || toolchains_add(spec, error) < 0 || git_config_add(spec, error) < 0)
+        return -1;
+    publish(spec);
+    return spec->arena.failed ? fail_memory(error) : 0;
+}
+
+int spec_finish(Spec *spec, SandboxError *error)
+{
+    if (grants_finish(spec, error) < 0)
+        return -1;
+    spec->public.asked |= spec->public.needs;
+    publish(spec);
+    return spec->arena.failed ? fail_memory(error) : 0;
+}
+
+uint64_t spec_relevant(const Spec *spec)
+{
+    const SandboxSpec *public = &spec->public;
+    uint64_t on_request = CORDON_ENFORCES_CPU_TIME | CORDON_ENFORCES_TIMEOUT | CORDON_ENFORCES_HOST_PATHS |
+                          CORDON_ENFORCES_PROTECTED_PATHS | CORDON_ENFORCES_USER | CORDON_ENFORCES_ALLOWLIST |
+                          CORDON_ENFORCES_SECRETS;
+    uint64_t idle = on_request & ~public->asked;
+    idle |= public->network == CORDON_NETWORK_ALL ? CORDON_ENFORCES_NETWORK : 0;
+    idle |= public->memory ? 0 : CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_MEMORY_WATCH;
+    idle |= public->pids ? 0 : CORDON_ENFORCES_PIDS;
+    idle |= public->millicpus ? 0 : CORDON_ENFORCES_CPUS;
+    idle |= public->disk ? 0 : CORDON_ENFORCES_DISK;
+    return ~idle;
+}

@@ -1,0 +1,67 @@
+/* From a config to the spec that backends see. */
+#ifndef CORDON_CORE_SPEC_H
+#define CORDON_CORE_SPEC_H
+
+#include "config/config.h"
+
+#include <cordon/result.h>
+#include <cordon/spec.h>
+
+#define CORDON_DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* A name in a git directory that no mount can guard, because it does not exist yet. */
+typedef struct GitWatch {
+    const char *path;
+    bool remove; /* git itself never makes it there */
+} GitWatch;
+
+typedef struct Spec {
+    SandboxSpec public;
+    const SandboxConfig *config;
+    Arena arena;
+    LIST(SandboxPath) paths;
+    LIST(SandboxFile) files;
+    Strings variables;      /* NAME=VALUE, from the user and the wrappers */
+    Strings tool_variables; /* for a backend that runs the host's programs */
+    LIST(GitWatch) git_watches;
+} Spec;
+
+/* spec_begin(), then each wrapper's `prepare`, then spec_finish(). The config is borrowed. */
+int spec_begin(Spec *spec, const SandboxConfig *config, SandboxError *error);
+int spec_finish(Spec *spec, SandboxError *error);
+
+/* The guarantees that mean something under this spec: no limit, no bit. */
+uint64_t spec_relevant(const Spec *spec);
+
+/* Refuses a backend whose facts fall short, naming what is missing and the mend. */
+int spec_check(const Spec *spec, const SandboxFacts *facts, const char *backend, SandboxError *error);
+
+void guarantees_put(JsonWriter *json, const char *name, uint64_t bits, const char *(*name_of)(uint64_t bit));
+
+/* grants.c: the workspace and `paths`. */
+int grants_add(Spec *spec, SandboxError *error);
+int grants_finish(Spec *spec, SandboxError *error);
+/* The deepest rule that covers a real path, or NULL. */
+const SandboxPath *grants_cover(const Spec *spec, const char *path);
+bool grants_writable(const Spec *spec, const char *path);
+/* Whether every local backend shows it, with no grant. */
+bool grants_is_system(const char *path);
+
+/* guards.c: Cordon's own files, where a grant holds them. */
+int guards_add(Spec *spec, SandboxError *error);
+/* As cordon_spec_guard(), but makes the directory first if a sandbox otherwise could. */
+int guards_add_directory(Spec *spec, const char *path, int access, SandboxError *error);
+
+/* git-guard.c: what git on the host would later run. */
+int git_guard_add(Spec *spec, SandboxError *error);
+void git_guard_review(const Spec *spec, SandboxResult *result);
+
+/* git-config.c: the caller's name, email and ignores. */
+int git_config_add(Spec *spec, SandboxError *error);
+/* The last value of a key such as "core.hookspath" in a file and those it includes, or NULL. */
+const char *git_config_value(Arena *arena, const char *file, const char *key, const char *git_directory);
+
+/* toolchains.c: the caller's PATH, and what it needs. */
+int toolchains_add(Spec *spec, SandboxError *error);
+
+#endif

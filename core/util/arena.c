@@ -1,0 +1,130 @@
+#include "util/arena.h"
+
+#include <stdalign.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { BLOCK_SIZE = 4000 };
+
+struct ArenaBlock {
+    struct ArenaBlock *next;
+    size_t used, size;
+    alignas(max_align_t) char data[];
+};
+
+void *arena_alloc(Arena *arena, size_t size)
+{
+    size = (size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+    struct ArenaBlock *block = arena->blocks;
+    if (!block || block->size - block->used < size) {
+        size_t room = size > BLOCK_SIZE ? size : BLOCK_SIZE;
+        block = malloc(sizeof *block + room);
+        if (!block) {
+            arena->failed = true;
+            return NULL;
+        }
+        *block = (struct ArenaBlock){.next = arena->blocks, .size = room};
+        arena->blocks = block;
+    }
+    block->used += size;
+    return memset(block->data + block->used - size, 0, size);
+}
+
+const char *arena_bytes(Arena *arena, const void *data, size_t size)
+{
+    char *copy = arena_alloc(arena, size + 1);
+    return copy && size ? memcpy(copy, data, size) : "";
+}
+
+const char *arena_text(Arena *arena, const char *text)
+{
+    return arena_bytes(arena, text, strlen(text));
+}
+
+const char *arena_vformat(Arena *arena, const char *format, va_list arguments)
+{
+    char *text;
+    int size = vasprintf(&text, format, arguments);
+    if (size < 0) {
+        arena->failed = true;
+        return "";
+    }
+    const char *copy = arena_bytes(arena, text, (size_t)size);
+    free(text);
+    return copy;
+}
+
+const char *arena_format(Arena *arena, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const char *text = arena_vformat(arena, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+void arena_free(Arena *arena)
+{
+    while (arena->blocks) {
+        struct ArenaBlock *next = arena->blocks->next;
+        free(arena->blocks);
+        arena->blocks = next;
+    }
+}
+
+bool arena_grow(Arena *arena, void *items, size_t count, size_t *capacity, size_t item_size)
+{
+    if (count + 1 < *capacity)
+        return true;
+    size_t wanted = count * 2 + 8;
+    void *old, *grown = arena_alloc(arena, wanted * item_size);
+    if (!grown)
+        return false;
+    memcpy(&old, items, sizeof old);
+    if (count)
+        memcpy(grown, old, count * item_size);
+    memcpy(items, &grown, sizeof grown);
+    *capacity = wanted;
+    return true;
+}
+
+void strings_add(Arena *arena, Strings *list, const char *text)
+{
+    LIST_ADD(arena, list, text);
+}
+
+void strings_extend(Arena *arena, Strings *list, const char *const *texts)
+{
+    EACH_STRING(text, texts)
+        strings_add(arena, list, *text);
+}
+
+Strings strings_split(Arena *arena, const char *text, const char *separators)
+{
+    Strings pieces = {0};
+    while (text && *(text += strspn(text, separators))) {
+        size_t size = strcspn(text, separators);
+        strings_add(arena, &pieces, arena_bytes(arena, text, size));
+        text += size;
+    }
+    return pieces;
+}
+
+bool strings_contain(const char *const *texts, const char *text)
+{
+    EACH_STRING(each, texts)
+        if (strcmp(*each, text) == 0)
+            return true;
+    return false;
+}
+
+static int compare_texts(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void strings_sort(Strings *list)
+{
+    if (list->count)
+        qsort(list->items, list->count, sizeof *list->items, compare_texts);
+}

@@ -1,0 +1,36 @@
+/* Paths on the host. */
+#ifndef CORDON_UTIL_PATH_H
+#define CORDON_UTIL_PATH_H
+
+#include "util/arena.h"
+
+/* Whether `path` is `root` or lies beneath it. Both are absolute, with no trailing slash. */
+bool path_within(const char *path, const char *root);
+
+/* Orders every directory straight before what lies beneath it. */
+int path_compare(const char *a, const char *b);
+
+const char *path_parent(Arena *arena, const char *path);
+
+/* `path` if absolute, else beneath `base`; with no empty or "." component. ".." stays, since a link may precede it. */
+const char *path_join(Arena *arena, const char *base, const char *path);
+
+/* As path_join(), where a leading ~ is the home directory and a NULL `base` the working directory. NULL with errno. */
+const char *path_absolute(Arena *arena, const char *base, const char *path);
+
+/* With every link resolved, or NULL with errno. */
+const char *path_real(Arena *arena, const char *path);
+
+/* The caller's, or NULL. */
+const char *path_home(Arena *arena);
+
+/* `name` beneath an XDG directory such as XDG_CONFIG_HOME, whose default is `fallback` in the home; or NULL. */
+const char *path_xdg(Arena *arena, const char *variable, const char *fallback, const char *name);
+
+/* The program that a shell would run from the caller's PATH, or NULL. */
+const char *path_find_program(Arena *arena, const char *name);
+
+/* The real path of the shared object or program that holds `address`, or NULL. */
+const char *path_of_object(Arena *arena, const void *address);
+
+#endif

@@ -1,0 +1,68 @@
+#include "util/cgroup.h"
+#include "util/io.h"
+#include "util/system.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+
+const char *system_variable(const char *name)
+{
+    const char *value = secure_getenv(name);
+    return value && *value ? value : NULL;
+}
+
+int system_pipe(int ends[2])
+{
+    return pipe2(ends, O_CLOEXEC);
+}
+
+int system_socket_pair(int ends[2])
+{
+    return socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
+}
+
+int system_open_terminal(int *master, int *slave)
+{
+    AUTO_FD int fd = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 || unlockpt(fd) < 0 || (*slave = ioctl(fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0)
+        return -1;
+    *master = take_fd(&fd);
+    return 0;
+}
+
+void system_close_from(int first)
+{
+    closefrom(first);
+}
+
+ssize_t system_splice(int from, int to, size_t size)
+{
+    return splice(from, NULL, to, NULL, size, SPLICE_F_NONBLOCK);
+}
+
+void system_grow_pipe(int fd)
+{
+    fcntl(fd, F_SETPIPE_SZ, 1 << 20);
+}
+
+uint64_t system_memory(void)
+{
+    uint64_t installed = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    CgroupPlace own;
+    if (cgroup_find("/proc/self/cgroup", "memory", &own) < 0)
+        return installed;
+    uint64_t limit = cgroup_least(&own, own.unified ? "memory.max" : "memory.limit_in_bytes");
+    return MIN(installed, limit);
+}
+
+uint64_t system_peak_memory(const struct rusage *usage)
+{
+    return (uint64_t)usage->ru_maxrss * 1024;
+}
+
+int system_random(void *data, size_t size)
+{
+    return getentropy(data, size);
+}
