@@ -19,6 +19,14 @@ AM_CONDITIONAL([LINUX], [test "$linux" = yes])
 
 PKG_CHECK_MODULES([CJSON], [libcjson])
 
+# For plugins alone, so that a run which needs none of them loads none.
+PKG_CHECK_MODULES([CURL], [libcurl])
+PKG_CHECK_MODULES([ARCHIVE], [libarchive])
+PKG_CHECK_MODULES([OPENSSL], [libssl libcrypto])
+PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd])
+PKG_CHECK_MODULES([ZLIB], [zlib])
+PKG_CHECK_MODULES([ZSTD], [libzstd])
+
 # The seccomp filter is made at build time, so libseccomp is needed on the machine that builds, not the one that runs.
 AC_ARG_VAR([CC_FOR_BUILD], [C compiler for programs that run during the build])
 AC_ARG_VAR([SECCOMP_FOR_BUILD], [flags that link libseccomp into those programs])

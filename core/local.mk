@@ -22,7 +22,7 @@ libcordon_la_SOURCES = \
 	core/config/keys.c core/config/keys.h core/config/layers.c core/loader/loader.c core/loader/loader.h \
 	core/sandbox/capture.c core/sandbox/capture.h core/sandbox/environment.c core/sandbox/execute.c \
 	core/sandbox/git-config.c core/sandbox/git-guard.c core/sandbox/grants.c core/sandbox/guarantees.c \
-	core/sandbox/guards.c core/sandbox/open.c core/sandbox/request.c core/sandbox/result.c core/sandbox/result.h \
+	core/sandbox/guards.c core/sandbox/network.c core/sandbox/open.c core/sandbox/request.c core/sandbox/result.c core/sandbox/result.h \
 	core/sandbox/sandbox.h core/sandbox/spawn.c core/sandbox/spec.c core/sandbox/spec.h core/sandbox/survey.c \
 	core/sandbox/toolchains.c core/sandbox/wrappers.c core/runtimes/job.c core/runtimes/list.c \
 	core/runtimes/run.c core/runtimes/runtimes.h core/runtimes/table.c core/runtimes/validate.c
@@ -38,3 +38,8 @@ cordon_SOURCES = \
 	core/cli/options-network.c core/cli/options.c core/cli/print.c core/cli/run.c core/cli/session.c
 cordon_LDADD = libutil.la libcordon.la $(CJSON_LIBS)
 cordon_LDFLAGS = $(AM_LDFLAGS) -Wl,-rpath,'$(ORIGIN)/$(call relative,$(bindir),$(libdir))'
+
+include core/policy/local.mk
+include core/workspace/local.mk
+include core/tools/local.mk
+include core/python/local.mk

@@ -1,5 +1,38 @@
 # Tests and benchmarks use an installed tree, under a prefix that the build never saw.
 stage: all
-	$(AM_V_GEN)rm -rf stage.new && $(MAKE) $(AM_MAKEFLAGS) -s install DESTDIR='$(abs_builddir)/stage.new' >stage.log 2>&1 && \
+	$(AM_V_GEN)rm -rf stage.new && \
+	$(MAKE) $(AM_MAKEFLAGS) -s install DESTDIR='$(abs_builddir)/stage.new' >stage.log 2>&1 && \
 	rm -rf stage && mv 'stage.new$(prefix)' stage && rm -rf stage.new || { cat stage.log; exit 1; }
-.PHONY: stage
+
+check_DATA = stage
+TEST_EXTENSIONS = .t
+LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh --comments
+T_LOG_DRIVER = $(LOG_DRIVER)
+AM_TESTS_ENVIRONMENT = export CORDON_BUILD='$(abs_builddir)' CORDON_SANITIZE='$(SANITIZE)' PYTHONDONTWRITEBYTECODE=1;
+
+# Those that are quick enough to run a second time, under the sanitizers.
+SANITIZED_TESTS =
+check-sanitized:
+	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(SANITIZED_TESTS)'
+
+# One at a time, and best on an idle machine. BENCHMARKS=NAME picks one.
+BENCHMARKS = $(sort $(basename $(notdir $(wildcard $(srcdir)/tests/bench/*.bench))))
+bench: stage
+	@$(AM_TESTS_ENVIRONMENT) for name in $(BENCHMARKS); do $(srcdir)/tests/bench/$$name.bench || exit; done
+
+clean-local:
+	rm -rf stage stage.log
+
+.PHONY: stage check-sanitized bench
+EXTRA_DIST += tests
+
+include tests/core/local.mk
+include tests/policy/local.mk
+include tests/intercept/local.mk
+include tests/workspace/local.mk
+include tests/linux/local.mk
+include tests/docker/local.mk
+include tests/kit/local.mk
+include tests/agents/local.mk
+include tests/python/local.mk
+include tests/remote/local.mk

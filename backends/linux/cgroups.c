@@ -1,8 +1,6 @@
 #include "linux/cgroups.h"
 #include "util/cgroup.h"
 #include "util/io.h"
-#include "util/path.h"
-#include "util/system.h"
 #include "util/text.h"
 #include "util/tree.h"
 
@@ -32,7 +30,9 @@ void limits_init(Limits *limits)
 /* RLIMIT_NPROC already bounds processes. A cgroup adds only the report, so the default limit goes without one. */
 static bool wanted(const SandboxSpec *spec, int kind)
 {
-    return kind == LIMIT_MEMORY ? spec->memory : kind == LIMIT_CPUS ? spec->millicpus : spec->asked & CORDON_ENFORCES_PIDS;
+    return kind == LIMIT_MEMORY ? spec->memory
+           : kind == LIMIT_CPUS ? spec->millicpus
+                                : spec->asked & CORDON_ENFORCES_PIDS;
 }
 
 /* Finds a directory in which a limited child can be made. On version 2, the caller's own serves only at the root. */
@@ -124,7 +124,8 @@ static void note_enforced(Limits *limits, int kind, int group, bool unified)
         limits->counters[kind] = openat(group, kinds[kind].counter[unified], O_RDONLY | O_CLOEXEC);
 }
 
-static void open_kind(Limits *limits, Arena *arena, const SandboxSpec *spec, int kind, const CgroupPlace *place, pid_t pid)
+static void open_kind(Limits *limits, Arena *arena, const SandboxSpec *spec, int kind, const CgroupPlace *place,
+                      pid_t pid)
 {
     const char *path = arena_format(arena, "%s/cordon-%d-%d", place->path, (int)getpid(), (int)pid);
     /* On version 2, one directory serves every controller. */
@@ -137,7 +138,8 @@ static void open_kind(Limits *limits, Arena *arena, const SandboxSpec *spec, int
     }
     AUTO_FD int group = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     /* A thread that moves only itself, through `tasks`, skips a lock that costs milliseconds. */
-    if (fresh && (limits->joins[kind] = openat(group, place->unified ? "cgroup.procs" : "tasks", O_WRONLY | O_CLOEXEC)) < 0)
+    if (fresh &&
+        (limits->joins[kind] = openat(group, place->unified ? "cgroup.procs" : "tasks", O_WRONLY | O_CLOEXEC)) < 0)
         return;
     if (set_limit(kind, group, place->unified, spec) == 0)
         note_enforced(limits, kind, group, place->unified);
@@ -168,7 +170,8 @@ void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const ch
         unified |= place.unified;
     }
     /* A scope takes milliseconds, so only a limit that the user set gets one. */
-    if (unified && !limits->enforced && (spec->asked & (CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_CPUS)) && scope_likely())
+    if (unified && !limits->enforced && (spec->asked & (CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_CPUS)) &&
+        scope_likely())
         open_scope(limits, spec, pid);
 }
 
@@ -200,6 +203,15 @@ bool limits_review(const Limits *limits, LimitHits before, const SandboxSpec *sp
         cordon_result_deny(result, "limit", "memory", "a process was killed at %s; raise --memory",
                            text_size(size, spec->memory));
     return result->outcome == CORDON_OUT_OF_MEMORY;
+}
+
+bool limits_open_exits(Limits *limits, Arena *arena)
+{
+    for (int kind = 0; kind < LIMIT_KINDS; kind++)
+        if (limits->made[kind] && (limits->joins[kind] = open(arena_format(arena, "%s/../tasks", limits->made[kind]),
+                                                              O_WRONLY | O_CLOEXEC)) < 0)
+            return false;
+    return true;
 }
 
 void limits_close(Limits *limits)

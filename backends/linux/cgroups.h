@@ -34,6 +34,9 @@ LimitHits limits_hits(const Limits *limits);
 /* Notes in the result each limit that was hit since `before`. Returns whether the command ran out of memory. */
 bool limits_review(const Limits *limits, LimitHits before, const SandboxSpec *spec, SandboxResult *result);
 
+/* Points `joins` at the cgroups above. Returns false if a process cannot move back there quickly. */
+bool limits_open_exits(Limits *limits, Arena *arena);
+
 /* Once every process has ended. */
 void limits_close(Limits *limits);
 

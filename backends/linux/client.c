@@ -54,20 +54,26 @@ static int report_loss(const Guest *guest, int code, SandboxError *error)
     return cordon_fail(error, CORDON_E_SETUP, cause, "talk to the sandbox");
 }
 
-int guest_send_setup(Guest *guest, const GuestSetup *setup, const int *joins, size_t join_count, const int *mounts,
-                     SandboxError *error)
+int guest_send_setup(Guest *guest, const GuestSetup *setup, const int *mounts, SandboxError *error)
 {
     AUTO_BUFFER Buffer payload = {0};
     setup_encode(&payload, setup);
     if (payload.failed)
         return fail_memory(error);
-    if (wire_send(guest->control, (WireMessage){WIRE_SETUP, .payload_size = payload.size}, joins, join_count) < 0 ||
+    if (wire_send(guest->control, (WireMessage){WIRE_SETUP, .payload_size = payload.size}, NULL, 0) < 0 ||
         wire_write(guest->control, payload.data, payload.size) < 0)
         return report_loss(guest, CORDON_E_SETUP, error);
     for (size_t i = 0; i < setup->plan.count; i++)
         if ((setup->plan.items[i].flags & MOUNT_DETACHED) &&
             wire_send(guest->control, (WireMessage){WIRE_MOUNT}, &mounts[i], 1) < 0)
             return report_loss(guest, CORDON_E_SETUP, error);
+    return 0;
+}
+
+int guest_send_limits(Guest *guest, const int *joins, size_t count, uint64_t watched_memory, SandboxError *error)
+{
+    if (wire_send(guest->control, (WireMessage){WIRE_LIMITS, .peak_memory = watched_memory}, joins, count) < 0)
+        return report_loss(guest, CORDON_E_SETUP, error);
     return 0;
 }
 
@@ -169,7 +175,7 @@ static int supervise(Guest *guest, Relay *relay, int channel, SandboxResult *res
 int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *result, SandboxError *error)
 {
     GuestCommand command = {.shape = stream_shape(request),
-.timeout_ms = (uint64_t)request->timeout_ms,
+                            .timeout_ms = (uint64_t)request->timeout_ms,
                             .cpu_time_ms = (uint64_t)request->cpu_time_ms,
                             .directory = request->directory,
                             .argv = request->argv,
@@ -178,7 +184,8 @@ int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *re
     command_encode(&payload, &command);
     if (payload.failed)
         return fail_memory(error);
-    AUTO_FD int channel = open_channel(guest, (WireMessage){WIRE_RUN, .payload_size = payload.size}, payload.data, error);
+    AUTO_FD int channel =
+        open_channel(guest, (WireMessage){WIRE_RUN, .payload_size = payload.size}, payload.data, error);
     if (channel < 0)
         return -1;
     int streams[] = {-1, -1, -1};
@@ -194,6 +201,15 @@ int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *re
         return report_failure(channel, &message, CORDON_E_SETUP, error);
     request_notify(request, CORDON_EVENT_STARTED);
     return supervise(guest, &relay, channel, result, error);
+}
+
+bool guest_leave(Guest *guest, const int *joins, size_t count)
+{
+    WireMessage answer;
+    close_fd(&guest->workspace);
+    return wire_send(guest->control, (WireMessage){WIRE_LEAVE}, joins, count) == 0 &&
+           io_wait(guest->control, POLLIN, deadline_after(PATIENCE_MS)) > 0 &&
+           wire_receive(guest->control, &answer, NULL, 0) == 0 && answer.type == WIRE_LEAVE;
 }
 
 void guest_close(Guest *guest)

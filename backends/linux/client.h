@@ -20,15 +20,22 @@ typedef struct Guest {
 /* The guest program, which is installed beside the calling plugin; or NULL. */
 const char *guest_program(Arena *arena, SandboxError *error);
 
-/* Sends the setup. `joins` are cgroup files to write "0" to, and `mounts` has a descriptor for each detached step. */
-int guest_send_setup(Guest *guest, const GuestSetup *setup, const int *joins, size_t join_count, const int *mounts,
-                     SandboxError *error);
+/* `mounts` has a descriptor at the position of each detached step. */
+int guest_send_setup(Guest *guest, const GuestSetup *setup, const int *mounts, SandboxError *error);
+
+/* Follows the setup. `joins` are cgroup files to write "0" to, and `watched_memory` is a limit to sample against, or 0.
+ */
+int guest_send_limits(Guest *guest, const int *joins, size_t count, uint64_t watched_memory, SandboxError *error);
 
 /* Waits until it is ready, and records its workspace and its sockets in the facts. The guest must not move after. */
 int guest_await(Guest *guest, SandboxFacts *facts, SandboxError *error);
 
 /* Safe from several threads at once. */
 int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *result, SandboxError *error);
+
+/* Has it kill all else, move to the cgroups whose files are given, and end. Returns whether it has done the first two.
+ */
+bool guest_leave(Guest *guest, const int *joins, size_t count);
 
 /* The guest then ends, and everything inside with it. */
 void guest_close(Guest *guest);

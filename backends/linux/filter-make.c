@@ -53,7 +53,8 @@ static void deny_sockets(scmp_filter_ctx filter)
     for (scmp_datum_t family = AF_INET + 1; family < AF_NETLINK; family++)
         if (family != AF_INET6)
             DENY(filter, EAFNOSUPPORT, "socket", SCMP_CMP(0, SCMP_CMP_EQ, family));
-    DENY(filter, EPROTONOSUPPORT, "socket", SCMP_CMP(0, SCMP_CMP_EQ, AF_NETLINK), SCMP_CMP(2, SCMP_CMP_NE, NETLINK_ROUTE));
+    DENY(filter, EPROTONOSUPPORT, "socket", SCMP_CMP(0, SCMP_CMP_EQ, AF_NETLINK),
+         SCMP_CMP(2, SCMP_CMP_NE, NETLINK_ROUTE));
     DENY(filter, EAFNOSUPPORT, "socketpair", SCMP_CMP(0, SCMP_CMP_GT, AF_INET));
 }
 

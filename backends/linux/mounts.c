@@ -23,7 +23,8 @@ int mount_clone(const MountStep *step, int user_namespace)
     AUTO_FD int source = mount_open_exact(AT_FDCWD, step->source);
     if (source < 0 && (errno != ELOOP || (step->flags & MOUNT_GRANTED)))
         return -1;
-    AUTO_FD int tree = source < 0 ? open_tree(AT_FDCWD, step->source, flags) : open_tree(source, "", flags | AT_EMPTY_PATH);
+    AUTO_FD int tree =
+        source < 0 ? open_tree(AT_FDCWD, step->source, flags) : open_tree(source, "", flags | AT_EMPTY_PATH);
     struct mount_attr change = {.attr_set = MOUNT_ATTR_NOSUID, .propagation = MS_PRIVATE};
     change.attr_set |= step->flags & MOUNT_WRITABLE ? 0 : MOUNT_ATTR_RDONLY;
     change.attr_set |= step->flags & MOUNT_DEVICE ? 0 : MOUNT_ATTR_NODEV;

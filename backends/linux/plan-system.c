@@ -40,12 +40,13 @@ static void add_matches(Arena *arena, MountPlan *plan, const Strings *patterns)
 
 static void add_devices(Arena *arena, MountPlan *plan)
 {
-    static const char *const devices[] = {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"};
+    static const char *const devices[] = {"/dev/null",   "/dev/zero",    "/dev/full",
+                                          "/dev/random", "/dev/urandom", "/dev/tty"};
     static const MountStep rest[] = {
-        {MOUNT_PROC, MOUNT_DIRECTORY, NULL, "/proc"},       {MOUNT_TERMINALS, MOUNT_DIRECTORY, NULL, "/dev/pts"},
-        {MOUNT_LINK, 0, "pts/ptmx", "/dev/ptmx"},           {MOUNT_LINK, 0, "/proc/self/fd", "/dev/fd"},
-        {MOUNT_LINK, 0, "/proc/self/fd/0", "/dev/stdin"},   {MOUNT_LINK, 0, "/proc/self/fd/1", "/dev/stdout"},
-        {MOUNT_LINK, 0, "/proc/self/fd/2", "/dev/stderr"},  {MOUNT_LINK, 0, "/proc/self/mounts", "/etc/mtab"},
+        {MOUNT_PROC, MOUNT_DIRECTORY, NULL, "/proc"},      {MOUNT_TERMINALS, MOUNT_DIRECTORY, NULL, "/dev/pts"},
+        {MOUNT_LINK, 0, "pts/ptmx", "/dev/ptmx"},          {MOUNT_LINK, 0, "/proc/self/fd", "/dev/fd"},
+        {MOUNT_LINK, 0, "/proc/self/fd/0", "/dev/stdin"},  {MOUNT_LINK, 0, "/proc/self/fd/1", "/dev/stdout"},
+        {MOUNT_LINK, 0, "/proc/self/fd/2", "/dev/stderr"}, {MOUNT_LINK, 0, "/proc/self/mounts", "/etc/mtab"},
     };
     /* Read-only, so that the nodes' modes and times stay the host's; writing to a device does not need more. */
     for (size_t i = 0; i < COUNT(devices); i++)
@@ -96,8 +97,8 @@ void plan_add_etc(Arena *arena, MountPlan *plan, const SandboxSpec *spec, const 
     unsigned uid = (unsigned)setup->uid, gid = (unsigned)setup->gid;
     /* The user comes first, so that it wins if its name is one of the others. */
     add_file(arena, plan, "/etc/passwd",
-             arena_format(arena, "%s:x:%u:%u::%s:%s\n%snobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n", user, uid,
-                          gid, home, shell, uid ? "root:x:0:0::/root:/bin/sh\n" : ""));
+             arena_format(arena, "%s:x:%u:%u::%s:%s\n%snobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n", user,
+                          uid, gid, home, shell, uid ? "root:x:0:0::/root:/bin/sh\n" : ""));
     add_file(arena, plan, "/etc/group",
              arena_format(arena, "%s:x:%u:\n%snogroup:x:65534:\n", user, gid, gid ? "root:x:0:\n" : ""));
     add_file(arena, plan, "/etc/hosts",

@@ -23,9 +23,28 @@ static bool granted(const SandboxSpec *spec, const char *path)
     return false;
 }
 
+static bool holds_rule(const SandboxSpec *spec, const char *directory)
+{
+    for (const SandboxPath *rule = spec->paths; rule < spec->paths + spec->path_count; rule++)
+        if (path_within(rule->target, directory))
+            return true;
+    return false;
+}
+
 static void add_private(Arena *arena, MountPlan *plan, const char *target, unsigned flags)
 {
     LIST_ADD(arena, plan, (MountStep){MOUNT_PRIVATE, MOUNT_DIRECTORY | MOUNT_WRITABLE | flags, NULL, target});
+}
+
+/* A private directory, or its namesake in the store. */
+static void add_kept(Arena *arena, MountPlan *plan, const SandboxSpec *spec, const char *name, const char *target)
+{
+    if (spec->store)
+        LIST_ADD(arena, plan,
+                 (MountStep){MOUNT_BIND, MOUNT_DIRECTORY | MOUNT_WRITABLE | MOUNT_GRANTED,
+                             path_join(arena, spec->store, name), target});
+    else
+        add_private(arena, plan, target, 0);
 }
 
 /* Entry by entry, to leave room for the generated files. */
@@ -88,7 +107,8 @@ static bool belongs(const MountStep *step, const MountStep *above, const MountSt
         return false;
     if (!above || above->kind == MOUNT_PRIVATE)
         return step->kind != MOUNT_HIDE;
-    return above->kind == MOUNT_BIND && (step->kind == MOUNT_HIDE || (step->kind == MOUNT_BIND && (step->flags & MOUNT_GRANTED)));
+    return above->kind == MOUNT_BIND &&
+           (step->kind == MOUNT_HIDE || (step->kind == MOUNT_BIND && (step->flags & MOUNT_GRANTED)));
 }
 
 static void settle(Arena *arena, const MountPlan *wanted, GuestSetup *setup)
@@ -109,7 +129,7 @@ static void settle(Arena *arena, const MountPlan *wanted, GuestSetup *setup)
         const MountStep *above = around.count ? &around.items[around.count - 1] : NULL;
         if (belongs(&step, above, next < wanted->count ? &entries[next].step : NULL)) {
             step.flags |= above && above->kind == MOUNT_BIND ? MOUNT_ON_HOST : 0;
-            bool narrows = (step.flags & MOUNT_ON_HOST) && !(step.flags & MOUNT_WRITABLE);
+            bool narrows = above && above->kind == MOUNT_BIND && !(step.flags & MOUNT_WRITABLE);
             setup->flags |= narrows ? GUEST_WATCH_MOUNTS : 0;
             if (narrows && (above->flags & MOUNT_WRITABLE))
                 pin_parents(arena, &setup->plan, &around, step.target);
@@ -125,9 +145,10 @@ int plan_sandbox(Arena *arena, const SandboxSpec *spec, SandboxFacts *facts, Gue
 {
     if (!spec->workspace && granted(spec, PRIVATE_WORKSPACE))
         return cordon_fail(error, CORDON_E_CONFIG, 0,
-                           "the host's " PRIVATE_WORKSPACE " is where the private workspace goes; name it by --workspace");
-    /* A grant such as /home would cover the private home. */
-    if (granted(spec, facts->home))
+                           "the host's " PRIVATE_WORKSPACE
+                           " is where the private workspace goes; name it by --workspace");
+    /* A grant such as /home would cover the private home, and no mount point may be made in a stored one. */
+    if (granted(spec, facts->home) || (spec->store && holds_rule(spec, facts->home)))
         facts->home = "/sandbox/home";
     facts->etc = "/etc";
     setup->uid = setup->gid = text_equal(spec->user, "root") ? 0 : SANDBOX_ID;
@@ -141,11 +162,11 @@ int plan_sandbox(Arena *arena, const SandboxSpec *spec, SandboxFacts *facts, Gue
     add_private(arena, &wanted, "/tmp", MOUNT_OPEN);
     add_private(arena, &wanted, "/var/tmp", MOUNT_OPEN);
     add_private(arena, &wanted, "/dev/shm", MOUNT_OPEN);
-    add_private(arena, &wanted, facts->home, 0);
+    add_kept(arena, &wanted, spec, "home", facts->home);
     if (spec->workspace)
         LIST_ADD(arena, &wanted, (MountStep){MOUNT_LINK, 0, spec->workspace, PRIVATE_WORKSPACE});
     else
-        add_private(arena, &wanted, PRIVATE_WORKSPACE, 0);
+        add_kept(arena, &wanted, spec, "workspace", PRIVATE_WORKSPACE);
     for (const SandboxPath *rule = spec->paths; rule < spec->paths + spec->path_count; rule++)
         if (add_rule(arena, &wanted, rule, error) < 0)
             return -1;

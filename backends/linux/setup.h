@@ -1,4 +1,5 @@
-/* The payloads: how the guest is to set itself up, and one command for it to run. Plain data, which tests can inspect. */
+/* The payloads: how the guest is to set itself up, and one command for it to run. Plain data, which tests can inspect.
+ */
 #ifndef CORDON_LINUX_SETUP_H
 #define CORDON_LINUX_SETUP_H
 
@@ -46,7 +47,7 @@ typedef struct GuestSetup {
     uint64_t uid, gid;           /* inside */
     uint64_t host_uid, host_gid; /* what those map to */
     uint64_t disk, pids;         /* 0 for no limit */
-    uint64_t watched_memory;     /* the limit to sample against, where no cgroup enforces it */
+    uint64_t watched_memory;     /* the guest fills this in from WIRE_LIMITS */
     const char *workspace;
     MountPlan plan; /* empty if something else has built the root */
 } GuestSetup;

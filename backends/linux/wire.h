@@ -1,8 +1,9 @@
 /* What the host and the guest say to each other, over stream sockets. Both are built from one source, so there are no
  * versions. The host treats every message of the guest's as untrusted.
  *
- *   control socket   host: SETUP and its payload, then a MOUNT for each detached step    guest: READY or FAILED
+ *   control socket   host: SETUP and its payload, a MOUNT for each detached step, LIMITS  guest: READY or FAILED
  *                    host: RUN or SOCKET, each with a fresh channel                      guest: FAILED, as it gives up
+ *                    host: LEAVE                                                         guest: LEAVE
  *   a RUN channel    host: the payload, then SIGNAL, CANCEL or DRAIN                     guest: STARTED, STOPPED, ENDED
  *   a SOCKET channel                                                                     guest: READY or FAILED
  */
@@ -15,8 +16,10 @@
 enum { GUEST_CONTROL_FD = 3, WIRE_MOST_FDS = 4 };
 
 enum WireType {
-    WIRE_SETUP = 1, /* carries the cgroup files to join */
+    WIRE_SETUP = 1,
     WIRE_MOUNT,
+    WIRE_LIMITS, /* carries the cgroup files to join; `peak_memory` is a limit to sample against, or 0 */
+    WIRE_LEAVE,  /* carries the cgroup files to go back to */
     WIRE_READY,  /* carries the workspace, or the socket */
     WIRE_FAILED, /* `code` is an errno, and the payload says what failed */
     WIRE_RUN,
@@ -30,7 +33,7 @@ enum WireType {
 };
 
 enum WireFlag {
-    WIRE_DISK_FULL = 1,  /* ENDED: a private directory has no room left */
+    WIRE_DISK_FULL = 1, /* ENDED: a private directory has no room left */
     WIRE_FORBIDDEN = 2  /* FAILED: this machine does not allow what the step needs */
 };
 

@@ -65,7 +65,8 @@ static const MountStep *map_grants(Arena *arena, const GuestSetup *setup, int *m
 }
 
 /* Where a file system cannot be idmapped, the whole sandbox runs as the owner of that directory. */
-static int run_as_owner(GuestSetup *setup, const MountStep *step, const struct stat *owner, int *mounts, SandboxError *error)
+static int run_as_owner(GuestSetup *setup, const MountStep *step, const struct stat *owner, int *mounts,
+                        SandboxError *error)
 {
     if (owner->st_uid == 0)
         return cordon_fail(error, CORDON_E_REFUSED, errno,

@@ -11,11 +11,12 @@
 #include <string.h>
 
 #define ALWAYS                                                                                                         \
-    (GUEST_GUARANTEES | CORDON_ENFORCES_FILES | CORDON_ENFORCES_NETWORK | CORDON_ENFORCES_PIDS | CORDON_ENFORCES_DISK | \
+    (GUEST_GUARANTEES | CORDON_ENFORCES_FILES | CORDON_ENFORCES_NETWORK | CORDON_ENFORCES_PIDS |                       \
      CORDON_ENFORCES_HOST_PATHS | CORDON_ENFORCES_PROTECTED_PATHS | CORDON_ENFORCES_USER)
 
 typedef struct Namespace {
     SandboxBackend backend;
+    const SandboxSetup *setup;
     const SandboxSpec *spec;
     Arena arena;
     Guest guest;
@@ -37,6 +38,10 @@ static int execute(SandboxBackend *self, const SandboxRequest *request, SandboxR
 static void dispose(SandboxBackend *self)
 {
     Namespace *sandbox = (Namespace *)self;
+    /* A host that is about to exit need not reap the guest. */
+    if (sandbox->setup->host_exits && limits_open_exits(&sandbox->limits, &sandbox->arena) &&
+        guest_leave(&sandbox->guest, sandbox->limits.joins, LIMIT_KINDS))
+        close_fd(&sandbox->child.pidfd);
     guest_close(&sandbox->guest);
     child_end(&sandbox->child);
     limits_close(&sandbox->limits);
@@ -50,9 +55,11 @@ static cJSON *read_options(const SandboxSetup *setup, SandboxError *error)
     return schema_options(keys, setup->options, "backends.namespace", setup->options_directory, error);
 }
 
-static uint64_t with_limits(uint64_t enforced)
+static uint64_t with_limits(const SandboxSpec *spec, uint64_t enforced)
 {
-    return ALWAYS | enforced | (enforced & CORDON_ENFORCES_MEMORY ? 0 : CORDON_ENFORCES_MEMORY_WATCH);
+    /* A store is on the host's disk. */
+    return ALWAYS | (spec->store ? 0 : CORDON_ENFORCES_DISK) | enforced |
+           (enforced & CORDON_ENFORCES_MEMORY ? 0 : CORDON_ENFORCES_MEMORY_WATCH);
 }
 
 static int explain_forbidden(SandboxError *error)
@@ -72,11 +79,11 @@ static int explain_forbidden(SandboxError *error)
         io_read_setting(AT_FDCWD, causes[i].file, value, sizeof value);
         mend = strcmp(value, causes[i].value) == 0 ? causes[i].mend : mend;
     }
-    return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "user namespaces cannot be used here (%s); %s; or pick another backend",
-                       error->message, mend);
+    return cordon_fail(error, CORDON_E_UNAVAILABLE, 0,
+                       "user namespaces cannot be used here (%s); %s; or pick another backend", error->message, mend);
 }
 
-static int send_setup(Namespace *sandbox, SandboxFacts *facts, const char *cgroup, SandboxError *error)
+static int send_setup(Namespace *sandbox, SandboxFacts *facts, SandboxError *error)
 {
     Arena *arena = &sandbox->arena;
     GuestSetup setup = {0};
@@ -87,21 +94,26 @@ static int send_setup(Namespace *sandbox, SandboxFacts *facts, const char *cgrou
         return fail_memory(error);
     memset(mounts, -1, setup.plan.count * sizeof *mounts);
     int status = identity_assign(arena, &setup, sandbox->child.pid, mounts, error);
-    if (status == 0) {
-        Limits *limits = &sandbox->limits;
-        limits_open(limits, arena, sandbox->spec, cgroup, sandbox->child.pid);
-        facts->guarantees = with_limits(limits->enforced);
-        setup.watched_memory = limits->enforced & CORDON_ENFORCES_MEMORY ? 0 : sandbox->spec->memory;
-        status = guest_send_setup(&sandbox->guest, &setup, limits->joins, LIMIT_KINDS, mounts, error);
-        for (int kind = 0; kind < LIMIT_KINDS; kind++)
-            close_fd(&limits->joins[kind]);
-    }
+    if (status == 0)
+        status = guest_send_setup(&sandbox->guest, &setup, mounts, error);
     for (size_t i = 0; i < setup.plan.count; i++)
         close_fd(&mounts[i]);
     if (!(setup.flags & GUEST_MAP_SELF)) {
         facts->owner_uid = (uint32_t)setup.host_uid;
         facts->owner_gid = (uint32_t)setup.host_gid;
     }
+    return status;
+}
+
+static int send_limits(Namespace *sandbox, SandboxFacts *facts, const char *cgroup, SandboxError *error)
+{
+    Limits *limits = &sandbox->limits;
+    limits_open(limits, &sandbox->arena, sandbox->spec, cgroup, sandbox->child.pid);
+    facts->guarantees = with_limits(sandbox->spec, limits->enforced);
+    uint64_t watched = limits->enforced & CORDON_ENFORCES_MEMORY ? 0 : sandbox->spec->memory;
+    int status = guest_send_limits(&sandbox->guest, limits->joins, LIMIT_KINDS, watched, error);
+    for (int kind = 0; kind < LIMIT_KINDS; kind++)
+        close_fd(&limits->joins[kind]);
     return status;
 }
 
@@ -115,10 +127,10 @@ static int start(Namespace *sandbox, const SandboxSetup *setup, SandboxError *er
     if (system_socket_pair(ends) < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "make a socket for the sandbox");
     sandbox->guest.control = ends[0];
-    bool online = sandbox->spec->network == CORDON_NETWORK_ALL;
-    int status = start_guest(program, online ? "isolate-online" : "isolate", ends[1], &sandbox->child, error);
+    int status = start_guest(program, ends[1], &sandbox->child, error);
     close(ends[1]);
-    if (status < 0 || send_setup(sandbox, setup->facts, json_text(options, "cgroup"), error) < 0 ||
+    if (status < 0 || send_setup(sandbox, setup->facts, error) < 0 ||
+        send_limits(sandbox, setup->facts, json_text(options, "cgroup"), error) < 0 ||
         guest_await(&sandbox->guest, setup->facts, error) < 0)
         return error->code == CORDON_E_UNAVAILABLE ? explain_forbidden(error) : -1;
     return 0;
@@ -129,7 +141,7 @@ static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *e
     Namespace *sandbox = malloc(sizeof *sandbox);
     if (!sandbox)
         return fail_memory(error);
-    *sandbox = (Namespace){{execute, dispose}, setup->spec, .guest = GUEST_NONE, .child.pidfd = -1};
+    *sandbox = (Namespace){{execute, dispose}, setup, setup->spec, .guest = GUEST_NONE, .child.pidfd = -1};
     limits_init(&sandbox->limits);
     if (start(sandbox, setup, error) < 0) {
         dispose(&sandbox->backend);
@@ -147,8 +159,9 @@ static int probe(SandboxSetup *setup, SandboxError *error)
         return -1;
     if (trial)
         dispose(trial);
-    setup->facts->guarantees = with_limits(limits_predict(setup->spec, json_text(options, "cgroup"), setup->survey));
-    setup->facts->abilities = GUEST_ABILITIES | CORDON_CAN_HOST_TOOLS;
+    setup->facts->guarantees =
+        with_limits(setup->spec, limits_predict(setup->spec, json_text(options, "cgroup"), setup->survey));
+    setup->facts->abilities = GUEST_ABILITIES | CORDON_CAN_HOST_TOOLS | CORDON_CAN_STORE;
     return 0;
 }
 

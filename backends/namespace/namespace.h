@@ -12,7 +12,7 @@ typedef struct Child {
 } Child;
 
 /* start.c. Starts the guest as PID 1 of new user, PID and mount namespaces, with all capabilities in them. */
-int start_guest(const char *program, const char *mode, int control, Child *child, SandboxError *error);
+int start_guest(const char *program, int control, Child *child, SandboxError *error);
 /* Returns the descriptor of a user namespace with those two maps and no process, or -1. */
 int start_user_namespace(const char *uid_map, const char *gid_map);
 /* Writes the id maps of a child's user namespace. */

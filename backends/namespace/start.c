@@ -21,14 +21,14 @@ enum { STACK_SIZE = 32768 };
 
 typedef struct Start {
     int directory, control;
-    const char *name, *mode;
+    const char *name;
     int cause;
 } Start;
 
 /* An exec would drop the capabilities of a process whose uid is not yet mapped, unless they are ambient. */
 ON_BORROWED_STACK static int keep_capabilities(void)
 {
-    static const int needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_SETUID, CAP_SETGID, CAP_SETPCAP, CAP_DAC_OVERRIDE};
+    static const int needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_SETUID, CAP_SETGID, CAP_DAC_OVERRIDE};
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[2];
     if (syscall(SYS_capget, &header, sets) < 0)
@@ -46,11 +46,11 @@ ON_BORROWED_STACK static int keep_capabilities(void)
 ON_BORROWED_STACK static int exec_guest(void *context)
 {
     Start *start = context;
-    const char *const argv[] = {"cordon-guest", start->mode, NULL};
+    const char *const argv[] = {"cordon-guest", NULL};
     if (fchdir(start->directory) == 0 && unshare(CLONE_NEWNS) == 0 && keep_capabilities() == 0 &&
         (start->control == GUEST_CONTROL_FD ? syscall(SYS_fcntl, GUEST_CONTROL_FD, F_SETFD, 0)
                                             : syscall(SYS_dup3, start->control, GUEST_CONTROL_FD, 0)) >= 0)
-        syscall(SYS_execve, start->name, argv, argv + 2);
+        syscall(SYS_execve, start->name, argv, argv + 1);
     start->cause = errno;
     return 1;
 }
@@ -61,8 +61,8 @@ static int start_child(int (*body)(void *), void *context, int flags, Child *chi
     sigset_t all, old;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &old);
-    child->pid = clone(body, stack + sizeof stack, CLONE_VM | CLONE_VFORK | CLONE_PIDFD | CLONE_NEWUSER | flags, context,
-                       &child->pidfd);
+    child->pid = clone(body, stack + sizeof stack, CLONE_VM | CLONE_VFORK | CLONE_PIDFD | CLONE_NEWUSER | flags,
+                       context, &child->pidfd);
     int cause = errno;
     pthread_sigmask(SIG_SETMASK, &old, NULL);
     if (child->pid < 0)
@@ -71,12 +71,12 @@ static int start_child(int (*body)(void *), void *context, int flags, Child *chi
     return child->pid < 0 ? -1 : 0;
 }
 
-int start_guest(const char *program, const char *mode, int control, Child *child, SandboxError *error)
+int start_guest(const char *program, int control, Child *child, SandboxError *error)
 {
     const char *name = strrchr(program, '/') + 1;
     AUTO_FREE char *directory = strndup(program, (size_t)(name - program));
     AUTO_FD int fd = directory ? open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
-    Start start = {fd, control, name, mode, 0};
+    Start start = {fd, control, name, 0};
     if (fd < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "open the directory of '%s'", program);
     if (start_child(exec_guest, &start, CLONE_NEWPID, child) < 0) {
@@ -94,7 +94,9 @@ int child_map(pid_t pid, const char *uid_map, const char *gid_map)
     char path[32];
     snprintf(path, sizeof path, "/proc/%d", (int)pid);
     AUTO_FD int process = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return io_write_setting(process, "uid_map", "%s", uid_map) < 0 ? -1 : io_write_setting(process, "gid_map", "%s", gid_map);
+    return io_write_setting(process, "uid_map", "%s", uid_map) < 0
+               ? -1
+               : io_write_setting(process, "gid_map", "%s", gid_map);
 }
 
 ON_BORROWED_STACK static int open_own_namespace(void *context)

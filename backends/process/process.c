@@ -26,7 +26,7 @@ static int probe(SandboxSetup *setup, SandboxError *error)
 {
     AUTO_JSON cJSON *options = schema_options(NULL, setup->options, "backends.process", NULL, error);
     setup->facts->guarantees = CORDON_ENFORCES_TIMEOUT | CORDON_ENFORCES_HOST_PATHS;
-    setup->facts->abilities = CORDON_SPAWN_ABILITIES | CORDON_CAN_STATE | CORDON_CAN_HOST_TOOLS;
+    setup->facts->abilities = CORDON_SPAWN_ABILITIES | CORDON_CAN_STATE | CORDON_CAN_STORE | CORDON_CAN_HOST_TOOLS;
     return options ? 0 : -1;
 }
 

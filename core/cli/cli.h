@@ -42,9 +42,12 @@ typedef struct Command {
 } Command;
 
 extern const Command run_command, validate_command, runtimes_command, backends_command, config_command, doctor_command;
-extern const Option network_options[];
+extern const Option network_options[], workspace_options[];
+/* Each ends with NULL. */
+extern const Command *const policy_commands[], *const workspace_commands[], *const tool_commands[];
 
-DEFINE_SCOPE(sandbox, Sandbox *, cordon_close)
+DEFINE_SCOPE(sandbox, Sandbox *, cordon_close_for_exit)
+DEFINE_SCOPE(result, SandboxResult *, cordon_result_free)
 
 /* options.c. With no `command`, the options that Cordon does not know are left among the words, for a plugin. */
 int options_parse(Invocation *invocation, const Command *command, char **arguments, SandboxError *error);
@@ -67,7 +70,8 @@ const char *code_read(Invocation *invocation, SandboxError *error);
 /* print.c */
 /* Prints JSON text, which it frees: as it is with --json, and otherwise through `show`. Returns the parsed data's
  * status from `show`, or -1. */
-int print_data(const Invocation *invocation, char *text, int (*show)(const cJSON *data, bool quiet), SandboxError *error);
+int print_data(const Invocation *invocation, char *text, int (*show)(const cJSON *data, bool quiet),
+               SandboxError *error);
 /* Prints the text with each control character but line breaks and tabs made harmless: it may be a sandbox's. */
 void print_plain(FILE *stream, const char *text);
 void print_denial(const SandboxDenial *denial);

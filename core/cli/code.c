@@ -24,15 +24,18 @@ const char *code_read(Invocation *invocation, SandboxError *error)
     const char *path = *invocation->words.items++;
     invocation->words.count--;
     AUTO_BUFFER Buffer text = {0};
-    if ((text_equal(path, "-") ? io_read_all(0, &text, LARGEST_CODE) : io_read_file(AT_FDCWD, path, &text, LARGEST_CODE)) < 0) {
+    if ((text_equal(path, "-") ? io_read_all(0, &text, LARGEST_CODE)
+                               : io_read_file(AT_FDCWD, path, &text, LARGEST_CODE)) < 0) {
         if (errno == EFBIG)
-            cordon_fail(error, CORDON_E_LIMIT, 0, "'%s': code may hold at most 1 MiB; run it from a workspace instead", path);
+            cordon_fail(error, CORDON_E_LIMIT, 0, "'%s': code may hold at most 1 MiB; run it from a workspace instead",
+                        path);
         else
             cordon_fail(error, CORDON_E_INVALID, errno, "read the code in '%s'", path);
         return NULL;
     }
     if (strlen(buffer_text(&text)) != text.size) {
-        cordon_fail(error, CORDON_E_INVALID, 0, "'%s' has a NUL byte, so it is not source text; save it as UTF-8", path);
+        cordon_fail(error, CORDON_E_INVALID, 0, "'%s' has a NUL byte, so it is not source text; save it as UTF-8",
+                    path);
         return NULL;
     }
     code = arena_text(&invocation->arena, buffer_text(&text));

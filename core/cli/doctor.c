@@ -2,8 +2,6 @@
 #include "cli/cli.h"
 #include "util/text.h"
 
-DEFINE_SCOPE(result, SandboxResult *, cordon_result_free)
-
 typedef struct Report {
     JsonWriter json;
     Arena *arena;
@@ -42,7 +40,8 @@ static void check_protection(Report *report, uint64_t enforced)
         if (enforced & bit)
             buffer_join(&names, " ", cordon_guarantee_name(bit));
     put(report, enforced & CORDON_ENFORCES_FILES ? "ok" : "warn", "enforced",
-        arena_format(report->arena, "%s%s", buffer_text(&names), enforced & CORDON_ENFORCES_FILES ? "" : "; no isolation"));
+        arena_format(report->arena, "%s%s", buffer_text(&names),
+                     enforced & CORDON_ENFORCES_FILES ? "" : "; no isolation"));
     if (enforced & CORDON_ENFORCES_MEMORY_WATCH)
         put(report, "warn", "memory",
             "the default limit is only sampled. A hard one takes a cgroup: under systemd, set --memory from a login "
@@ -65,7 +64,8 @@ static void check_runtimes(Report *report, Sandbox *sandbox)
         if (!cJSON_IsTrue(json_member(runtime, "available")))
             buffer_join(&missing, ", ", json_text(runtime, "name"));
     put(report, missing.size ? "note" : "ok", "runtimes",
-        missing.size ? arena_format(report->arena, "not installed, or not on PATH: %s", missing.data) : "all are installed");
+        missing.size ? arena_format(report->arena, "not installed, or not on PATH: %s", missing.data)
+                     : "all are installed");
 }
 
 static void check_sandbox(Report *report, const SandboxConfig *config)
@@ -93,8 +93,8 @@ static int show(const cJSON *data, bool quiet)
     const cJSON *checks = quiet ? NULL : json_member(data, "checks"), *check;
     cJSON_ArrayForEach(check, checks) {
         const char *detail = json_text(check, "detail");
-        print_plain(stdout, arena_format(&arena, "%-5s %-18s %s\n", json_text(check, "status"), json_text(check, "name"),
-                                         detail ? detail : ""));
+        print_plain(stdout, arena_format(&arena, "%-5s %-18s %s\n", json_text(check, "status"),
+                                         json_text(check, "name"), detail ? detail : ""));
     }
     return !cJSON_IsTrue(json_member(data, "ok"));
 }

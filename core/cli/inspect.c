@@ -8,7 +8,10 @@ static int show_runtimes(const cJSON *data, bool quiet)
     cJSON_ArrayForEach(runtime, runtimes) {
         const char *version = json_text(runtime, "version");
         bool available = cJSON_IsTrue(json_member(runtime, "available"));
-        printf("%-12s %s\n", json_text(runtime, "name"), !available ? "not installed" : version ? version : "available");
+        printf("%-12s %s\n", json_text(runtime, "name"),
+               !available ? "not installed"
+               : version  ? version
+                          : "available");
     }
     return 0;
 }
@@ -47,7 +50,8 @@ static int show_backends(const cJSON *data, bool quiet)
 static int backends(Invocation *invocation, SandboxError *error)
 {
     char *json;
-    return cordon_backends(invocation->config, &json, error) < 0 ? -1 : print_data(invocation, json, show_backends, error);
+    return cordon_backends(invocation->config, &json, error) < 0 ? -1
+                                                                 : print_data(invocation, json, show_backends, error);
 }
 
 const Command backends_command = {

@@ -4,8 +4,19 @@
 
 #include <fcntl.h>
 
-static const Command *const commands[] = {&run_command,      &validate_command, &runtimes_command,
-                                          &backends_command, &config_command,   &doctor_command};
+static const Command *const own_commands[] = {
+    &run_command, &validate_command, &runtimes_command, &backends_command, &config_command, &doctor_command, NULL};
+
+/* NULL past the last. */
+static const Command *command_at(size_t index)
+{
+    static const Command *const *const tables[] = {own_commands, workspace_commands, tool_commands, policy_commands};
+    for (size_t i = 0; i < COUNT(tables); i++)
+        for (const Command *const *command = tables[i]; *command; command++)
+            if (index-- == 0)
+                return *command;
+    return NULL;
+}
 
 /* Listed here so that help need not load them. */
 static const char *const plugin_commands[][2] = {
@@ -14,9 +25,10 @@ static const char *const plugin_commands[][2] = {
 
 static int print_overview(FILE *stream)
 {
-    fputs("Usage: cordon COMMAND [OPTIONS]\n\nRuns untrusted code in a sandbox, under one policy on any backend.\n\n", stream);
-    for (size_t i = 0; i < COUNT(commands); i++)
-        fprintf(stream, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
+    fputs("Usage: cordon COMMAND [OPTIONS]\n\nRuns untrusted code in a sandbox, under one policy on any backend.\n\n",
+          stream);
+    for (size_t i = 0; command_at(i); i++)
+        fprintf(stream, "  %-10s %s\n", command_at(i)->name, command_at(i)->summary);
     for (size_t i = 0; i < COUNT(plugin_commands); i++)
         fprintf(stream, "  %-10s %s\n", plugin_commands[i][0], plugin_commands[i][1]);
     fputs("\nTry:\n  cordon run --lang python -c 'print(2 + 2)'\n  cordon run --workspace . -- make test\n"
@@ -28,12 +40,13 @@ static int print_overview(FILE *stream)
 static int unknown_command(const char *name, SandboxError *error)
 {
     Suggestion suggestion = {.word = name};
-    for (size_t i = 0; i < COUNT(commands); i++)
-        suggestion_offer(&suggestion, commands[i]->name);
+    for (size_t i = 0; command_at(i); i++)
+        suggestion_offer(&suggestion, command_at(i)->name);
     for (size_t i = 0; i < COUNT(plugin_commands); i++)
         suggestion_offer(&suggestion, plugin_commands[i][0]);
     if (suggestion.best && !text_equal(suggestion.best, name))
-        return cordon_fail(error, CORDON_E_INVALID, 0, "unknown command '%s'; did you mean '%s'?", name, suggestion.best);
+        return cordon_fail(error, CORDON_E_INVALID, 0, "unknown command '%s'; did you mean '%s'?", name,
+                           suggestion.best);
     return suggestion.best ? -1
                            : cordon_fail(error, CORDON_E_INVALID, 0,
                                          "unknown command '%s'; a command comes first, as in `cordon run -- ls`, and "
@@ -88,9 +101,9 @@ static int dispatch(Invocation *invocation, char **argv, SandboxError *error)
         return printf("cordon %s\n", cordon_version()) < 0;
     if (!(invocation->config = cordon_config_new()))
         return fail_memory(error);
-    for (size_t i = 0; i < COUNT(commands); i++)
-        if (text_equal(commands[i]->name, argv[0]))
-            return run_own(invocation, commands[i], argv + 1, error);
+    for (size_t i = 0; command_at(i); i++)
+        if (text_equal(command_at(i)->name, argv[0]))
+            return run_own(invocation, command_at(i), argv + 1, error);
     return run_plugin(invocation, argv, error);
 }
 

@@ -33,6 +33,7 @@ static const Option sandbox_options[] = {
     {"--write", "PATH", "show a host path, writable", "paths.write"},
     {"--hide", "PATH", "hide a path that would be shown", "paths.hide"},
     {"--env", "NAME[=VALUE]", "set a variable, or pass yours in", "env"},
+    {"--image", "REF", "the system directories; the default is the host's, where the backend has them", "image"},
     {"--user", "NAME", "the user's name inside; `root` is uid 0 with no capabilities", "run_as"},
     {0},
 };
@@ -41,13 +42,15 @@ static const struct {
     const char *title;
     const Option *options;
 } groups[] = {{"Files and environment", sandbox_options},
+              {"Files in and out", workspace_options},
               {"Network", network_options},
               {"Limits", limit_options},
               {"General", general_options}};
 
 static void print_group(const char *title, const Option *options)
 {
-    printf("\n%s:\n", title);
+    if (options->name)
+        printf("\n%s:\n", title);
     for (const Option *option = options; option->name; option++)
         printf("  %s %-*s %s\n", option->name, 23 - (int)strlen(option->name), option->value ? option->value : "",
                option->help);
@@ -81,7 +84,8 @@ static int unknown_option(const Command *command, const char *name, SandboxError
     Suggestion suggestion = {.word = name};
     find(command, name, &suggestion);
     if (suggestion.best && strlen(name) > 2)
-        return cordon_fail(error, CORDON_E_INVALID, 0, "unknown option '%s'; did you mean '%s'?", name, suggestion.best);
+        return cordon_fail(error, CORDON_E_INVALID, 0, "unknown option '%s'; did you mean '%s'?", name,
+                           suggestion.best);
     return cordon_fail(error, CORDON_E_INVALID, 0, "unknown option '%s'; see `cordon %s --help`", name, command->name);
 }
 

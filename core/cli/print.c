@@ -2,7 +2,8 @@
 #include "util/error.h"
 #include "util/text.h"
 
-int print_data(const Invocation *invocation, char *text, int (*show)(const cJSON *data, bool quiet), SandboxError *error)
+int print_data(const Invocation *invocation, char *text, int (*show)(const cJSON *data, bool quiet),
+               SandboxError *error)
 {
     AUTO_FREE char *held = text;
     AUTO_JSON cJSON *data = held ? cJSON_Parse(held) : NULL;

@@ -8,7 +8,6 @@
 #include <string.h>
 
 DEFINE_SCOPE(request, SandboxRequest *, cordon_request_free)
-DEFINE_SCOPE(result, SandboxResult *, cordon_result_free)
 
 /* Before anything runs, and never through a link, which an earlier run may have left there. */
 static int open_result_file(Invocation *invocation, int *fd, SandboxError *error)

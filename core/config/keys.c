@@ -110,10 +110,13 @@ static const Key top_keys[] = {
     {"env", KEY_MAP, .keys = &variable, .check = check_variable},
     {"paths", KEY_OBJECT, .keys = path_keys},
     {"workspace", KEY_PATH},
+    {"image", KEY_TEXT},
     {"toolchains", KEY_PATH, KEY_LIST},
     {"run_as", KEY_TEXT, .fallback = "\"user\"", .check = check_user},
     {.type = KEY_INCLUDE, .keys = network_keys},
     {.type = KEY_INCLUDE, .keys = runtime_keys},
+    {.type = KEY_INCLUDE, .keys = workspace_keys},
+    {.type = KEY_INCLUDE, .keys = tool_keys},
     {0},
 };
 

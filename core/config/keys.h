@@ -6,5 +6,7 @@
 
 extern const Key network_keys[];
 extern const Key runtime_keys[];
+extern const Key workspace_keys[];
+extern const Key tool_keys[];
 
 #endif

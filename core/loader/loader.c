@@ -17,8 +17,10 @@ _Static_assert(sizeof(SandboxBackend) == 2 * sizeof(void (*)(void)), "a backend 
 
 #define FIRST_DESCRIPTOR_SIZE (offsetof(SandboxPlugin, service) + sizeof(void *))
 
-static const char *const kinds[] = {
-    [CORDON_BACKEND] = "backend", [CORDON_WRAPPER] = "wrapper", [CORDON_COMMAND] = "command", [CORDON_SERVICE] = "service"};
+static const char *const kinds[] = {[CORDON_BACKEND] = "backend",
+                                    [CORDON_WRAPPER] = "wrapper",
+                                    [CORDON_COMMAND] = "command",
+                                    [CORDON_SERVICE] = "service"};
 
 static char library[PATH_MAX];
 

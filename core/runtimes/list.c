@@ -37,7 +37,8 @@ static int put_runtime(JsonWriter *json, Sandbox *sandbox, const cJSON *row, int
         return -1;
     json_begin(json, NULL, '{');
     json_put_text(json, "name", row->string);
-    json_put_text(json, "version", result->exit_code ? NULL : find_version(&arena, *result->out ? result->out : result->err));
+    json_put_text(json, "version",
+                  result->exit_code ? NULL : find_version(&arena, *result->out ? result->out : result->err));
     json_put_bool(json, "available", result->exit_code == 0);
     json_end(json, '}');
     *available += result->exit_code == 0;

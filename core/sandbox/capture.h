@@ -5,7 +5,7 @@
 #include "util/buffer.h"
 
 typedef struct Capture {
-    Buffer kept; /* the head, and after it the tail as a ring */
+    Buffer kept;  /* the head, and after it the tail as a ring */
     size_t limit; /* 0 for none */
     uint64_t total;
 } Capture;

@@ -113,7 +113,8 @@ static void explain_absence(const Sandbox *sandbox, const char *name, SandboxRes
             buffer_format(&options, " --read %s", places[i]);
     if (options.size)
         cordon_result_deny(result, "file", found, "is on the host but not in the sandbox;%s would show it%s",
-                           options.data, *name != '/' && strchr(name, '/') ? ", and --workspace . would start there" : "");
+                           options.data,
+                           *name != '/' && strchr(name, '/') ? ", and --workspace . would start there" : "");
 }
 
 static void explain(const Sandbox *sandbox, const SandboxRequest *request, SandboxResult *result, Arena *arena)
@@ -147,7 +148,8 @@ static int call_top(Sandbox *sandbox, const SandboxRequest *request, SandboxResu
     if (status == 0 && cordon_outcome_name(result->outcome))
         return 0;
     if (status == 0 || !cause.code)
-        cordon_fail(&cause, CORDON_E_PLUGIN, 0, "the %s backend's `execute` must set the result's outcome, or the error",
+        cordon_fail(&cause, CORDON_E_PLUGIN, 0,
+                    "the %s backend's `execute` must set the result's outcome, or the error",
                     sandbox->backend.plugin.name);
     if (error)
         *error = cause;
@@ -166,8 +168,8 @@ int sandbox_call(Sandbox *sandbox, const SandboxRequest *given, SandboxResult **
     AUTO(result_scope) SandboxResult *result = result_new(&request, error);
     if (!result)
         return -1;
-    uint64_t timed = (request.timeout_ms ? CORDON_ENFORCES_TIMEOUT : 0) |
-                     (request.cpu_time_ms ? CORDON_ENFORCES_CPU_TIME : 0);
+    uint64_t timed =
+        (request.timeout_ms ? CORDON_ENFORCES_TIMEOUT : 0) | (request.cpu_time_ms ? CORDON_ENFORCES_CPU_TIME : 0);
     uint64_t relevant = (spec_relevant(&sandbox->spec) & ~(CORDON_ENFORCES_TIMEOUT | CORDON_ENFORCES_CPU_TIME)) | timed;
     result->enforced = sandbox->facts.guarantees & relevant;
     result->backend = sandbox->backend.plugin.name;

@@ -50,7 +50,8 @@ static bool includes(const Lookup *lookup, const char *section, const char *dire
     if (strcasecmp(section, "include") == 0)
         return true;
     const char *condition = strncasecmp(section, "includeIf ", 10) == 0 ? unquote(lookup->arena, section + 10) : "";
-    const char *folded = text_after(condition, "gitdir/i:"), *pattern = folded ? folded : text_after(condition, "gitdir:");
+    const char *folded = text_after(condition, "gitdir/i:"),
+               *pattern = folded ? folded : text_after(condition, "gitdir:");
     if (!pattern || !*pattern || !lookup->git_directory)
         return false;
     const char *tail = pattern[strlen(pattern) - 1] == '/' ? "/*" : "";
@@ -132,7 +133,8 @@ int git_config_add(Spec *spec, SandboxError *error)
     if (path && read_file(path, &ignores) == 0) {
         /* Git has no path relative to its config, and no backend is chosen yet; a home is two levels below `etc`. */
         put(&config, "core", "excludesFile", "~/../../etc/gitignore");
-        if (cordon_spec_add_file(&spec->public, &(SandboxFile){"gitignore", ignores.data, ignores.size, NULL, 1}, error))
+        if (cordon_spec_add_file(&spec->public, &(SandboxFile){"gitignore", ignores.data, ignores.size, NULL, 1},
+                                 error))
             return -1;
     }
     if (arena.failed || config.failed)

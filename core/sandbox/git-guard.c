@@ -120,8 +120,9 @@ static int guard_tree(Spec *spec, const char *tree, size_t user_rules, SandboxEr
     const char *dot = path_join(&spec->arena, tree, ".git"), *git = path_real(&spec->arena, dot);
     struct stat status;
     if (!git || stat(git, &status) < 0)
-        return exists(dot) || text_equal(tree, spec->public.workspace) ? guard_or_watch(spec, tree, ".git", false, error)
-                                                                       : 0;
+        return exists(dot) || text_equal(tree, spec->public.workspace)
+                   ? guard_or_watch(spec, tree, ".git", false, error)
+                   : 0;
     for (size_t i = 0; i < user_rules; i++)
         if (text_equal(spec->paths.items[i].source, git) && S_ISDIR(status.st_mode))
             return 0;
@@ -154,7 +155,8 @@ void git_guard_review(const Spec *spec, SandboxResult *result)
             cordon_result_deny(result, "file", watch->path,
                                "removed, because git on the host would have taken its config and hooks from there");
         else
-            cordon_result_deny(result, "file", watch->path,
-                               "is new, and git on the host will trust it; read its config and hooks before you run git");
+            cordon_result_deny(
+                result, "file", watch->path,
+                "is new, and git on the host will trust it; read its config and hooks before you run git");
     }
 }

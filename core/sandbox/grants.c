@@ -157,8 +157,9 @@ int grants_finish(Spec *spec, SandboxError *error)
 {
     bool confined = !cJSON_IsTrue(config_value(spec->config, "unconfined"));
     SandboxPath *rules = spec->paths.items;
-    if (rules)
-        qsort(rules, spec->paths.count, sizeof *rules, compare_rules);
+    if (!rules)
+        return 0;
+    qsort(rules, spec->paths.count, sizeof *rules, compare_rules);
     LIST(SandboxPath) around = {0};
     size_t kept = 0;
     for (size_t i = 0; i < spec->paths.count; i++) {

@@ -23,9 +23,13 @@ static const struct {
     {"protected_paths", "grant only directories that hold nothing to hide or keep read-only; a git repository's hooks "
                         "and config count, unless you --write its .git"},
     {"user", "drop --user"},
+    {"accounts", "separate users take root, the namespace backend and a private workspace; or give the manifest's "
+                 "users the same permissions"},
+    {"image", "drop --image, or pick a backend that runs images"},
 };
 
-static const char *const abilities[] = {"argv", "code", "state", "input", "terminal", "signals", "overlap", "host_tools"};
+static const char *const abilities[] = {"argv",    "code",    "state",      "input", "terminal",
+                                        "signals", "overlap", "host_tools", "store", "proxy"};
 
 static size_t position(uint64_t bit)
 {

@@ -188,6 +188,13 @@ void cordon_close(Sandbox *sandbox)
     free(sandbox);
 }
 
+void cordon_close_for_exit(Sandbox *sandbox)
+{
+    if (sandbox)
+        sandbox->backend.setup.host_exits = true;
+    cordon_close(sandbox);
+}
+
 const char *cordon_backend_name(const Sandbox *sandbox)
 {
     return sandbox->backend.plugin.name;

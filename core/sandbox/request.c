@@ -1,8 +1,14 @@
 #include "sandbox/sandbox.h"
 #include "util/io.h"
 
-const SandboxRequest request_defaults = {.size = sizeof(SandboxRequest), .input_fd = -1, .control_fd = -1, .out.fd = -1, .err.fd = -1,
-.timeout_ms = CORDON_FROM_CONFIG, .cpu_time_ms = CORDON_FROM_CONFIG, .output_limit = CORDON_FROM_CONFIG};
+const SandboxRequest request_defaults = {.size = sizeof(SandboxRequest),
+                                         .input_fd = -1,
+                                         .control_fd = -1,
+                                         .out.fd = -1,
+                                         .err.fd = -1,
+                                         .timeout_ms = CORDON_FROM_CONFIG,
+                                         .cpu_time_ms = CORDON_FROM_CONFIG,
+                                         .output_limit = CORDON_FROM_CONFIG};
 
 SandboxRequest *cordon_request_new(void)
 {

@@ -55,11 +55,10 @@ int result_finish(SandboxResult *public, SandboxError *error)
     public->err = buffer_text(&result->err.kept);
     public->err_size = result->err.kept.size;
     if (public->outcome != CORDON_SIGNALED)
-        public->signal = 0;
+    public->signal = 0;
     if (public->outcome == CORDON_TIMED_OUT || public->outcome == CORDON_CPU_TIMED_OUT)
-        public->exit_code = 124;
-    else if (public->outcome != CORDON_EXITED)
-        public->exit_code = 128 + (public->signal ? public->signal : SIGKILL);
+    public->exit_code = 124;
+    else if (public->outcome != CORDON_EXITED) public->exit_code = 128 + (public->signal ? public->signal : SIGKILL);
     return result->out.kept.failed || result->err.kept.failed || result->arena.failed ? fail_memory(error) : 0;
 }
 
@@ -94,10 +93,9 @@ void cordon_result_deny(SandboxResult *public, const char *kind, const char *tar
 
 const char *cordon_outcome_name(int outcome)
 {
-    static const char *const names[] = {
-        [CORDON_EXITED] = "exited",           [CORDON_SIGNALED] = "signaled",
-        [CORDON_TIMED_OUT] = "timeout",       [CORDON_CPU_TIMED_OUT] = "cpu_timeout",
-        [CORDON_CANCELLED] = "cancelled",     [CORDON_OUT_OF_MEMORY] = "out_of_memory"};
+    static const char *const names[] = {[CORDON_EXITED] = "exited",       [CORDON_SIGNALED] = "signaled",
+                                        [CORDON_TIMED_OUT] = "timeout",   [CORDON_CPU_TIMED_OUT] = "cpu_timeout",
+                                        [CORDON_CANCELLED] = "cancelled", [CORDON_OUT_OF_MEMORY] = "out_of_memory"};
     return outcome > 0 && (size_t)outcome < COUNT(names) ? names[outcome] : NULL;
 }
 

@@ -30,7 +30,8 @@ static void wake(int number)
     (void)number;
 }
 
-static _Noreturn void monitor(const Streams *streams, int socket, const char *const *argv, const SandboxRequest *request)
+static _Noreturn void monitor(const Streams *streams, int socket, const char *const *argv,
+                              const SandboxRequest *request)
 {
     sigset_t all, waiting;
     sigfillset(&all);

@@ -85,18 +85,17 @@ static void read_limits(Spec *spec)
 
 int spec_begin(Spec *spec, const SandboxConfig *config, SandboxError *error)
 {
-    const char *user = config_text(config, "run_as"), *mode = config_text(config, "network.mode");
-    bool confined = !cJSON_IsTrue(config_value(config, "unconfined"));
-    *spec = (Spec){.config = config,
-                   .public = {.size = sizeof spec->public,
-                              .user = user ? user : "user",
-                              .network = text_equal(mode, "all") ? CORDON_NETWORK_ALL : CORDON_NETWORK_NONE}};
-    spec->public.needs |= confined ? CORDON_ENFORCES_FILES : 0;
-    spec->public.needs |= (confined || mode) && spec->public.network != CORDON_NETWORK_ALL ? CORDON_ENFORCES_NETWORK : 0;
+    const char *user = config_text(config, "run_as");
+    *spec = (Spec){
+        .config = config,
+        .public = {.size = sizeof spec->public, .user = user ? user : "user", .image = config_text(config, "image")}};
+    spec->public.needs |= cJSON_IsTrue(config_value(config, "unconfined")) ? 0 : CORDON_ENFORCES_FILES;
     spec->public.needs |= user ? CORDON_ENFORCES_USER : 0;
+    spec->public.needs |= spec->public.image ? CORDON_ENFORCES_IMAGE : 0;
     read_limits(spec);
-    if (add_variables(spec, error) < 0 || grants_add(spec, error) < 0 || git_guard_add(spec, error) < 0 ||
-        guards_add(spec, error) < 0 || toolchains_add(spec, error) < 0 || git_config_add(spec, error) < 0)
+    if (add_variables(spec, error) < 0 || grants_add(spec, error) < 0 || network_add(spec, error) < 0 ||
+        git_guard_add(spec, error) < 0 || guards_add(spec, error) < 0 || toolchains_add(spec, error) < 0 ||
+        git_config_add(spec, error) < 0)
         return -1;
     publish(spec);
     return spec->arena.failed ? fail_memory(error) : 0;
@@ -116,7 +115,7 @@ uint64_t spec_relevant(const Spec *spec)
     const SandboxSpec *public = &spec->public;
     uint64_t on_request = CORDON_ENFORCES_CPU_TIME | CORDON_ENFORCES_TIMEOUT | CORDON_ENFORCES_HOST_PATHS |
                           CORDON_ENFORCES_PROTECTED_PATHS | CORDON_ENFORCES_USER | CORDON_ENFORCES_ALLOWLIST |
-                          CORDON_ENFORCES_SECRETS;
+                          CORDON_ENFORCES_SECRETS | CORDON_ENFORCES_ACCOUNTS | CORDON_ENFORCES_IMAGE;
     uint64_t idle = on_request & ~public->asked;
     idle |= public->network == CORDON_NETWORK_ALL ? CORDON_ENFORCES_NETWORK : 0;
     idle |= public->memory ? 0 : CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_MEMORY_WATCH;

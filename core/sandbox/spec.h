@@ -38,6 +38,9 @@ int spec_check(const Spec *spec, const SandboxFacts *facts, const char *backend,
 
 void guarantees_put(JsonWriter *json, const char *name, uint64_t bits, const char *(*name_of)(uint64_t bit));
 
+/* network.c: the network's mode, and the guarantees that it needs. */
+int network_add(Spec *spec, SandboxError *error);
+
 /* grants.c: the workspace and `paths`. */
 int grants_add(Spec *spec, SandboxError *error);
 int grants_finish(Spec *spec, SandboxError *error);

@@ -40,12 +40,13 @@ int cordon_fail_within(SandboxError *error, const char *format, ...)
 
 const char *cordon_error_name(int code)
 {
-    static const char *const names[] = {
-        [CORDON_E_INVALID] = "invalid",         [CORDON_E_CONFIG] = "config",   [CORDON_E_PLUGIN] = "plugin",
-        [CORDON_E_UNAVAILABLE] = "unavailable", [CORDON_E_REFUSED] = "refused", [CORDON_E_UNSUPPORTED] = "unsupported",
-        [CORDON_E_SETUP] = "setup",             [CORDON_E_LOST] = "lost",       [CORDON_E_NOT_FOUND] = "not_found",
-        [CORDON_E_DENIED] = "denied",           [CORDON_E_LIMIT] = "limit",     [CORDON_E_IO] = "io",
-        [CORDON_E_MEMORY] = "memory"};
+    static const char *const names[] = {[CORDON_E_INVALID] = "invalid",     [CORDON_E_CONFIG] = "config",
+                                        [CORDON_E_PLUGIN] = "plugin",       [CORDON_E_UNAVAILABLE] = "unavailable",
+                                        [CORDON_E_REFUSED] = "refused",     [CORDON_E_UNSUPPORTED] = "unsupported",
+                                        [CORDON_E_SETUP] = "setup",         [CORDON_E_LOST] = "lost",
+                                        [CORDON_E_NOT_FOUND] = "not_found", [CORDON_E_DENIED] = "denied",
+                                        [CORDON_E_LIMIT] = "limit",         [CORDON_E_IO] = "io",
+                                        [CORDON_E_MEMORY] = "memory"};
     return code > 0 && (size_t)code < COUNT(names) ? names[code] : "unknown";
 }
 

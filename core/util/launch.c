@@ -157,5 +157,7 @@ void launch_exec(const char *const *argv, const char *const *env, const char *di
     if (errno == ENOENT || errno == ENOTDIR)
         launch_fail(127, argv[0], "command not found");
     launch_fail(126, argv[0],
-                errno == EACCES ? "permission denied" : errno == E2BIG ? "argument list too long" : "cannot execute");
+                errno == EACCES  ? "permission denied"
+                : errno == E2BIG ? "argument list too long"
+                                 : "cannot execute");
 }

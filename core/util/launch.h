@@ -22,7 +22,8 @@ typedef struct StreamShape {
 
 static inline StreamShape stream_shape(const SandboxRequest *request)
 {
-    return (StreamShape){request->input || request->input_fd >= 0, request->rows, request->columns, request->separate_err != 0};
+    return (StreamShape){request->input || request->input_fd >= 0, request->rows, request->columns,
+                         request->separate_err != 0};
 }
 
 int streams_open(Streams *streams, StreamShape shape);

@@ -25,17 +25,17 @@ static void end_input(Relay *relay)
 
 int relay_open(Relay *relay, const SandboxRequest *request, int fds[3])
 {
-    *relay = (Relay){.request = request,
-                     .terminal = request->rows > 0,
-                     .input = take_fd(&fds[0]),
-                     .source = request->input_fd,
-                     .control = request->control_fd,
-                     .last = '\n',
-                     .pending = request->input,
-                     .pending_size = request->input ? request->input_size : 0,
-                     .outputs = {{.fd = take_fd(&fds[1]), .sink = &request->out},
-                                 {.fd = take_fd(&fds[2]), .sink = &request->err}},
-                     .chunks = malloc(2 * (size_t)CHUNK)};
+    *relay = (Relay){
+        .request = request,
+        .terminal = request->rows > 0,
+        .input = take_fd(&fds[0]),
+        .source = request->input_fd,
+        .control = request->control_fd,
+        .last = '\n',
+        .pending = request->input,
+        .pending_size = request->input ? request->input_size : 0,
+        .outputs = {{.fd = take_fd(&fds[1]), .sink = &request->out}, {.fd = take_fd(&fds[2]), .sink = &request->err}},
+        .chunks = malloc(2 * (size_t)CHUNK)};
     if (!relay->chunks)
         return -1;
     if (relay->terminal && (request->input || request->input_fd >= 0) &&

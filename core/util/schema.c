@@ -44,9 +44,9 @@ static bool same_name(const char *a, const char *b)
 const Key *schema_find(const Key *keys, const char *name)
 {
     for (const Key *key = keys; key && key->type; key++) {
-        const Key *found = key->type == KEY_INCLUDE       ? schema_find(key->keys, name)
+        const Key *found = key->type == KEY_INCLUDE     ? schema_find(key->keys, name)
                            : same_name(key->name, name) ? key
-                                                          : NULL;
+                                                        : NULL;
         if (found)
             return found;
     }
@@ -89,13 +89,13 @@ static cJSON *fail_at(Walk *walk, const char *place, const char *cause)
 
 static cJSON *expected(Walk *walk, const Key *key, const cJSON *value, const char *place, const char *wanted)
 {
-    const char *found = cJSON_IsObject(value)   ? "an object"
-                        : cJSON_IsArray(value)  ? "a list"
-                        : cJSON_IsBool(value)   ? "true or false"
-                        : cJSON_IsNull(value)   ? "null"
+    const char *found = cJSON_IsObject(value)     ? "an object"
+                        : cJSON_IsArray(value)    ? "a list"
+                        : cJSON_IsBool(value)     ? "true or false"
+                        : cJSON_IsNull(value)     ? "null"
                         : key->flags & KEY_SECRET ? "what is there"
-                        : cJSON_IsNumber(value) ? arena_format(&walk->arena, "%g", value->valuedouble)
-                                                : arena_format(&walk->arena, "'%.80s'", value->valuestring);
+                        : cJSON_IsNumber(value)   ? arena_format(&walk->arena, "%g", value->valuedouble)
+                                                  : arena_format(&walk->arena, "'%.80s'", value->valuestring);
     return fail_at(walk, place, arena_format(&walk->arena, "expected %s, not %s", wanted, found));
 }
 

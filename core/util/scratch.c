@@ -52,13 +52,18 @@ int scratch_open(Scratch *scratch, SandboxError *error)
 
 int scratch_furnish(Scratch *scratch, const SandboxSpec *spec, SandboxFacts *facts, SandboxError *error)
 {
-    const char *names[] = {"home/user", "tmp", "etc", "workspace"};
-    const char **places[] = {&facts->home, &facts->tmp, &facts->etc, &facts->workspace};
-    facts->workspace = spec->workspace;
-    for (size_t i = 0; i < COUNT(names) - (spec->workspace != NULL); i++) {
-        *places[i] = path_join(&scratch->arena, scratch->path, names[i]);
-        if (tree_make_parents(scratch->lock, names[i], 0755) < 0 || mkdirat(scratch->lock, names[i], 0755) < 0)
-            return cordon_fail(error, CORDON_E_SETUP, errno, "make '%s'", *places[i]);
+    Arena *arena = &scratch->arena;
+    facts->home = path_join(arena, scratch->path, "home/user");
+    facts->tmp = path_join(arena, scratch->path, "tmp");
+    facts->etc = path_join(arena, scratch->path, "etc");
+    facts->workspace = spec->workspace ? spec->workspace : path_join(arena, scratch->path, "workspace");
+    const char *made[] = {facts->home, facts->tmp, facts->etc, spec->workspace ? NULL : facts->workspace, NULL};
+    EACH_STRING(path, made)
+        if (tree_make_parents(AT_FDCWD, *path, 0755) < 0 || mkdir(*path, 0755) < 0)
+            return cordon_fail(error, CORDON_E_SETUP, errno, "make '%s'", *path);
+    if (spec->store) {
+        facts->home = path_join(arena, spec->store, "home");
+        facts->workspace = spec->workspace ? spec->workspace : path_join(arena, spec->store, "workspace");
     }
     for (const SandboxFile *file = spec->files; file < spec->files + spec->file_count; file++) {
         const char *path = arena_format(&scratch->arena, "etc/%s", file->name);

@@ -1,4 +1,4 @@
-/* Starting one command. By fork, not vfork: another command could stop the child, and with it a guest that waited. */
+/* Starting one command. */
 #include "linux/guest/guest.h"
 #include "util/io.h"
 
@@ -46,7 +46,16 @@ static _Noreturn void become(const GuestCommand *request, const Streams *streams
     launch_exec(request->argv, request->env, request->directory);
 }
 
-Command *command_start(int channel, size_t payload_size)
+/* vfork is quicker, but another process could stop the child, and with it the guest that waits for it. */
+static pid_t spawn(const GuestCommand *request, const Streams *streams, const Command *command)
+{
+    pid_t pid = command->alone && !streams->terminal ? vfork() : fork(); /* NOLINT(*vfork*) */
+    if (pid == 0)
+        become(request, streams, command->tag);
+    return pid;
+}
+
+Command *command_start(int channel, size_t payload_size, bool alone)
 {
     AUTO_ARENA Arena arena = {0};
     AUTO_FREE Command *command = calloc(1, sizeof *command);
@@ -55,24 +64,22 @@ Command *command_start(int channel, size_t payload_size)
     Streams streams;
     if (command && wire_read_payload(channel, payload_size, &arena, &reader) == 0)
         command_decode(&reader, &request);
-    if (!request.argv || !request.argv[0] || arena.failed ||
-        streams_open(&streams, request.shape) < 0) {
+    if (!request.argv || !request.argv[0] || arena.failed || streams_open(&streams, request.shape) < 0) {
         guest_report(channel, 0, "prepare the command");
         return NULL;
     }
     *command = (Command){.channel = channel,
+                         .alone = alone,
                          .tag = tag_next(),
                          .terminal = streams.terminal,
                          .deadline = deadline_after((int64_t)request.timeout_ms),
                          .cpu_limit_us = request.cpu_time_ms * 1000};
-    if ((command->pid = fork()) == 0)
-        become(&request, &streams, command->tag);
-    if (command->pid > 0)
-        wire_send(channel, (WireMessage){WIRE_STARTED}, streams.outer, 3);
-    else
-        guest_report(channel, 0, errno == EAGAIN ? "start the command: the sandbox is at its --pids" : "start the command");
-    streams_close(streams.inner);
+    wire_send(channel, (WireMessage){WIRE_STARTED}, streams.outer, 3);
     streams_close(streams.outer);
+    if ((command->pid = spawn(&request, &streams, command)) < 0)
+        guest_report(channel, 0,
+                     errno == EAGAIN ? "start the command: the sandbox is at its --pids" : "start the command");
+    streams_close(streams.inner);
     /* A host that stops reading must not stop the guest. */
     io_set_nonblocking(channel);
     return command->pid > 0 ? TAKE(command) : NULL;

@@ -1,4 +1,4 @@
-/* The last step of the setup. The filter goes on once, here, so that a command costs no more than its spawn. */
+/* The filter goes on once, for the guest itself, so that a command costs no more than its spawn. */
 #include "linux/guest/guest.h"
 
 #include <linux/capability.h>
@@ -34,22 +34,26 @@ static int close_abstract_sockets(void)
 
 static int drop_capabilities(void)
 {
-    /* With no_new_privs, the empty sets alone would do; an empty bounding set also makes that plain to see. */
-    for (int capability = 0; prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0;)
-        capability++;
+    /* With no_new_privs, no exec can bring any back. */
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct none[2] = {0};
     return (int)syscall(SYS_capset, &header, none);
 }
 
-void confine(const GuestSetup *setup)
+void confine_privileges(const GuestSetup *setup)
 {
     /* Counted in the sandbox's own user namespace, where the guest is one more. A core file would land in the
      * workspace, or with a helper on the host. */
     if ((setup->pids && lower_limit(RLIMIT_NPROC, setup->pids + 1) < 0) || lower_limit(RLIMIT_CORE, 0) < 0)
         guest_fail("set the limits");
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || drop_capabilities() < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+    if (drop_capabilities() < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         guest_fail("drop privileges");
+}
+
+void confine_calls(const GuestSetup *setup)
+{
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        guest_fail("set no_new_privs");
     if ((setup->flags & GUEST_HOST_NETWORK) && close_abstract_sockets() < 0)
         guest_fail("close the host's abstract sockets");
     struct sock_fprog program = {COUNT(filter_plain), (struct sock_filter *)filter_plain};

@@ -15,19 +15,24 @@ void guest_report(int socket, uint32_t flags, const char *format, ...) CORDON_PR
 #define guest_fail(...) (guest_report(GUEST_CONTROL_FD, 0, __VA_ARGS__), _exit(1))
 /* For a step whose EPERM means that this machine forbids sandboxes of this kind. */
 #define guest_forbidden(...)                                                                                           \
-    (guest_report(GUEST_CONTROL_FD, errno == EPERM || errno == EACCES || errno == ENOSPC || errno == ENOSYS ? WIRE_FORBIDDEN : 0, __VA_ARGS__),   \
+    (guest_report(GUEST_CONTROL_FD,                                                                                    \
+                  errno == EPERM || errno == EACCES || errno == ENOSPC || errno == ENOSYS ? WIRE_FORBIDDEN : 0,        \
+                  __VA_ARGS__),                                                                                        \
      _exit(1))
 
-/* isolate.c: the namespaces. Beginning early lets a second processor make the network while the root is built. */
-void isolate_begin(bool private_network);
+/* isolate.c: makes the namespaces and the root, and calls confine_calls(). */
+void isolate(GuestSetup *setup);
 void isolate_become_user(const GuestSetup *setup);
-void isolate_finish(const int joins[WIRE_MOST_FDS]);
 
 /* root.c: builds the plan and enters it. */
-void root_build(Arena *arena, const GuestSetup *setup);
+void root_build(const GuestSetup *setup);
 
 /* confine.c: gives up, for the guest and all that it starts, whatever commands must not have. */
-void confine(const GuestSetup *setup);
+void confine_calls(const GuestSetup *setup);
+void confine_privileges(const GuestSetup *setup);
+
+/* main.c: moves the guest into the cgroups whose files came with a message, and closes them. */
+int guest_join(int files[WIRE_MOST_FDS]);
 
 /* serve.c */
 _Noreturn void serve(const GuestSetup *setup);
@@ -48,7 +53,7 @@ typedef struct Command {
 
 /* command.c */
 /* Reads the request from the channel, starts it and answers. NULL if that failed, which the host is told. */
-Command *command_start(int channel, size_t payload_size);
+Command *command_start(int channel, size_t payload_size, bool alone);
 void command_signal(Command *command, int number);
 
 /* processes.c: every process carries the tag of the command that started it, which setsid() and orphaning keep. */

@@ -1,15 +1,16 @@
-/* Usage: cordon-guest MODE, with the control socket as descriptor 3.
- *   isolate          make the sandbox's remaining namespaces and its root; needs capabilities in a user namespace
- *   isolate-online   the same, on the host's network
- *   serve            something else has built the sandbox */
+/* Usage: cordon-guest [SOCKET]. With no path to connect to, the control socket is descriptor 3. With a plan in its
+ * setup, it needs capabilities in a user namespace; with none, something else has built the sandbox. */
 #include "linux/guest/guest.h"
 #include "util/system.h"
 #include "util/text.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/param.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 
 void guest_report(int socket, uint32_t flags, const char *format, ...)
 {
@@ -26,11 +27,33 @@ void guest_report(int socket, uint32_t flags, const char *format, ...)
     wire_write(socket, &report, sizeof report.message + report.message.payload_size);
 }
 
-static void receive_setup(Arena *arena, GuestSetup *setup, int joins[WIRE_MOST_FDS])
+int guest_join(int files[WIRE_MOST_FDS])
+{
+    int status = 0;
+    for (int i = 0; i < WIRE_MOST_FDS && files[i] >= 0; i++) {
+        status = write(files[i], "0", 1) < 0 ? -1 : status;
+        close_fd(&files[i]);
+    }
+    return status;
+}
+
+static void receive_limits(GuestSetup *setup)
+{
+    WireMessage message;
+    int files[WIRE_MOST_FDS];
+    if (wire_receive(GUEST_CONTROL_FD, &message, files, COUNT(files)) < 0 || message.type != WIRE_LIMITS ||
+        guest_join(files) < 0)
+        guest_fail("join the sandbox's cgroups");
+    setup->watched_memory = message.peak_memory;
+    if (setup->plan.count && unshare(CLONE_NEWCGROUP) < 0)
+        guest_forbidden("make the cgroup namespace");
+}
+
+static void receive_setup(Arena *arena, GuestSetup *setup)
 {
     WireMessage message;
     WireReader reader;
-    if (wire_receive(GUEST_CONTROL_FD, &message, joins, WIRE_MOST_FDS) < 0 || message.type != WIRE_SETUP ||
+    if (wire_receive(GUEST_CONTROL_FD, &message, NULL, 0) < 0 || message.type != WIRE_SETUP ||
         wire_read_payload(GUEST_CONTROL_FD, message.payload_size, arena, &reader) < 0)
         guest_fail("read the setup");
     setup_decode(&reader, setup);
@@ -48,32 +71,40 @@ static void replace_standard_streams(void)
     system_close_from(GUEST_CONTROL_FD + 1);
 }
 
+static int connect_control(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+    int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+    return fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1 : dup2(fd, GUEST_CONTROL_FD);
+}
+
 int main(int argc, char **argv)
 {
-    const char *mode = argc == 2 ? argv[1] : "";
-    bool isolating = text_after(mode, "isolate");
-    if (getpid() != 1 || (!isolating && !text_equal(mode, "serve"))) {
+    if (getpid() != 1) {
         fputs("cordon-guest is started by Cordon, as the first process of a sandbox\n", stderr);
         return 2;
     }
+    if (argc > 1 && connect_control(argv[1]) < 0) {
+        perror(argv[1]);
+        return 1;
+    }
     replace_standard_streams();
-    if (isolating)
-        isolate_begin(text_equal(mode, "isolate"));
     launch_reset_signals();
-    setsid();
     static Arena arena;
     static GuestSetup setup;
-    int joins[WIRE_MOST_FDS];
-    receive_setup(&arena, &setup, joins);
+    receive_setup(&arena, &setup);
     mode_t mask = umask(0);
-    if (isolating)
-        root_build(&arena, &setup);
+    if (setup.plan.count)
+        isolate(&setup);
+    else
+        confine_calls(&setup);
     umask(mask);
-    isolate_finish(joins);
+    receive_limits(&setup);
     AUTO_FD int workspace = open(setup.workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (workspace < 0)
         guest_fail("open the workspace '%s'", setup.workspace);
-    confine(&setup);
+    confine_privileges(&setup);
     if (wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_READY}, &workspace, 1) < 0)
         return 1;
     close_fd(&workspace);

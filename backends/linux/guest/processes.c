@@ -78,7 +78,8 @@ uint64_t processes_cpu_us(const Command *command)
     AUTO_DIR DIR *listing = opendir("/proc");
     for (pid_t pid; (pid = next_process(listing));) {
         char text[2048];
-        const char *at = tag_belongs(tag_of(pid), command) ? strrchr(read_about(listing, pid, "stat", text), ')') : NULL;
+        const char *at =
+            tag_belongs(tag_of(pid), command) ? strrchr(read_about(listing, pid, "stat", text), ')') : NULL;
         for (int field = 0; at && (at = strchr(at + 1, ' ')) && field < FIRST_TIME_FIELD + TIME_FIELDS; field++)
             ticks += field >= FIRST_TIME_FIELD ? text_number_after(at, "") : 0;
     }

@@ -52,8 +52,10 @@ static int make_root(Arena *arena, const GuestSetup *setup)
         size += setup->plan.items[i].kind == MOUNT_FILE ? (setup->plan.items[i].size + PAGE - 1) / PAGE * PAGE : 0;
     /* Empty files take no blocks, but they do take the kernel's memory. */
     uint64_t inodes = size ? size / PAGE + LEAST_INODES : 0;
-    const char *const options[] = {"mode", "755", "size", arena_format(arena, "%" PRIu64, size),
-                                   "nr_inodes", arena_format(arena, "%" PRIu64, inodes), NULL};
+    const char *const options[] = {"mode",      "755",
+                                   "size",      arena_format(arena, "%" PRIu64, size),
+                                   "nr_inodes", arena_format(arena, "%" PRIu64, inodes),
+                                   NULL};
     return make_filesystem("tmpfs", options, MOUNT_ATTR_NODEV);
 }
 
@@ -118,14 +120,15 @@ static int apply(int root, const MountStep *step, size_t index, int source)
     return target < 0 ? -1 : move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
 }
 
-void root_build(Arena *arena, const GuestSetup *setup)
+void root_build(const GuestSetup *setup)
 {
+    AUTO_ARENA Arena arena = {0};
     AUTO_FD int old = open("/", O_PATH | O_CLOEXEC);
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         guest_forbidden("make the mounts private");
-    int *sources = open_sources(arena, &setup->plan);
+    int *sources = open_sources(&arena, &setup->plan);
     isolate_become_user(setup);
-    AUTO_FD int root = make_root(arena, setup);
+    AUTO_FD int root = make_root(&arena, setup);
     if (root < 0 || move_mount(root, "", old, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
         guest_forbidden("mount the root");
     for (size_t i = 0; i < setup->plan.count; i++) {

@@ -36,7 +36,8 @@ static void begin_ending(Command *command, int outcome)
 static void report_end(Command *command)
 {
     struct statvfs files;
-    bool full = command->status && statvfs("/dev/shm", &files) == 0 && files.f_blocks && (!files.f_bavail || !files.f_ffree);
+    bool full =
+        command->status && statvfs("/dev/shm", &files) == 0 && files.f_blocks && (!files.f_bavail || !files.f_ffree);
     if (!command->ending && command->cpu_limit_us && command->reaped_cpu_us > command->cpu_limit_us)
         command->ending = CORDON_CPU_TIMED_OUT;
     wire_send(command->channel,
@@ -124,16 +125,30 @@ static int64_t tend(Server *server)
     return sampling ? MIN(wake, server->next_sample) : wake;
 }
 
+/* Once the rest is dead and the cgroups are empty, the host need not wait for the kernel to take the sandbox apart. */
+static _Noreturn void leave(int files[WIRE_MOST_FDS])
+{
+    while (kill(-1, SIGKILL) == 0 && waitpid(-1, NULL, __WALL) > 0)
+        while (waitpid(-1, NULL, __WALL | WNOHANG) > 0)
+            continue;
+    if (guest_join(files) == 0)
+        wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_LEAVE}, NULL, 0);
+    _exit(0);
+}
+
 static void take_request(Server *server)
 {
-    AUTO_FD int channel = -1;
+    int fds[WIRE_MOST_FDS];
     WireMessage message;
-    if (wire_receive(GUEST_CONTROL_FD, &message, &channel, 1) < 0) {
+    if (wire_receive(GUEST_CONTROL_FD, &message, fds, COUNT(fds)) < 0) {
         /* With no descriptor to spare, the channel was dropped, and that one request fails. */
         if (errno == EMFILE)
             return;
         _exit(0);
     }
+    if (message.type == WIRE_LEAVE)
+        leave(fds);
+    AUTO_FD int channel = fds[0];
     if (message.type == WIRE_SOCKET) {
         AUTO_FD int made = socket(message.code, message.detail | SOCK_CLOEXEC, 0);
         if (made < 0)
@@ -142,13 +157,12 @@ static void take_request(Server *server)
             wire_send(channel, (WireMessage){WIRE_READY}, &made, 1);
         return;
     }
-    Command *command = command_start(channel, message.payload_size);
+    Command *command = command_start(channel, message.payload_size, !server->has_children);
     if (!command)
         return;
     take_fd(&channel);
     for (Command *other = server->commands; other; other = other->next)
         other->alone = false;
-    command->alone = !server->has_children;
     command->next = server->commands;
     server->commands = command;
     server->has_children = true;

@@ -21,9 +21,10 @@ typedef struct SandboxSetup {
     uint64_t size;
     SandboxSpec *spec;
     SandboxFacts *facts;
-    const char *options; /* the plugin's own part of the config, as a JSON object */
+    const char *options;           /* the plugin's own part of the config, as a JSON object */
     const char *options_directory; /* where relative paths in it start */
     uint64_t survey;     /* no `create` follows, so `probe` should try whatever it would leave for `create` to find */
+    uint64_t host_exits; /* set before `dispose`: what the host's exit will clear up may be left to it */
 
     /* For wrappers only. */
     const SandboxConfig *config;

@@ -15,6 +15,9 @@ CORDON_API int cordon_open(const SandboxConfig *config, Sandbox **sandbox, Sandb
 /* Ends all that still runs inside. No other call on the sandbox may be under way. */
 CORDON_API void cordon_close(Sandbox *sandbox);
 
+/* The same, for a program that exits next: once all inside is dead, it does not wait for the kernel to tidy up. */
+CORDON_API void cordon_close_for_exit(Sandbox *sandbox);
+
 /* Runs a command or code to its end. The caller frees the result with cordon_result_free(). */
 CORDON_API int cordon_execute(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result,
                               SandboxError *error);

@@ -22,18 +22,26 @@
 #define CORDON_ENFORCES_HOST_PATHS CORDON_BIT(12)      /* the workspace and grants are the host's own files */
 #define CORDON_ENFORCES_PROTECTED_PATHS CORDON_BIT(13) /* paths inside a grant can be read-only or hidden */
 #define CORDON_ENFORCES_USER CORDON_BIT(14)            /* commands run under the spec's user name */
+#define CORDON_ENFORCES_ACCOUNTS CORDON_BIT(15)        /* the spec's accounts are users that the kernel tells apart */
+#define CORDON_ENFORCES_IMAGE CORDON_BIT(16)           /* the system directories are those of the spec's image */
 
 /* Abilities say what `execute` can take. The core refuses, by name, a request that needs one which is missing. */
-#define CORDON_CAN_ARGV CORDON_BIT(0)     /* with `env` and `directory` */
-#define CORDON_CAN_CODE CORDON_BIT(1)     /* `code` and `language`; otherwise the core turns them into commands */
-#define CORDON_CAN_STATE CORDON_BIT(2)    /* files last from one call to the next */
-#define CORDON_CAN_INPUT CORDON_BIT(3)    /* `input` and `input_fd` */
-#define CORDON_CAN_TERMINAL CORDON_BIT(4) /* `rows` and `columns` */
-#define CORDON_CAN_SIGNALS CORDON_BIT(5)  /* `control_fd` */
-#define CORDON_CAN_OVERLAP CORDON_BIT(6)  /* calls from several threads at once; otherwise the core queues them */
+#define CORDON_CAN_ARGV CORDON_BIT(0)       /* with `env` and `directory` */
+#define CORDON_CAN_CODE CORDON_BIT(1)       /* `code` and `language`; otherwise the core turns them into commands */
+#define CORDON_CAN_STATE CORDON_BIT(2)      /* files last from one call to the next */
+#define CORDON_CAN_INPUT CORDON_BIT(3)      /* `input` and `input_fd` */
+#define CORDON_CAN_TERMINAL CORDON_BIT(4)   /* `rows` and `columns` */
+#define CORDON_CAN_SIGNALS CORDON_BIT(5)    /* `control_fd` */
+#define CORDON_CAN_OVERLAP CORDON_BIT(6)    /* calls from several threads at once; otherwise the core queues them */
 #define CORDON_CAN_HOST_TOOLS CORDON_BIT(7) /* programs are the host's, so its toolchains belong on PATH */
+#define CORDON_CAN_STORE CORDON_BIT(8)      /* keeps the private workspace and home in the spec's `store` */
+#define CORDON_CAN_PROXY CORDON_BIT(9)      /* has no network of its own, but can open the facts' `proxy_port` alone */
 
-enum SandboxNetwork { CORDON_NETWORK_NONE, CORDON_NETWORK_ALL };
+enum SandboxNetwork {
+    CORDON_NETWORK_NONE,
+    CORDON_NETWORK_ALL,
+    CORDON_NETWORK_RULES /* as NONE, for a backend that cannot enforce `network_rules` itself */
+};
 
 enum SandboxAccess { CORDON_HIDE, CORDON_READ, CORDON_WRITE };
 
@@ -60,19 +68,33 @@ typedef struct SandboxFile {
     uint64_t optional;     /* if 0, a backend that makes no files is refused */
 } SandboxFile;
 
+#define CORDON_FIRST_ACCOUNT 1001
+
+/* A further user or group. The one at position N has the id CORDON_FIRST_ACCOUNT + N inside, and on the host the
+ * facts' owner ids + 1 + N. A user has a group of the same name and id. Frozen. */
+typedef struct SandboxAccount {
+    const char *name;    /* matches [a-z_][a-z0-9_-]* */
+    const char *members; /* of a group: user names, separated by commas. NULL for a user */
+} SandboxAccount;
+
 /* Made by the core, and grows at its end. It outlives the backend. */
 typedef struct SandboxSpec {
     uint64_t size;
-    uint64_t needs; /* guarantees without which the core refuses to run */
-    uint64_t asked; /* those, and the limits that the user set as best effort */
-    uint64_t network;                            /* a SandboxNetwork */
-    uint64_t memory, disk, pids, millicpus;      /* for the whole sandbox; 0 is no limit */
-    const char *user;                            /* matches [a-z_][a-z0-9_-]* */
-    const char *workspace;                       /* a host directory, also among `paths`; NULL for a private one */
-    const SandboxPath *paths;                    /* parents before children; the deepest rule that covers a path wins */
+    uint64_t needs;                         /* guarantees without which the core refuses to run */
+    uint64_t asked;                         /* those, and the limits that the user set as best effort */
+    uint64_t network;                       /* a SandboxNetwork */
+    uint64_t memory, disk, pids, millicpus; /* for the whole sandbox; 0 is no limit */
+    const char *user;                       /* matches [a-z_][a-z0-9_-]* */
+    const char *workspace;                  /* a host directory, also among `paths`; NULL for a private one */
+    const SandboxPath *paths;               /* parents before children; the deepest rule that covers a path wins */
     uint64_t path_count;
     const SandboxFile *files;
     uint64_t file_count;
+    const SandboxAccount *accounts; /* at most 63 */
+    uint64_t account_count;
+    const char *store;         /* a real host directory that holds `workspace` and `home`; or NULL */
+    const char *image;         /* NULL for the backend's default */
+    const char *network_rules; /* with CORDON_NETWORK_RULES: the config's `network` object, as JSON */
 } SandboxSpec;
 
 /* For a wrapper's `prepare`. Both copy their arguments, and replace an earlier one of the same name. */
@@ -96,6 +118,7 @@ typedef struct SandboxFacts {
     /* Returns a new close-on-exec socket in the sandbox's own network, or -1. Optional; safe from any thread. */
     int (*make_socket)(void *context, int domain, int type, SandboxError *error);
     void *socket_context;
+    uint64_t proxy_port; /* on the host's loopback. A wrapper's `probe` sets it, for CORDON_CAN_PROXY; or 0 */
 } SandboxFacts;
 
 /* The name of one bit, as results and messages give it, or NULL. */

@@ -1,0 +1,3 @@
+#include "cli/cli.h"
+
+const Command *const tool_commands[] = {NULL};

@@ -1,0 +1,1 @@
+cordon_SOURCES += core/cli/policy.c

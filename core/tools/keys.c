@@ -1,0 +1,3 @@
+#include "config/keys.h"
+
+const Key tool_keys[] = {{0}};

@@ -1,0 +1,3 @@
+#include "config/keys.h"
+
+const Key workspace_keys[] = {{0}};

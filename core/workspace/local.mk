@@ -1,0 +1,2 @@
+libcordon_la_SOURCES += core/workspace/keys.c
+cordon_SOURCES += core/cli/workspace.c

@@ -1,0 +1,61 @@
+/* The conformance suite: a check by behaviour for each part of the contract and each guarantee. A guarantee's check has
+ * a control, which shows the same action succeeding where the rule is off. Inside, it needs only `sh` and the usual
+ * small tools. */
+#ifndef CORDON_CONFORM_H
+#define CORDON_CONFORM_H
+
+#include "util/arena.h"
+
+#include <cordon/cordon.h>
+
+typedef enum Verdict { PASSED, FAILED, SKIPPED } Verdict;
+
+/* One check's surroundings. After its first failure or skip, every call does nothing, and results are empty. */
+typedef struct Trial {
+    const SandboxConfig *base;
+    const struct Check *check;
+    Arena arena;
+    const char *directory; /* on the host, empty at first, and removed afterwards */
+    Verdict verdict;
+    const char *why;
+    const SandboxPlugin *wrapper; /* offered to sandboxes that are opened from now on */
+    LIST(Sandbox *) sandboxes;
+    LIST(SandboxResult *) results;
+    LIST(SandboxRequest *) requests;
+} Trial;
+
+/* Tables end with a zeroed entry. */
+typedef struct Check {
+    const char *claim;
+    uint64_t guarantee, abilities; /* it is skipped for a backend that does not claim these */
+    void (*run)(Trial *trial);
+} Check;
+
+extern const Check contract_checks[], file_checks[], network_checks[], limit_checks[];
+
+/* Opens a sandbox with these settings, as JSON, over the user's. A refusal skips the check. */
+Sandbox *trial_open(Trial *trial, const char *format, ...) CORDON_PRINTF(2, 3);
+/* The same for a control, which need not have the guarantee. NULL if it was refused, which is no verdict. */
+Sandbox *trial_open_control(Trial *trial, const char *format, ...) CORDON_PRINTF(2, 3);
+void trial_close(Trial *trial, Sandbox *sandbox);
+
+/* A request for a shell script, in whichever form the backend takes. */
+SandboxRequest *trial_script(Trial *trial, const Sandbox *sandbox, const char *script);
+const SandboxResult *trial_execute(Trial *trial, Sandbox *sandbox, const SandboxRequest *request);
+const SandboxResult *trial_sh(Trial *trial, Sandbox *sandbox, const char *format, ...) CORDON_PRINTF(3, 4);
+
+/* `wanted` completes "expected ...". The result, which may be NULL, is shown on failure. */
+bool trial_expect(Trial *trial, bool holds, const SandboxResult *result, const char *wanted);
+void trial_expect_output(Trial *trial, const SandboxResult *result, const char *output);
+void trial_skip(Trial *trial, const char *why);
+
+/* Makes a file beneath the trial's directory, and returns its path. */
+const char *trial_file(Trial *trial, const char *name, const char *text);
+/* What such a file holds now, or NULL. */
+const char *trial_read(Trial *trial, const char *name);
+const char *trial_as_json(Trial *trial, const char *text);
+const char *trial_as_word(Trial *trial, const char *text);
+
+void trial_end(Trial *trial);
+
+#endif

@@ -1,0 +1,6 @@
+plugin_LTLIBRARIES += conform.la
+conform_la_SOURCES = \
+	plugins/conform/checks-contract.c plugins/conform/checks-files.c plugins/conform/checks-limits.c \
+	plugins/conform/checks-network.c plugins/conform/conform.c plugins/conform/conform.h plugins/conform/trial.c
+conform_la_LIBADD = $(PLUGIN_LIBADD)
+conform_la_LDFLAGS = $(PLUGIN_LDFLAGS)

@@ -1,0 +1,1 @@
+TESTS += tests/core/conformance.t
