@@ -78,7 +78,7 @@ int job_begin(Job *job, Sandbox *sandbox, const char *code, const char *language
     if (!(job->table = runtime_table(sandbox->config, error)) ||
         !(job->row = runtime_find(job->table, sandbox->config, language, error)))
         return -1;
-    uint64_t unique, memory = sandbox->spec.public.memory;
+    uint64_t unique, memory = sandbox->spec.abi.memory;
     if (system_random(&unique, sizeof unique) < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "get random bytes");
     job->code = clean(job, code);

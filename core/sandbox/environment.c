@@ -63,8 +63,8 @@ Strings environment_build(Sandbox *sandbox)
     set(arena, &env, "LANG", "C.UTF-8");
     set(arena, &env, "HOME", facts->home);
     set(arena, &env, "TMPDIR", facts->tmp);
-    set(arena, &env, "USER", spec->public.user);
-    set(arena, &env, "LOGNAME", spec->public.user);
+    set(arena, &env, "USER", spec->abi.user);
+    set(arena, &env, "LOGNAME", spec->abi.user);
     set(arena, &env, "CORDON_WORKSPACE", facts->workspace);
     set(arena, &env, "NPM_CONFIG_PREFIX", arena_format(arena, "%s/.local", facts->home));
     if (facts->abilities & CORDON_CAN_HOST_TOOLS)

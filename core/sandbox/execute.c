@@ -50,7 +50,7 @@ static int check_request(const Sandbox *sandbox, const SandboxRequest *request, 
         return cordon_fail(error, CORDON_E_INVALID, 0, "a terminal needs from 1 to 65535 rows and columns");
     if (request->input && request->input_fd >= 0)
         return cordon_fail(error, CORDON_E_INVALID, 0, "give input from memory or from a descriptor, not both");
-    if (request->user && !text_equal(request->user, sandbox->spec.public.user))
+    if (request->user && !text_equal(request->user, sandbox->spec.abi.user))
         return cordon_fail(error, CORDON_E_UNSUPPORTED, 0, "this sandbox has no user '%s'", request->user);
     size_t size = 0;
     EACH_STRING(word, request->argv)
@@ -70,8 +70,8 @@ static int check_limits(const Sandbox *sandbox, const SandboxRequest *request, S
 {
     uint64_t wanted = (request->timeout_ms > 0 ? CORDON_ENFORCES_TIMEOUT : 0) |
                       (request->cpu_time_ms > 0 ? CORDON_ENFORCES_CPU_TIME : 0);
-    const SandboxSpec *spec = &sandbox->spec.public;
-    Spec stricter = {.public.needs = wanted & ~(spec->asked & ~spec->needs)};
+    const SandboxSpec *spec = &sandbox->spec.abi;
+    Spec stricter = {.abi.needs = wanted & ~(spec->asked & ~spec->needs)};
     return spec_check(&stricter, &sandbox->facts, sandbox->backend.plugin.name, error);
 }
 
@@ -128,7 +128,7 @@ static void explain(const Sandbox *sandbox, const SandboxRequest *request, Sandb
                            (double)request->cpu_time_ms / 1000);
     if (result->outcome == CORDON_OUT_OF_MEMORY)
         cordon_result_deny(result, "limit", "memory", "out of memory at %s; raise --memory",
-                           text_size(size, sandbox->spec.public.memory));
+                           text_size(size, sandbox->spec.abi.memory));
     if (result->outcome == CORDON_EXITED && result->exit_code == 127 && !request->code)
         explain_absence(sandbox, request->argv[0], result, arena);
 }

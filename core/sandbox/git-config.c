@@ -117,7 +117,7 @@ int git_config_add(Spec *spec, SandboxError *error)
     enum { NAME, EMAIL, BRANCH, IGNORES };
     static const char *const keys[] = {"user.name", "user.email", "init.defaultbranch", "core.excludesfile", NULL};
     AUTO_ARENA Arena arena = {0};
-    const char *values[COUNT(keys)] = {0}, *workspace = spec->public.workspace;
+    const char *values[COUNT(keys)] = {0}, *workspace = spec->abi.workspace;
     Lookup lookup = {&arena, workspace ? path_join(&arena, workspace, ".git") : NULL, MOST_FILES, keys, values};
     if (!system_variable("GIT_CONFIG_GLOBAL"))
         scan(&lookup, path_xdg(&arena, "XDG_CONFIG_HOME", ".config", "git/config"));
@@ -133,12 +133,11 @@ int git_config_add(Spec *spec, SandboxError *error)
     if (path && read_file(path, &ignores) == 0) {
         /* Git has no path relative to its config, and no backend is chosen yet; a home is two levels below `etc`. */
         put(&config, "core", "excludesFile", "~/../../etc/gitignore");
-        if (cordon_spec_add_file(&spec->public, &(SandboxFile){"gitignore", ignores.data, ignores.size, NULL, 1},
-                                 error))
+        if (cordon_spec_add_file(&spec->abi, &(SandboxFile){"gitignore", ignores.data, ignores.size, NULL, 1}, error))
             return -1;
     }
     if (arena.failed || config.failed)
         return fail_memory(error);
-    return cordon_spec_add_file(&spec->public,
+    return cordon_spec_add_file(&spec->abi,
                                 &(SandboxFile){"gitconfig", config.data, config.size, "GIT_CONFIG_SYSTEM", 1}, error);
 }

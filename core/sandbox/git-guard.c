@@ -31,7 +31,7 @@ static const char *follow(Arena *arena, const char *directory, const char *name,
 
 static int guard(Spec *spec, const char *directory, const char *name, SandboxError *error)
 {
-    return cordon_spec_guard(&spec->public, path_join(&spec->arena, directory, name), CORDON_READ, error);
+    return cordon_spec_guard(&spec->abi, path_join(&spec->arena, directory, name), CORDON_READ, error);
 }
 
 static int guard_or_watch(Spec *spec, const char *directory, const char *name, bool remove, SandboxError *error)
@@ -120,9 +120,8 @@ static int guard_tree(Spec *spec, const char *tree, size_t user_rules, SandboxEr
     const char *dot = path_join(&spec->arena, tree, ".git"), *git = path_real(&spec->arena, dot);
     struct stat status;
     if (!git || stat(git, &status) < 0)
-        return exists(dot) || text_equal(tree, spec->public.workspace)
-                   ? guard_or_watch(spec, tree, ".git", false, error)
-                   : 0;
+        return exists(dot) || text_equal(tree, spec->abi.workspace) ? guard_or_watch(spec, tree, ".git", false, error)
+                                                                    : 0;
     for (size_t i = 0; i < user_rules; i++)
         if (text_equal(spec->paths.items[i].source, git) && S_ISDIR(status.st_mode))
             return 0;

@@ -81,7 +81,7 @@ static int add_workspace(Spec *spec, SandboxError *error)
     /* Named by --read alone, the workspace is read-only. */
     const SandboxPath *rule = real ? grants_cover(spec, real) : NULL;
     bool read_only = rule && rule->access == CORDON_READ && text_equal(rule->source, real);
-    spec->public.workspace = real;
+    spec->abi.workspace = real;
     return add(spec, spelled, read_only ? CORDON_READ : CORDON_WRITE, "workspace", false, error);
 }
 
@@ -173,7 +173,7 @@ int grants_finish(Spec *spec, SandboxError *error)
         if (!matters(&rule, above, confined))
             continue;
         uint64_t needed = needed_for(&rule, above, confined);
-        spec->public.needs |= needed;
+        spec->abi.needs |= needed;
         if (!(rule.flags & CORDON_PATH_ALIAS))
             LIST_ADD(&spec->arena, &around, rule);
         /* What no grant shows needs no hiding. */

@@ -57,7 +57,7 @@ void guarantees_put(JsonWriter *json, const char *name, uint64_t bits, const cha
 
 int spec_check(const Spec *spec, const SandboxFacts *facts, const char *backend, SandboxError *error)
 {
-    uint64_t missing = spec->public.needs & ~facts->guarantees;
+    uint64_t missing = spec->abi.needs & ~facts->guarantees;
     if (!missing)
         return 0;
     /* One mend covers both. */

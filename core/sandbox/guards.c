@@ -33,9 +33,9 @@ static void guard_links(Spec *spec, const char *path, int *budget)
     }
 }
 
-int cordon_spec_guard(SandboxSpec *public, const char *path, int access, SandboxError *error)
+int cordon_spec_guard(SandboxSpec *abi, const char *path, int access, SandboxError *error)
 {
-    Spec *spec = (Spec *)public;
+    Spec *spec = (Spec *)abi;
     if (*path != '/' || (access != CORDON_HIDE && access != CORDON_READ))
         return cordon_fail(error, CORDON_E_INVALID, 0, "a guard hides an absolute path, or makes it read-only");
     const char *real = path_real(&spec->arena, path);
@@ -64,7 +64,7 @@ int guards_add_directory(Spec *spec, const char *path, int access, SandboxError 
             if (lchown(at, owner.st_uid, owner.st_gid) < 0)
                 break;
     }
-    return cordon_spec_guard(&spec->public, path, access, error);
+    return cordon_spec_guard(&spec->abi, path, access, error);
 }
 
 static bool any_grant(const Spec *spec, uint32_t access)
@@ -101,7 +101,7 @@ int guards_add(Spec *spec, SandboxError *error)
     strings_extend(arena, &files, json_strings(arena, config_value(config, "backend")).items);
     strings_extend(arena, &files, json_strings(arena, config_value(config, "wrappers")).items);
     EACH_STRING(file, files.items)
-        if (**file == '/' && cordon_spec_guard(&spec->public, *file, CORDON_READ, error) < 0)
+        if (**file == '/' && cordon_spec_guard(&spec->abi, *file, CORDON_READ, error) < 0)
             return -1;
     return 0;
 }

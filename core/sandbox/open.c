@@ -17,7 +17,7 @@ static int load_layer(Sandbox *sandbox, Layer *layer, const char *name, int kind
     const char *origin = config_origin(sandbox->config, key);
     AUTO_FREE char *options = origin ? cordon_config_get(sandbox->config, key) : strdup("{}");
     layer->setup = (SandboxSetup){.size = sizeof layer->setup,
-                                  .spec = &sandbox->spec.public,
+                                  .spec = &sandbox->spec.abi,
                                   .facts = &sandbox->facts,
                                   .options = options ? arena_text(arena, options) : NULL,
                                   .options_directory = origin && *origin == '/' ? path_parent(arena, origin)
@@ -63,7 +63,7 @@ Sandbox *sandbox_begin(const SandboxConfig *config, SandboxError *error)
 
 int sandbox_probe(Sandbox *sandbox, const char *name, bool survey, SandboxError *error)
 {
-    const SandboxSpec *spec = &sandbox->spec.public;
+    const SandboxSpec *spec = &sandbox->spec.abi;
     sandbox->facts = (SandboxFacts){
         .size = sizeof sandbox->facts,
         .workspace = spec->workspace ? spec->workspace : "/workspace",
@@ -202,7 +202,7 @@ const char *cordon_backend_name(const Sandbox *sandbox)
 
 const SandboxSpec *cordon_spec(const Sandbox *sandbox)
 {
-    return &sandbox->spec.public;
+    return &sandbox->spec.abi;
 }
 
 const SandboxFacts *cordon_facts(const Sandbox *sandbox)

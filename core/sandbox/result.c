@@ -36,41 +36,42 @@ SandboxResult *result_new(SandboxRequest *request, SandboxError *error)
         free(result);
         return NULL;
     }
-    result->public = (SandboxResult){.size = sizeof result->public, .id = result->id, .out = "", .err = ""};
+    result->abi = (SandboxResult){.size = sizeof result->abi, .id = result->id, .out = "", .err = ""};
     result->notify_denial = request->notify_denial;
     result->notify_context = request->notify_context;
     pthread_mutex_init(&result->lock, NULL);
     capture_unless_set(&request->out, &result->out, request->output_limit);
     capture_unless_set(&request->err, &result->err, request->output_limit);
-    return &result->public;
+    return &result->abi;
 }
 
-int result_finish(SandboxResult *public, SandboxError *error)
+int result_finish(SandboxResult *abi, SandboxError *error)
 {
-    Result *result = (Result *)public;
-    public->truncated |= capture_finish(&result->out);
-    public->truncated |= capture_finish(&result->err);
-    public->out = buffer_text(&result->out.kept);
-    public->out_size = result->out.kept.size;
-    public->err = buffer_text(&result->err.kept);
-    public->err_size = result->err.kept.size;
-    if (public->outcome != CORDON_SIGNALED)
-    public->signal = 0;
-    if (public->outcome == CORDON_TIMED_OUT || public->outcome == CORDON_CPU_TIMED_OUT)
-    public->exit_code = 124;
-    else if (public->outcome != CORDON_EXITED) public->exit_code = 128 + (public->signal ? public->signal : SIGKILL);
+    Result *result = (Result *)abi;
+    abi->truncated |= capture_finish(&result->out);
+    abi->truncated |= capture_finish(&result->err);
+    abi->out = buffer_text(&result->out.kept);
+    abi->out_size = result->out.kept.size;
+    abi->err = buffer_text(&result->err.kept);
+    abi->err_size = result->err.kept.size;
+    if (abi->outcome != CORDON_SIGNALED)
+        abi->signal = 0;
+    if (abi->outcome == CORDON_TIMED_OUT || abi->outcome == CORDON_CPU_TIMED_OUT)
+        abi->exit_code = 124;
+    else if (abi->outcome != CORDON_EXITED)
+        abi->exit_code = 128 + (abi->signal ? abi->signal : SIGKILL);
     return result->out.kept.failed || result->err.kept.failed || result->arena.failed ? fail_memory(error) : 0;
 }
 
-void result_set_language(SandboxResult *public, const char *language, const char *phase)
+void result_set_language(SandboxResult *abi, const char *language, const char *phase)
 {
-    public->language = arena_text(&((Result *)public)->arena, language);
-    public->phase = phase;
+    abi->language = arena_text(&((Result *)abi)->arena, language);
+    abi->phase = phase;
 }
 
-void cordon_result_deny(SandboxResult *public, const char *kind, const char *target, const char *format, ...)
+void cordon_result_deny(SandboxResult *abi, const char *kind, const char *target, const char *format, ...)
 {
-    Result *result = (Result *)public;
+    Result *result = (Result *)abi;
     Arena *arena = &result->arena;
     pthread_mutex_lock(&result->lock);
     bool wanted = result->denied.count < MOST_DENIALS;
@@ -83,8 +84,8 @@ void cordon_result_deny(SandboxResult *public, const char *kind, const char *tar
                                 arena_vformat(arena, format, arguments)};
         va_end(arguments);
         LIST_ADD(arena, &result->denied, denial);
-        public->denied = result->denied.items;
-        public->denied_count = result->denied.count;
+        abi->denied = result->denied.items;
+        abi->denied_count = result->denied.count;
         if (result->notify_denial)
             result->notify_denial(result->notify_context, &denial);
     }
@@ -142,9 +143,9 @@ char *cordon_result_json(const SandboxResult *result)
     return json_finish(&json);
 }
 
-void cordon_result_free(SandboxResult *public)
+void cordon_result_free(SandboxResult *abi)
 {
-    Result *result = (Result *)public;
+    Result *result = (Result *)abi;
     if (!result)
         return;
     buffer_free(&result->out.kept);

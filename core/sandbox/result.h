@@ -9,7 +9,7 @@
 #include <pthread.h>
 
 typedef struct Result {
-    SandboxResult public;
+    SandboxResult abi;
     Arena arena;
     Capture out, err;
     pthread_mutex_t lock; /* for denials, which a wrapper may add from a thread of its own */

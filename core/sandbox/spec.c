@@ -4,15 +4,15 @@
 
 static void publish(Spec *spec)
 {
-    spec->public.paths = spec->paths.items;
-    spec->public.path_count = spec->paths.count;
-    spec->public.files = spec->files.items;
-    spec->public.file_count = spec->files.count;
+    spec->abi.paths = spec->paths.items;
+    spec->abi.path_count = spec->paths.count;
+    spec->abi.files = spec->files.items;
+    spec->abi.file_count = spec->files.count;
 }
 
-int cordon_spec_add_file(SandboxSpec *public, const SandboxFile *file, SandboxError *error)
+int cordon_spec_add_file(SandboxSpec *abi, const SandboxFile *file, SandboxError *error)
 {
-    Spec *spec = (Spec *)public;
+    Spec *spec = (Spec *)abi;
     Arena *arena = &spec->arena;
     const char *slashed = arena_format(arena, "/%s/", file->name);
     if (strstr(slashed, "//") || strstr(slashed, "/./") || strstr(slashed, "/../"))
@@ -36,9 +36,9 @@ int cordon_spec_add_file(SandboxSpec *public, const SandboxFile *file, SandboxEr
     return arena->failed ? fail_memory(error) : 0;
 }
 
-int cordon_spec_set_variable(SandboxSpec *public, const char *name, const char *value, SandboxError *error)
+int cordon_spec_set_variable(SandboxSpec *abi, const char *name, const char *value, SandboxError *error)
 {
-    Spec *spec = (Spec *)public;
+    Spec *spec = (Spec *)abi;
     if (!*name || strchr(name, '='))
         return cordon_fail(error, CORDON_E_INVALID, 0, "'%s' cannot name a variable", name);
     strings_add(&spec->arena, &spec->variables, arena_format(&spec->arena, "%s=%s", name, value));
@@ -53,7 +53,7 @@ static int add_variables(Spec *spec, SandboxError *error)
         if (!value)
             return cordon_fail(error, CORDON_E_CONFIG, 0, "env.%s: $%s is not set here; set it, or give %s=VALUE",
                                item->string, from, item->string);
-        if (cordon_spec_set_variable(&spec->public, item->string, value, error) < 0)
+        if (cordon_spec_set_variable(&spec->abi, item->string, value, error) < 0)
             return -1;
     }
     return 0;
@@ -65,20 +65,20 @@ static uint64_t read_limit(Spec *spec, const char *name, uint64_t bit)
     int64_t amount = spec->arena.failed ? 0 : config_amount(spec->config, key);
     if (amount > 0 && config_value(spec->config, key)) {
         Strings weaker = json_strings(&spec->arena, config_value(spec->config, "limits.best_effort"));
-        spec->public.asked |= bit;
-        spec->public.needs |= strings_contain(weaker.items, name) ? 0 : bit;
+        spec->abi.asked |= bit;
+        spec->abi.needs |= strings_contain(weaker.items, name) ? 0 : bit;
     }
     return amount > 0 ? (uint64_t)amount : 0;
 }
 
 static void read_limits(Spec *spec)
 {
-    SandboxSpec *public = &spec->public;
-    public->memory = read_limit(spec, "memory", CORDON_ENFORCES_MEMORY);
-    public->pids = read_limit(spec, "pids", CORDON_ENFORCES_PIDS);
-    public->millicpus = read_limit(spec, "cpus", CORDON_ENFORCES_CPUS);
-    public->disk =
-        config_value(spec->config, "limits.disk") ? read_limit(spec, "disk", CORDON_ENFORCES_DISK) : public->memory;
+    SandboxSpec *abi = &spec->abi;
+    abi->memory = read_limit(spec, "memory", CORDON_ENFORCES_MEMORY);
+    abi->pids = read_limit(spec, "pids", CORDON_ENFORCES_PIDS);
+    abi->millicpus = read_limit(spec, "cpus", CORDON_ENFORCES_CPUS);
+    abi->disk =
+        config_value(spec->config, "limits.disk") ? read_limit(spec, "disk", CORDON_ENFORCES_DISK) : abi->memory;
     read_limit(spec, "cpu_time", CORDON_ENFORCES_CPU_TIME);
     read_limit(spec, "timeout", CORDON_ENFORCES_TIMEOUT);
 }
@@ -86,12 +86,12 @@ static void read_limits(Spec *spec)
 int spec_begin(Spec *spec, const SandboxConfig *config, SandboxError *error)
 {
     const char *user = config_text(config, "run_as");
-    *spec = (Spec){
-        .config = config,
-        .public = {.size = sizeof spec->public, .user = user ? user : "user", .image = config_text(config, "image")}};
-    spec->public.needs |= cJSON_IsTrue(config_value(config, "unconfined")) ? 0 : CORDON_ENFORCES_FILES;
-    spec->public.needs |= user ? CORDON_ENFORCES_USER : 0;
-    spec->public.needs |= spec->public.image ? CORDON_ENFORCES_IMAGE : 0;
+    *spec =
+        (Spec){.config = config,
+               .abi = {.size = sizeof spec->abi, .user = user ? user : "user", .image = config_text(config, "image")}};
+    spec->abi.needs |= cJSON_IsTrue(config_value(config, "unconfined")) ? 0 : CORDON_ENFORCES_FILES;
+    spec->abi.needs |= user ? CORDON_ENFORCES_USER : 0;
+    spec->abi.needs |= spec->abi.image ? CORDON_ENFORCES_IMAGE : 0;
     read_limits(spec);
     if (add_variables(spec, error) < 0 || grants_add(spec, error) < 0 || network_add(spec, error) < 0 ||
         git_guard_add(spec, error) < 0 || guards_add(spec, error) < 0 || toolchains_add(spec, error) < 0 ||
@@ -105,22 +105,22 @@ int spec_finish(Spec *spec, SandboxError *error)
 {
     if (grants_finish(spec, error) < 0)
         return -1;
-    spec->public.asked |= spec->public.needs;
+    spec->abi.asked |= spec->abi.needs;
     publish(spec);
     return spec->arena.failed ? fail_memory(error) : 0;
 }
 
 uint64_t spec_relevant(const Spec *spec)
 {
-    const SandboxSpec *public = &spec->public;
+    const SandboxSpec *abi = &spec->abi;
     uint64_t on_request = CORDON_ENFORCES_CPU_TIME | CORDON_ENFORCES_TIMEOUT | CORDON_ENFORCES_HOST_PATHS |
                           CORDON_ENFORCES_PROTECTED_PATHS | CORDON_ENFORCES_USER | CORDON_ENFORCES_ALLOWLIST |
                           CORDON_ENFORCES_SECRETS | CORDON_ENFORCES_ACCOUNTS | CORDON_ENFORCES_IMAGE;
-    uint64_t idle = on_request & ~public->asked;
-    idle |= public->network == CORDON_NETWORK_ALL ? CORDON_ENFORCES_NETWORK : 0;
-    idle |= public->memory ? 0 : CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_MEMORY_WATCH;
-    idle |= public->pids ? 0 : CORDON_ENFORCES_PIDS;
-    idle |= public->millicpus ? 0 : CORDON_ENFORCES_CPUS;
-    idle |= public->disk ? 0 : CORDON_ENFORCES_DISK;
+    uint64_t idle = on_request & ~abi->asked;
+    idle |= abi->network == CORDON_NETWORK_ALL ? CORDON_ENFORCES_NETWORK : 0;
+    idle |= abi->memory ? 0 : CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_MEMORY_WATCH;
+    idle |= abi->pids ? 0 : CORDON_ENFORCES_PIDS;
+    idle |= abi->millicpus ? 0 : CORDON_ENFORCES_CPUS;
+    idle |= abi->disk ? 0 : CORDON_ENFORCES_DISK;
     return ~idle;
 }

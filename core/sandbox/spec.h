@@ -16,7 +16,7 @@ typedef struct GitWatch {
 } GitWatch;
 
 typedef struct Spec {
-    SandboxSpec public;
+    SandboxSpec abi;
     const SandboxConfig *config;
     Arena arena;
     LIST(SandboxPath) paths;

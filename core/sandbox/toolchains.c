@@ -54,7 +54,7 @@ static const char *find_version(Search *search, const Toolchain *found)
     const cJSON *rule = json_member(found->row, "version");
     if (!rule)
         return NULL;
-    const char *workspace = search->spec->public.workspace, *local = json_text(rule, "local");
+    const char *workspace = search->spec->abi.workspace, *local = json_text(rule, "local");
     const char *after = json_text(rule, "after"), *version = system_variable(json_text(rule, "variable"));
     if (version)
         version = arena_bytes(arena, version, strcspn(version, ":"));
