@@ -1,1 +1,2 @@
 cordon_SOURCES += core/cli/policy.c
+cordoninclude_HEADERS += core/include/cordon/policy.h
