@@ -1,0 +1,367 @@
+#include "common/http-client.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/text.h"
+
+#include <ctype.h>
+#include <curl/curl.h>
+#include <fcntl.h>
+#include <strings.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+
+enum { HEADER_LIMIT = 1 << 18, QUOTED_MOST = 600, LONGEST_POLL_MS = 60000 };
+
+/* The handles of one transfer at a time. `multi` keeps their connection between transfers. */
+typedef struct HttpLink {
+    struct HttpLink *next;
+    CURLM *multi;
+    CURL *easy;
+    struct curl_slist *headers;
+    char cause[CURL_ERROR_SIZE];
+} HttpLink;
+
+static void link_free(HttpLink *link)
+{
+    GUARD_PIPES;
+    curl_easy_cleanup(link->easy);
+    curl_multi_cleanup(link->multi);
+    free(link);
+}
+
+static void start_library(void)
+{
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
+static HttpLink *link_take(HttpClient *client)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_library);
+    pthread_mutex_lock(&client->lock);
+    HttpLink *link = client->idle;
+    client->idle = link ? link->next : NULL;
+    pthread_mutex_unlock(&client->lock);
+    if (link || !(link = calloc(1, sizeof *link)))
+        return link;
+    if ((link->multi = curl_multi_init()) && (link->easy = curl_easy_init()))
+        return link;
+    link_free(link);
+    return NULL;
+}
+
+void http_client_close(HttpClient *client)
+{
+    for (HttpLink *link; (link = client->idle); link_free(link))
+        client->idle = link->next;
+}
+
+void http_reply_free(HttpReply *reply)
+{
+    buffer_free(&reply->headers);
+    buffer_free(&reply->body);
+}
+
+const char *http_header(Arena *arena, const HttpReply *reply, const char *name)
+{
+    size_t size = strlen(name);
+    for (const char *line = buffer_text(&reply->headers); (line = strchr(line, '\n'));) {
+        if (strncasecmp(++line, name, size) != 0 || line[size] != ':')
+            continue;
+        const char *value = line + size + 1 + strspn(line + size + 1, " \t");
+        return arena_bytes(arena, value, strcspn(value, "\r\n"));
+    }
+    return NULL;
+}
+
+const char *http_escape(Arena *arena, const char *text)
+{
+    char *escaped = curl_easy_escape(NULL, text, 0);
+    arena->failed |= !escaped;
+    const char *copy = arena_text(arena, escaped ? escaped : "");
+    curl_free(escaped);
+    return copy;
+}
+
+static size_t keep(HttpStream *stream, Buffer *into, const char *data, size_t size, size_t limit)
+{
+    if (into->size + size > limit) {
+        stream->too_large = true;
+        return 0;
+    }
+    buffer_add(into, data, size);
+    return into->failed ? 0 : size;
+}
+
+static size_t take_body(char *data, size_t one, size_t size, void *context)
+{
+    HttpStream *stream = context;
+    stream->fresh = true;
+    return keep(stream, &stream->reply.body, data, one * size, stream->limit);
+}
+
+static size_t take_header(char *data, size_t one, size_t size, void *context)
+{
+    HttpStream *stream = context;
+    long status = 0;
+    curl_easy_getinfo(stream->link->easy, CURLINFO_RESPONSE_CODE, &status);
+    if (size <= 2 && status >= 200) {
+        stream->reply.status = status;
+        stream->fresh = true;
+    }
+    return keep(stream, &stream->reply.headers, data, one * size, HEADER_LIMIT);
+}
+
+static int close_on_exec(void *context, curl_socket_t fd, curlsocktype purpose)
+{
+    (void)context, (void)purpose;
+    return fcntl(fd, F_SETFD, FD_CLOEXEC) < 0 ? CURL_SOCKOPT_ERROR : CURL_SOCKOPT_OK;
+}
+
+static int64_t patience(const HttpClient *client)
+{
+    return client->patience_ms ? client->patience_ms : HTTP_DEFAULT_PATIENCE_MS;
+}
+
+static int begin(HttpStream *stream, HttpClient *client, const char *path, SandboxError *error)
+{
+    *stream = (HttpStream){.client = client, .link = link_take(client)};
+    AUTO_BUFFER Buffer url = {0};
+    buffer_format(&url, "%s%s", client->base ? client->base : "", path);
+    if (!stream->link || url.failed)
+        return fail_memory(error);
+    CURL *easy = stream->link->easy;
+    stream->link->cause[0] = '\0';
+    /* An option that did not take must not leave a call going elsewhere, or trusting others. */
+    if (curl_easy_setopt(easy, CURLOPT_URL, url.data) || curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https") ||
+        curl_easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, client->unix_socket) ||
+        curl_easy_setopt(easy, CURLOPT_PROXY, client->direct || client->unix_socket ? "" : NULL) ||
+        curl_easy_setopt(easy, CURLOPT_SSLCERT, client->cert_file) ||
+        curl_easy_setopt(easy, CURLOPT_SSLKEY, client->key_file) ||
+        (client->ca_file &&
+         (curl_easy_setopt(easy, CURLOPT_CAINFO, client->ca_file) || curl_easy_setopt(easy, CURLOPT_CAPATH, NULL))))
+        return cordon_fail(error, CORDON_E_SETUP, 0, "libcurl cannot be set up for %s", client->name);
+    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, stream->link->cause);
+    curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, close_on_exec);
+    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)patience(client));
+    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+    curl_easy_setopt(easy, CURLOPT_USERAGENT, "cordon/" PACKAGE_VERSION);
+    return 0;
+}
+
+static int add_header(HttpLink *link, const char *line, SandboxError *error)
+{
+    if (strpbrk(line, "\r\n"))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "the header %.*s holds a line break",
+                           (int)strcspn(line, ":\r\n"), line);
+    struct curl_slist *longer = curl_slist_append(link->headers, line);
+    link->headers = longer ? longer : link->headers;
+    return longer ? 0 : fail_memory(error);
+}
+
+int http_stream_open(HttpStream *stream, HttpClient *client, const HttpRequest *request, SandboxError *error)
+{
+    if (begin(stream, client, request->path, error) < 0)
+        return -1;
+    HttpLink *link = stream->link;
+    stream->limit = request->limit ? request->limit : HTTP_DEFAULT_LIMIT;
+    AUTO_ARENA Arena arena = {0};
+    Strings headers = {0};
+    strings_extend(&arena, &headers, request->headers);
+    strings_add(&arena, &headers, "Expect:");
+    if (request->body || text_equal(request->method, "POST")) {
+        const char *body = request->body ? request->body : "";
+        strings_add(&arena, &headers,
+                    arena_format(&arena, "Content-Type: %s",
+                                 request->content_type ? request->content_type : "application/json"));
+        curl_easy_setopt(link->easy, CURLOPT_POSTFIELDS, body);
+        curl_easy_setopt(link->easy, CURLOPT_POSTFIELDSIZE_LARGE,
+                         (curl_off_t)(request->body_size ? request->body_size : strlen(body)));
+    }
+    EACH_STRING(header, headers.items)
+        if (add_header(link, *header, error) < 0)
+            return -1;
+    if (text_equal(request->method, "HEAD"))
+        curl_easy_setopt(link->easy, CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(link->easy, CURLOPT_HTTPHEADER, link->headers);
+    curl_easy_setopt(link->easy, CURLOPT_WRITEFUNCTION, take_body);
+    curl_easy_setopt(link->easy, CURLOPT_WRITEDATA, stream);
+    curl_easy_setopt(link->easy, CURLOPT_HEADERFUNCTION, take_header);
+    curl_easy_setopt(link->easy, CURLOPT_HEADERDATA, stream);
+    if (arena.failed || curl_easy_setopt(link->easy, CURLOPT_CUSTOMREQUEST, request->method) ||
+        curl_multi_add_handle(link->multi, link->easy))
+        return fail_memory(error);
+    return 0;
+}
+
+static int explain(const HttpStream *stream, CURLcode code, SandboxError *error)
+{
+    const char *name = stream->client->name;
+    const char *cause = *stream->link->cause ? stream->link->cause : curl_easy_strerror(code);
+    long os_error = 0, sent = 0;
+    curl_easy_getinfo(stream->link->easy, CURLINFO_OS_ERRNO, &os_error);
+    curl_easy_getinfo(stream->link->easy, CURLINFO_REQUEST_SIZE, &sent);
+    if (stream->too_large)
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "%s sent too large a reply", name);
+    if (code == CURLE_OUT_OF_MEMORY || code == CURLE_WRITE_ERROR)
+        return fail_memory(error);
+    if (code == CURLE_COULDNT_CONNECT && os_error)
+        return cordon_fail(error, CORDON_E_UNAVAILABLE, (int)os_error, "connect to %s", name);
+    if (!sent || code == CURLE_COULDNT_CONNECT)
+        return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "connect to %s: %s", name, cause);
+    return cordon_fail(error, CORDON_E_LOST, 0, "lost the connection to %s: %s", name, cause);
+}
+
+/* libcurl's own poll reports neither a hang-up nor an error, so `watched` is asked again. */
+static int await_activity(HttpStream *stream, const struct pollfd *watched, size_t count, int64_t deadline)
+{
+    struct curl_waitfd extra[HTTP_MOST_WATCHED];
+    unsigned used = 0;
+    for (size_t i = 0; i < MIN(count, COUNT(extra)); i++)
+        if (watched[i].fd >= 0)
+            extra[used++] =
+                (struct curl_waitfd){watched[i].fd, watched[i].events & POLLOUT ? CURL_WAIT_POLLOUT : CURL_WAIT_POLLIN};
+    int left = deadline_left_ms(deadline);
+    return curl_multi_poll(stream->link->multi, extra, used, left < 0 ? LONGEST_POLL_MS : left, NULL) ? -1 : 0;
+}
+
+int http_stream_wait(HttpStream *stream, struct pollfd *watched, size_t count, int64_t deadline, SandboxError *error)
+{
+    GUARD_PIPES;
+    /* Both come before data, so that a server which never pauses cannot keep the caller from them. */
+    while (!stream->ended) {
+        if (count && poll(watched, count, 0) > 0)
+            return HTTP_WATCHED;
+        if (deadline != NEVER && clock_us() >= deadline)
+            return HTTP_DEADLINE;
+        int running = 0;
+        if (curl_multi_perform(stream->link->multi, &running))
+            return fail_memory(error);
+        if (stream->fresh) {
+            stream->fresh = false;
+            return HTTP_DATA;
+        }
+        int left;
+        const CURLMsg *done = running ? NULL : curl_multi_info_read(stream->link->multi, &left);
+        if (done && done->data.result)
+            return explain(stream, done->data.result, error);
+        stream->ended = !running;
+        if (running && await_activity(stream, watched, count, deadline) < 0)
+            return cordon_fail(error, CORDON_E_IO, errno, "wait for %s", stream->client->name);
+    }
+    return HTTP_END;
+}
+
+void http_stream_consume(HttpStream *stream, size_t size)
+{
+    Buffer *body = &stream->reply.body;
+    if (!size)
+        return;
+    body->size -= size;
+    memmove(body->data, body->data + size, body->size + 1);
+}
+
+void http_stream_close(HttpStream *stream)
+{
+    HttpLink *link = TAKE(stream->link);
+    http_reply_free(&stream->reply);
+    if (!link)
+        return;
+    GUARD_PIPES;
+    curl_multi_remove_handle(link->multi, link->easy);
+    curl_slist_free_all(TAKE(link->headers));
+    if (!stream->ended) {
+        link_free(link);
+        return;
+    }
+    curl_easy_reset(link->easy);
+    pthread_mutex_lock(&stream->client->lock);
+    link->next = stream->client->idle;
+    stream->client->idle = link;
+    pthread_mutex_unlock(&stream->client->lock);
+}
+
+int http_call(HttpClient *client, const HttpRequest *request, HttpReply *reply, SandboxError *error)
+{
+    AUTO_STREAM HttpStream stream = {0};
+    int64_t timeout = request->timeout_ms ? request->timeout_ms : patience(client), deadline = deadline_after(timeout);
+    int event = http_stream_open(&stream, client, request, error) < 0 ? -1 : HTTP_DATA;
+    while (event == HTTP_DATA)
+        event = http_stream_wait(&stream, NULL, 0, deadline, error);
+    if (event == HTTP_DEADLINE)
+        return cordon_fail(error, CORDON_E_LOST, 0, "%s did not answer within %g s", client->name,
+                           (double)timeout / 1000);
+    if (event < 0)
+        return -1;
+    *reply = stream.reply;
+    stream.reply = (HttpReply){0};
+    return 0;
+}
+
+int http_fail(const HttpClient *client, const HttpReply *reply, int code, SandboxError *error)
+{
+    AUTO_JSON cJSON *body = cJSON_Parse(buffer_text(&reply->body));
+    const char *said = json_text(body, "message") ? json_text(body, "message") : buffer_text(&reply->body);
+    /* It may end up on a terminal. */
+    char text[QUOTED_MOST];
+    size_t size = strnlen(said, sizeof text);
+    for (size_t i = 0; i < size; i++)
+        text[i] = iscntrl((unsigned char)said[i]) ? ' ' : said[i];
+    while (size && text[size - 1] == ' ')
+        size--;
+    return cordon_fail(error, code, 0, "%s answered %ld%s%.*s", client->name, reply->status, size ? ": " : "",
+                       (int)size, text);
+}
+
+cJSON *http_json(HttpClient *client, const HttpRequest *request, SandboxError *error)
+{
+    AUTO_REPLY HttpReply reply = {0};
+    if (http_call(client, request, &reply, error) < 0)
+        return NULL;
+    if (reply.status / 100 != 2) {
+        int code = reply.status == 401 || reply.status == 403 ? CORDON_E_DENIED : CORDON_E_SETUP;
+        http_fail(client, &reply, reply.status == 404 ? CORDON_E_NOT_FOUND : code, error);
+        return NULL;
+    }
+    cJSON *json = cJSON_Parse(reply.body.size ? reply.body.data : "{}");
+    if (!json)
+        cordon_fail(error, CORDON_E_SETUP, 0, "%s answered with something other than JSON", client->name);
+    return json;
+}
+
+int http_stream_connect(HttpStream *stream, HttpClient *client, SandboxError *error)
+{
+    if (begin(stream, client, "", error) < 0)
+        return -1;
+    GUARD_PIPES;
+    CURL *easy = stream->link->easy;
+    curl_socket_t fd = CURL_SOCKET_BAD;
+    curl_easy_setopt(easy, CURLOPT_CONNECT_ONLY, 1L);
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    CURLcode code = curl_easy_perform(easy);
+    code = code ? code : curl_easy_getinfo(easy, CURLINFO_ACTIVESOCKET, &fd);
+    return code || fd < 0 ? explain(stream, code, error) : fd;
+}
+
+static ssize_t moved_or_cause(CURLcode code, size_t moved)
+{
+    if (code)
+        errno = code == CURLE_AGAIN ? EAGAIN : ECONNRESET;
+    return code ? -1 : (ssize_t)moved;
+}
+
+ssize_t http_stream_send(HttpStream *stream, const void *data, size_t size)
+{
+    size_t moved = 0;
+    CURLcode code = curl_easy_send(stream->link->easy, data, size, &moved);
+    return moved_or_cause(code, moved);
+}
+
+ssize_t http_stream_receive(HttpStream *stream, void *data, size_t size)
+{
+    size_t moved = 0;
+    CURLcode code = curl_easy_recv(stream->link->easy, data, size, &moved);
+    return moved_or_cause(code, moved);
+}
