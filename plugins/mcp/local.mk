@@ -1,0 +1,1 @@
+cordoninclude_HEADERS += core/include/cordon/mcp.h
