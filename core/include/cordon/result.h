@@ -20,6 +20,16 @@ typedef struct SandboxDenial {
     const char *reason; /* names the option that would allow it, where there is one */
 } SandboxDenial;
 
+enum SandboxChangeKind { CORDON_ADDED = 1, CORDON_MODIFIED, CORDON_DELETED };
+
+/* What happened to a file or link in the workspace. Frozen. */
+typedef struct SandboxChange {
+    const char *path; /* relative to the workspace */
+    uint64_t size;    /* 0 once deleted */
+    uint32_t kind;    /* a SandboxChangeKind */
+    uint32_t type;    /* a SandboxFileType */
+} SandboxChange;
+
 /* Made by the core, and grows at its end. */
 typedef struct SandboxResult {
     uint64_t size;
@@ -41,6 +51,8 @@ typedef struct SandboxResult {
     const char *language, *phase; /* for code only; the phase is "compile" or "run" */
     const SandboxDenial *denied;
     uint64_t denied_count;
+    const SandboxChange *changes; /* by name; NULL unless they were asked for and could be found */
+    uint64_t change_count;
 } SandboxResult;
 
 /* Records a denial, copying the texts. Repeats are dropped, and so is everything after the first 100. */
@@ -48,6 +60,7 @@ CORDON_API void cordon_result_deny(SandboxResult *result, const char *kind, cons
     CORDON_PRINTF(4, 5);
 
 CORDON_API const char *cordon_outcome_name(int outcome);
+CORDON_API const char *cordon_change_name(int kind);
 
 /* The result object, to be released with free(). NULL when out of memory. */
 CORDON_API char *cordon_result_json(const SandboxResult *result);
