@@ -10,7 +10,6 @@ bin_PROGRAMS =
 lib_LTLIBRARIES =
 noinst_LTLIBRARIES =
 plugin_LTLIBRARIES =
-plugin_PROGRAMS =
 cordoninclude_HEADERS =
 pkgconfig_DATA =
 dist_conf_DATA =
@@ -29,7 +28,7 @@ AM_CFLAGS = -std=c11 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-protot
 
 if LINUX
 LIBRARY_NAME = libcordon.so.0
-AM_LDFLAGS = -Wl,--gc-sections,--as-needed,-z,relro,-z,now
+AM_LDFLAGS = -Wl,--gc-sections,--as-needed,-z,relro,-z,now,-z,noseparate-code
 ORIGIN = $$ORIGIN
 if !SANITIZED
 NO_UNDEFINED = -Wl,-z,defs

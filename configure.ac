@@ -45,5 +45,15 @@ AS_IF([test -n "$enable_sanitizers"],
 AC_SUBST([SANITIZE])
 AM_CONDITIONAL([SANITIZED], [test -n "$SANITIZE"])
 
+# glibc's start-up asks the processor about its caches, which takes half a millisecond in a virtual machine. musl's does
+# not, so the guest is built with musl where that is installed. The kernel's headers are then found last.
+AC_ARG_VAR([GUEST_CC], [C compiler for the guest, the static first process of a sandbox])
+AS_IF([test -z "$SANITIZE" && test "$cross_compiling" = no], [AC_CHECK_PROG([GUEST_CC], [musl-gcc], [musl-gcc])])
+: "${GUEST_CC:=$CC}"
+AS_IF([test -z "$SANITIZE"], [GUEST_FLAGS=-static])
+AS_IF([test "$GUEST_CC" = musl-gcc],
+      [GUEST_FLAGS="$GUEST_FLAGS -idirafter /usr/include/$($CC -print-multiarch) -idirafter /usr/include"])
+AC_SUBST([GUEST_FLAGS])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

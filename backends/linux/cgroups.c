@@ -27,12 +27,12 @@ void limits_init(Limits *limits)
     *limits = (Limits){.joins = {-1, -1, -1}, .counters = {-1, -1, -1}};
 }
 
-/* RLIMIT_NPROC already bounds processes. A cgroup adds only the report, so the default limit goes without one. */
+/* RLIMIT_NPROC already bounds processes. A cgroup adds the report, and a sum over accounts. */
 static bool wanted(const SandboxSpec *spec, int kind)
 {
     return kind == LIMIT_MEMORY ? spec->memory
            : kind == LIMIT_CPUS ? spec->millicpus
-                                : spec->asked & CORDON_ENFORCES_PIDS;
+                                : spec->pids && ((spec->asked & CORDON_ENFORCES_PIDS) || spec->account_count);
 }
 
 /* Finds a directory in which a limited child can be made. On version 2, the caller's own serves only at the root. */
@@ -110,9 +110,9 @@ static int set_limit(int kind, int group, bool unified, const SandboxSpec *spec)
     uint64_t quota = spec->millicpus * (PERIOD_US / 1000);
     if (kind == LIMIT_MEMORY)
         return set_memory(group, unified, spec);
-    /* The guest is one more. */
+    /* On version 2, the guest is one more. */
     if (kind == LIMIT_PIDS)
-        return io_write_setting(group, "pids.max", "%" PRIu64, MIN(spec->pids + 1, MOST_PIDS));
+        return io_write_setting(group, "pids.max", "%" PRIu64, MIN(spec->pids + unified, MOST_PIDS));
     return unified ? io_write_setting(group, "cpu.max", "%" PRIu64 " %d", quota, PERIOD_US)
                    : io_write_setting(group, "cpu.cfs_quota_us", "%" PRIu64, quota);
 }
@@ -169,6 +169,7 @@ void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const ch
             open_kind(limits, arena, spec, kind, &place, pid);
         unified |= place.unified;
     }
+    limits->join_each = !unified;
     /* A scope takes milliseconds, so only a limit that the user set gets one. */
     if (unified && !limits->enforced && (spec->asked & (CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_CPUS)) &&
         scope_likely())
@@ -205,21 +206,16 @@ bool limits_review(const Limits *limits, LimitHits before, const SandboxSpec *sp
     return result->outcome == CORDON_OUT_OF_MEMORY;
 }
 
-bool limits_open_exits(Limits *limits, Arena *arena)
+bool limits_close(Limits *limits)
 {
-    for (int kind = 0; kind < LIMIT_KINDS; kind++)
-        if (limits->made[kind] && (limits->joins[kind] = open(arena_format(arena, "%s/../tasks", limits->made[kind]),
-                                                              O_WRONLY | O_CLOEXEC)) < 0)
-            return false;
-    return true;
-}
-
-void limits_close(Limits *limits)
-{
+    bool emptied = false;
     for (int kind = 0; kind < LIMIT_KINDS; kind++) {
         close_fd(&limits->joins[kind]);
         close_fd(&limits->counters[kind]);
-        if (limits->made[kind])
-            rmdir(limits->made[kind]);
+        if (limits->made[kind] && rmdir(limits->made[kind]) == 0) {
+            limits->made[kind] = NULL;
+            emptied = true;
+        }
     }
+    return emptied;
 }

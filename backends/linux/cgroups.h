@@ -13,8 +13,9 @@ enum { LIMIT_MEMORY, LIMIT_CPUS, LIMIT_PIDS, LIMIT_KINDS };
 typedef struct Limits {
     uint64_t enforced;             /* CORDON_ENFORCES_ bits */
     const char *made[LIMIT_KINDS]; /* directories to remove */
-    int joins[LIMIT_KINDS];        /* for the sandbox's first process to write "0" to; -1 where there is none */
+    int joins[LIMIT_KINDS];        /* for a process to write "0" to; -1 where there is none */
     int counters[LIMIT_KINDS];     /* files that count how often a limit was hit */
+    bool join_each;                /* joining is quick, so each command does, and the guest is safe from the limits */
 } Limits;
 
 void limits_init(Limits *limits);
@@ -34,11 +35,9 @@ LimitHits limits_hits(const Limits *limits);
 /* Notes in the result each limit that was hit since `before`. Returns whether the command ran out of memory. */
 bool limits_review(const Limits *limits, LimitHits before, const SandboxSpec *spec, SandboxResult *result);
 
-/* Points `joins` at the cgroups above. Returns false if a process cannot move back there quickly. */
-bool limits_open_exits(Limits *limits, Arena *arena);
-
-/* Once every process has ended. */
-void limits_close(Limits *limits);
+/* Removes the cgroups, which takes their processes to have ended. Returns whether that proves that all commands have.
+ */
+bool limits_close(Limits *limits);
 
 /* cgroups-systemd.c. Where version 2 offers no cgroup to write to, systemd can make one, as a scope. */
 bool scope_likely(void);

@@ -5,6 +5,7 @@
 #include "util/path.h"
 #include "util/relay.h"
 #include "util/system.h"
+#include "util/text.h"
 
 #include <poll.h>
 #include <sys/param.h>
@@ -70,9 +71,12 @@ int guest_send_setup(Guest *guest, const GuestSetup *setup, const int *mounts, S
     return 0;
 }
 
-int guest_send_limits(Guest *guest, const int *joins, size_t count, uint64_t watched_memory, SandboxError *error)
+int guest_send_limits(Guest *guest, const int *joins, size_t count, bool each, uint64_t watched_memory,
+                      SandboxError *error)
 {
-    if (wire_send(guest->control, (WireMessage){WIRE_LIMITS, .peak_memory = watched_memory}, joins, count) < 0)
+    if (wire_send(guest->control,
+                  (WireMessage){WIRE_LIMITS, .flags = each ? WIRE_JOIN_EACH : 0, .peak_memory = watched_memory}, joins,
+                  count) < 0)
         return report_loss(guest, CORDON_E_SETUP, error);
     return 0;
 }
@@ -172,6 +176,18 @@ static int supervise(Guest *guest, Relay *relay, int channel, SandboxResult *res
     }
 }
 
+static void find_account(const SandboxSpec *spec, const char *user, GuestCommand *command)
+{
+    AUTO_ARENA Arena arena = {0};
+    for (size_t i = 0; spec && i < spec->account_count; i++) {
+        const SandboxAccount *account = &spec->accounts[i];
+        if (!account->members && text_equal(account->name, user))
+            command->account = CORDON_FIRST_ACCOUNT + i;
+        if (strings_contain(strings_split(&arena, account->members, ",").items, user ? user : spec->user))
+            command->groups |= CORDON_BIT(i);
+    }
+}
+
 int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *result, SandboxError *error)
 {
     GuestCommand command = {.shape = stream_shape(request),
@@ -181,6 +197,7 @@ int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *re
                             .argv = request->argv,
                             .env = request->env};
     AUTO_BUFFER Buffer payload = {0};
+    find_account(guest->spec, request->user, &command);
     command_encode(&payload, &command);
     if (payload.failed)
         return fail_memory(error);
@@ -203,11 +220,11 @@ int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *re
     return supervise(guest, &relay, channel, result, error);
 }
 
-bool guest_leave(Guest *guest, const int *joins, size_t count)
+bool guest_leave(Guest *guest)
 {
     WireMessage answer;
     close_fd(&guest->workspace);
-    return wire_send(guest->control, (WireMessage){WIRE_LEAVE}, joins, count) == 0 &&
+    return wire_send(guest->control, (WireMessage){WIRE_LEAVE}, NULL, 0) == 0 &&
            io_wait(guest->control, POLLIN, deadline_after(PATIENCE_MS)) > 0 &&
            wire_receive(guest->control, &answer, NULL, 0) == 0 && answer.type == WIRE_LEAVE;
 }

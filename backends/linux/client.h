@@ -13,6 +13,7 @@
 typedef struct Guest {
     int control; /* connected to the guest's GUEST_CONTROL_FD */
     int workspace;
+    const SandboxSpec *spec; /* for its accounts; may be NULL */
 } Guest;
 
 #define GUEST_NONE ((Guest){.control = -1, .workspace = -1})
@@ -23,9 +24,10 @@ const char *guest_program(Arena *arena, SandboxError *error);
 /* `mounts` has a descriptor at the position of each detached step. */
 int guest_send_setup(Guest *guest, const GuestSetup *setup, const int *mounts, SandboxError *error);
 
-/* Follows the setup. `joins` are cgroup files to write "0" to, and `watched_memory` is a limit to sample against, or 0.
- */
-int guest_send_limits(Guest *guest, const int *joins, size_t count, uint64_t watched_memory, SandboxError *error);
+/* Follows the setup. `joins` are cgroup files to write "0" to: for each command, or else once for the guest itself.
+ * `watched_memory` is a limit to sample against, or 0. */
+int guest_send_limits(Guest *guest, const int *joins, size_t count, bool each, uint64_t watched_memory,
+                      SandboxError *error);
 
 /* Waits until it is ready, and records its workspace and its sockets in the facts. The guest must not move after. */
 int guest_await(Guest *guest, SandboxFacts *facts, SandboxError *error);
@@ -33,9 +35,8 @@ int guest_await(Guest *guest, SandboxFacts *facts, SandboxError *error);
 /* Safe from several threads at once. */
 int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *result, SandboxError *error);
 
-/* Has it kill all else, move to the cgroups whose files are given, and end. Returns whether it has done the first two.
- */
-bool guest_leave(Guest *guest, const int *joins, size_t count);
+/* Has it kill all else and end. Returns whether all else is dead. */
+bool guest_leave(Guest *guest);
 
 /* The guest then ends, and everything inside with it. */
 void guest_close(Guest *guest);

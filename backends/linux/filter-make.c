@@ -120,6 +120,35 @@ static void print_ranges(uint32_t architecture, bool set_id)
     print_instruction((struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS));
 }
 
+/* For the ignored half of an argument, libseccomp loads it, masks it with 0, and tests that for 0. */
+static bool starts_idle_test(const struct sock_filter *step, size_t left)
+{
+    return left > 3 && step[0].code == (BPF_LD | BPF_W | BPF_ABS) && step[1].code == (BPF_ALU | BPF_AND | BPF_K) &&
+           !step[1].k && step[2].code == (BPF_JMP | BPF_JEQ | BPF_K) && !step[2].k && !step[2].jt &&
+           step[3].code == step[0].code;
+}
+
+static void print_without_idle_tests(struct sock_filter *steps, size_t count)
+{
+    unsigned position[BPF_MAXINSNS + 1] = {0};
+    for (size_t i = 0, skipping = 0; i < count; i++) {
+        skipping = starts_idle_test(steps + i, count - i) ? 3 : skipping;
+        position[i + 1] = position[i] + !skipping;
+        skipping -= skipping > 0;
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct sock_filter step = steps[i];
+        if (step.code == (BPF_JMP | BPF_JA)) {
+            step.k = position[i + 1 + step.k] - position[i + 1];
+        } else if (BPF_CLASS(step.code) == BPF_JMP) {
+            step.jt = (uint8_t)(position[i + 1 + step.jt] - position[i + 1]);
+            step.jf = (uint8_t)(position[i + 1 + step.jf] - position[i + 1]);
+        }
+        if (position[i + 1] > position[i])
+            print_instruction(step);
+    }
+}
+
 static void print_program(const char *name, uint32_t architecture, bool set_id)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
@@ -139,8 +168,8 @@ static void print_program(const char *name, uint32_t architecture, bool set_id)
     check(exported && seccomp_export_bpf(filter, fileno(exported)) == 0 && fseek(exported, 0, SEEK_SET) == 0, "export");
     printf("static const struct sock_filter %s[] = {\n", name);
     print_ranges(architecture, set_id);
-    for (struct sock_filter step; fread(&step, sizeof step, 1, exported) == 1;)
-        print_instruction(step);
+    struct sock_filter steps[BPF_MAXINSNS];
+    print_without_idle_tests(steps, fread(steps, sizeof *steps, COUNT(steps), exported));
     printf("};\n");
     fclose(exported);
     seccomp_release(filter);

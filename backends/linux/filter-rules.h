@@ -40,8 +40,11 @@ static const char *const allowed_calls[] = {
     "semtimedop sendmmsg sendmsg sendto setsockopt shmat shmctl shmdt shmget shutdown socket socketpair",
     /* The machine */
     "getrandom sysinfo uname",
+    /* Harmless, or never implemented. Each would otherwise be a hole, and holes make the filter slower to load. */
+    "adjtimex clock_adjtime epoll_ctl_old epoll_wait_old get_thread_area kcmp set_thread_area sysfs ustat vserver",
     /* These need a capability that nothing inside has. The kernel's EPERM is the answer that tools expect. */
-    "chroot clock_settime mount sethostname setdomainname settimeofday umount2",
+    "acct chroot clock_settime mount pivot_root reboot setns swapoff swapon vhangup sethostname setdomainname "
+    "settimeofday umount2",
 };
 
 #endif

@@ -7,16 +7,16 @@ liblinux_la_SOURCES = \
 	backends/linux/plan.c backends/linux/plan.h backends/linux/setup.c backends/linux/setup.h \
 	backends/linux/wire.c backends/linux/wire.h
 
-plugin_PROGRAMS += cordon-guest
-cordon_guest_SOURCES = \
-	backends/linux/guest/command.c backends/linux/guest/confine.c backends/linux/guest/guest.h \
-	backends/linux/guest/isolate.c backends/linux/guest/main.c backends/linux/guest/processes.c \
-	backends/linux/guest/root.c backends/linux/guest/serve.c
-cordon_guest_LDADD = liblinux.la libutil.la
-cordon_guest_LDFLAGS = $(AM_LDFLAGS)
-if !SANITIZED
-cordon_guest_LDFLAGS += -all-static
-endif
+# Its own rule, because it may have its own C library.
+plugin_SCRIPTS = cordon-guest
+guest_sources = $(wildcard $(srcdir)/backends/linux/guest/*.c) \
+	$(addprefix $(srcdir)/backends/linux/,mounts.c setup.c wire.c) \
+	$(addprefix $(srcdir)/core/util/,arena.c buffer.c io.c launch.c system-linux.c text.c tree.c)
+CLEANFILES += cordon-guest
+
+cordon-guest: $(guest_sources) $(wildcard $(srcdir)/backends/linux/*.h $(srcdir)/backends/linux/guest/*.h) libutil.la backends/linux/filter.inc
+	$(AM_V_CCLD)$(GUEST_CC) $(DEFS) -I. $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) $(CFLAGS) $(GUEST_FLAGS) -Wl,--gc-sections \
+		-o $@ $(guest_sources)
 
 BUILT_SOURCES += backends/linux/filter.inc
 CLEANFILES += filter-make
@@ -26,4 +26,4 @@ backends/linux/filter.inc: backends/linux/filter-make.c backends/linux/filter-ru
 	$(CC_FOR_BUILD) -std=c11 -D_GNU_SOURCE -Wall -Wextra $(WERROR) -I$(srcdir)/backends -o filter-make $< $(SECCOMP_FOR_BUILD) && \
 	./filter-make >$@.new && mv $@.new $@
 endif
-EXTRA_DIST += backends/linux/filter-make.c backends/linux/filter-rules.h
+EXTRA_DIST += backends/linux/guest backends/linux/packages.build backends/linux/filter-make.c backends/linux/filter-rules.h

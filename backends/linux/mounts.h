@@ -4,7 +4,13 @@
 
 #include "linux/setup.h"
 
-#include <sys/mount.h>
+#include <linux/mount.h>
+#include <sys/syscall.h>
+
+/* Straight to the kernel, since musl has no wrappers for these. */
+#define KERNEL(name, ...) ((int)syscall(SYS_##name, __VA_ARGS__))
+#define AT_RECURSIVE 0x8000
+#define MOUNT_CLONE (OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE)
 
 /* An O_PATH descriptor, through no link at all. The last component may itself be one. */
 int mount_open_exact(int directory, const char *path);

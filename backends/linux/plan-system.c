@@ -96,11 +96,19 @@ void plan_add_etc(Arena *arena, MountPlan *plan, const SandboxSpec *spec, const 
     const char *user = spec->user, *shell = access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
     unsigned uid = (unsigned)setup->uid, gid = (unsigned)setup->gid;
     /* The user comes first, so that it wins if its name is one of the others. */
-    add_file(arena, plan, "/etc/passwd",
-             arena_format(arena, "%s:x:%u:%u::%s:%s\n%snobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n", user,
-                          uid, gid, home, shell, uid ? "root:x:0:0::/root:/bin/sh\n" : ""));
-    add_file(arena, plan, "/etc/group",
-             arena_format(arena, "%s:x:%u:\n%snogroup:x:65534:\n", user, gid, gid ? "root:x:0:\n" : ""));
+    const char *users =
+        arena_format(arena, "%s:x:%u:%u::%s:%s\n%snobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n", user, uid,
+                     gid, home, shell, uid ? "root:x:0:0::/root:/bin/sh\n" : "");
+    const char *groups = arena_format(arena, "%s:x:%u:\n%snogroup:x:65534:\n", user, gid, gid ? "root:x:0:\n" : "");
+    for (unsigned i = 0, id = CORDON_FIRST_ACCOUNT; i < spec->account_count; i++, id++) {
+        const SandboxAccount *account = &spec->accounts[i];
+        if (!account->members)
+            users = arena_format(arena, "%s%s:x:%u:%u::/tmp:%s\n", users, account->name, id, id, shell);
+        groups =
+            arena_format(arena, "%s%s:x:%u:%s\n", groups, account->name, id, account->members ? account->members : "");
+    }
+    add_file(arena, plan, "/etc/passwd", users);
+    add_file(arena, plan, "/etc/group", groups);
     add_file(arena, plan, "/etc/hosts",
              arena_format(arena, "127.0.0.1 localhost\n::1 localhost\n127.0.0.1 " SANDBOX_HOST_NAME "\n%s",
                           host_file(arena, spec, "/etc/hosts")));

@@ -10,6 +10,8 @@
 
 #define PRIVATE_WORKSPACE "/workspace"
 
+enum { MOST_ACCOUNTS = 63 };
+
 typedef struct Entry {
     MountStep step;
     size_t order; /* at one target, the later wins */
@@ -67,7 +69,7 @@ static int add_rule(Arena *arena, MountPlan *plan, const SandboxPath *rule, Sand
                       ? MOUNT_DEVICE
                       : 0;
     /* A toolchain that all may read is spared the cost of being treated as a grant. */
-    step.flags |= (rule->flags & CORDON_PATH_TOOLCHAIN) && (status.st_mode & S_IROTH) ? 0 : MOUNT_GRANTED;
+    step.flags |= (rule->flags & CORDON_PATH_TOOLCHAIN) && (status.st_mode & S_IROTH) ? MOUNT_EXACT : MOUNT_GRANTED;
     step.kind = rule->flags & CORDON_PATH_ALIAS ? MOUNT_LINK : rule->access == CORDON_HIDE ? MOUNT_HIDE : MOUNT_BIND;
     if (step.kind == MOUNT_BIND && text_equal(rule->target, "/etc"))
         add_whole_etc(arena, plan, step.flags & ~(unsigned)MOUNT_DIRECTORY);
@@ -143,6 +145,8 @@ static void settle(Arena *arena, const MountPlan *wanted, GuestSetup *setup)
 
 int plan_sandbox(Arena *arena, const SandboxSpec *spec, SandboxFacts *facts, GuestSetup *setup, SandboxError *error)
 {
+    if (spec->account_count > MOST_ACCOUNTS)
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "a sandbox has at most %d more users and groups", MOST_ACCOUNTS);
     if (!spec->workspace && granted(spec, PRIVATE_WORKSPACE))
         return cordon_fail(error, CORDON_E_CONFIG, 0,
                            "the host's " PRIVATE_WORKSPACE
@@ -155,6 +159,7 @@ int plan_sandbox(Arena *arena, const SandboxSpec *spec, SandboxFacts *facts, Gue
     setup->flags |= spec->network == CORDON_NETWORK_ALL ? GUEST_HOST_NETWORK : 0;
     setup->disk = spec->disk;
     setup->pids = spec->pids;
+    setup->accounts = spec->account_count;
     setup->workspace = facts->workspace;
 
     MountPlan wanted = {0};

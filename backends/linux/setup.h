@@ -23,7 +23,8 @@ enum MountFlag {
     MOUNT_GRANTED = 8,   /* the user asked for it, so the command gets the caller's access to it */
     MOUNT_ON_HOST = 16,  /* the target lies in an earlier bind, so it exists, and nothing may be made there */
     MOUNT_DETACHED = 32, /* the host has made the mount, and sends its descriptor */
-    MOUNT_OPEN = 64      /* a hidden file that reads as empty, or a private directory that is sticky */
+    MOUNT_OPEN = 64,     /* a hidden file that reads as empty, or a private directory that is sticky */
+    MOUNT_EXACT = 128    /* no link may lie on the way to the source, as with a grant */
 };
 
 typedef struct MountStep {
@@ -47,14 +48,20 @@ typedef struct GuestSetup {
     uint64_t uid, gid;           /* inside */
     uint64_t host_uid, host_gid; /* what those map to */
     uint64_t disk, pids;         /* 0 for no limit */
-    uint64_t watched_memory;     /* the guest fills this in from WIRE_LIMITS */
+    uint64_t accounts;           /* how many more users there are, which the guest keeps the capabilities to become */
     const char *workspace;
     MountPlan plan; /* empty if something else has built the root */
+
+    /* The guest fills these in from WIRE_LIMITS. */
+    uint64_t watched_memory;
+    int joins[WIRE_MOST_FDS];
 } GuestSetup;
 
 typedef struct GuestCommand {
     StreamShape shape;
     uint64_t timeout_ms, cpu_time_ms;
+    uint64_t account; /* the id to run under; 0 for the guest's own */
+    uint64_t groups;  /* bit N: a member of the group CORDON_FIRST_ACCOUNT + N */
     const char *directory;
     const char *const *argv, *const *env;
 } GuestCommand;

@@ -19,7 +19,7 @@ enum WireType {
     WIRE_SETUP = 1,
     WIRE_MOUNT,
     WIRE_LIMITS, /* carries the cgroup files to join; `peak_memory` is a limit to sample against, or 0 */
-    WIRE_LEAVE,  /* carries the cgroup files to go back to */
+    WIRE_LEAVE,  /* kill all else, answer, and end */
     WIRE_READY,  /* carries the workspace, or the socket */
     WIRE_FAILED, /* `code` is an errno, and the payload says what failed */
     WIRE_RUN,
@@ -34,7 +34,8 @@ enum WireType {
 
 enum WireFlag {
     WIRE_DISK_FULL = 1, /* ENDED: a private directory has no room left */
-    WIRE_FORBIDDEN = 2  /* FAILED: this machine does not allow what the step needs */
+    WIRE_FORBIDDEN = 2, /* FAILED: this machine does not allow what the step needs */
+    WIRE_JOIN_EACH = 4  /* LIMITS: each command joins, and the guest stays outside */
 };
 
 typedef struct WireMessage {

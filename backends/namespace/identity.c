@@ -10,13 +10,13 @@
 
 /* In the range that systemd leaves unassigned. Each sandbox gets its own id, so that they share no per-user quota. */
 #define SPARE_IDS 0x70000000U
-enum { NOBODY = 65534 };
+enum { NOBODY = 65534, IDS_EACH = 64, RANGES = 4000000 };
 
 /* In a container, only some ids exist. Returns 0 if there is no other than our own. */
 static uint32_t spare_id(const char *map_file, pid_t guest)
 {
     char text[1024], *at = text;
-    uint64_t wanted = SPARE_IDS + (uint32_t)guest, best = 0;
+    uint64_t wanted = SPARE_IDS + (uint64_t)(guest % RANGES) * IDS_EACH, best = 0;
     io_read_setting(AT_FDCWD, map_file, text, sizeof text);
     for (;;) {
         uint64_t first = strtoull(at, &at, 10);
@@ -24,16 +24,30 @@ static uint32_t spare_id(const char *map_file, pid_t guest)
         uint64_t end = first + strtoull(at, &at, 10);
         if (end == first)
             return (uint32_t)best;
-        if (wanted >= first && wanted < end)
+        if (wanted >= first && wanted + IDS_EACH <= end)
             return (uint32_t)wanted;
         if (end - first > 2 && end - 1 > best)
             best = end - 1 == NOBODY ? end - 2 : end - 1;
     }
 }
 
+bool identity_has_range(void)
+{
+    return geteuid() == 0 && spare_id("/proc/self/uid_map", 0) == SPARE_IDS &&
+           spare_id("/proc/self/gid_map", 0) == SPARE_IDS;
+}
+
 static const char *one_id(Arena *arena, uint64_t inner, uint64_t outer)
 {
     return arena_format(arena, "%u %u 1", (unsigned)inner, (unsigned)outer);
+}
+
+static const char *all_ids(Arena *arena, const GuestSetup *setup, uint64_t inner, uint64_t outer)
+{
+    const char *own = one_id(arena, inner, outer);
+    return setup->accounts ? arena_format(arena, "%s\n%u %u %u", own, CORDON_FIRST_ACCOUNT, (unsigned)outer + 1,
+                                          (unsigned)setup->accounts)
+                           : own;
 }
 
 static bool is_granted(const MountStep *step)
@@ -68,9 +82,10 @@ static const MountStep *map_grants(Arena *arena, const GuestSetup *setup, int *m
 static int run_as_owner(GuestSetup *setup, const MountStep *step, const struct stat *owner, int *mounts,
                         SandboxError *error)
 {
-    if (owner->st_uid == 0)
+    if (owner->st_uid == 0 || setup->accounts)
         return cordon_fail(error, CORDON_E_REFUSED, errno,
-                           "'%s' is root's, and only root's own uid could use it here; copy it in with --in, or give "
+                           "'%s' could be used here only under its owner's uid, which the sandbox may not have; copy "
+                           "it in with --in, or give "
                            "it to another user. An idmapped mount failed",
                            step->source);
     for (size_t i = 0; i < setup->plan.count; i++)
@@ -88,11 +103,13 @@ int identity_assign(Arena *arena, GuestSetup *setup, pid_t guest, int *mounts, S
         struct stat status;
         if (stat("/proc/sys", &status) == 0 && status.st_uid == geteuid())
             return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "root has no other uid to run a sandbox under here");
+        setup->accounts = 0;
         setup->flags |= GUEST_MAP_SELF;
         setup->host_uid = geteuid();
         setup->host_gid = getegid();
         return 0;
     }
+    setup->accounts = setup->host_uid >= SPARE_IDS && setup->host_gid >= SPARE_IDS ? setup->accounts : 0;
     struct stat owner;
     const MountStep *unmapped = map_grants(arena, setup, mounts, &owner);
     if (unmapped && run_as_owner(setup, unmapped, &owner, mounts, error) < 0)
@@ -107,7 +124,8 @@ int identity_assign(Arena *arena, GuestSetup *setup, pid_t guest, int *mounts, S
         step->flags |= mounts[i] < 0 ? 0 : MOUNT_DETACHED;
         setup->flags |= step->flags & MOUNT_WRITABLE ? GUEST_DENY_SET_ID : 0;
     }
-    if (child_map(guest, one_id(arena, setup->uid, setup->host_uid), one_id(arena, setup->gid, setup->host_gid)) < 0)
+    if (child_map(guest, all_ids(arena, setup, setup->uid, setup->host_uid),
+                  all_ids(arena, setup, setup->gid, setup->host_gid)) < 0)
         return cordon_fail(error, CORDON_E_UNAVAILABLE, errno, "map the sandbox's user");
     return 0;
 }

@@ -31,7 +31,7 @@ static int execute(SandboxBackend *self, const SandboxRequest *request, SandboxR
     int status = guest_execute(&sandbox->guest, request, result, error);
     if (status < 0 && error->code != CORDON_E_LOST)
         return -1;
-    /* If files alone fill the memory, the kernel's only victim is the guest. */
+    /* Where the guest shares the limit and files alone fill the memory, the guest is the kernel's only victim. */
     return limits_review(&sandbox->limits, before, sandbox->spec, result) ? 0 : status;
 }
 
@@ -39,8 +39,7 @@ static void dispose(SandboxBackend *self)
 {
     Namespace *sandbox = (Namespace *)self;
     /* A host that is about to exit need not reap the guest. */
-    if (sandbox->setup->host_exits && limits_open_exits(&sandbox->limits, &sandbox->arena) &&
-        guest_leave(&sandbox->guest, sandbox->limits.joins, LIMIT_KINDS))
+    if (sandbox->setup->host_exits && (limits_close(&sandbox->limits) || guest_leave(&sandbox->guest)))
         close_fd(&sandbox->child.pidfd);
     guest_close(&sandbox->guest);
     child_end(&sandbox->child);
@@ -55,11 +54,16 @@ static cJSON *read_options(const SandboxSetup *setup, SandboxError *error)
     return schema_options(keys, setup->options, "backends.namespace", setup->options_directory, error);
 }
 
-static uint64_t with_limits(const SandboxSpec *spec, uint64_t enforced)
+static uint64_t with_limits(const SandboxSetup *setup, uint64_t enforced)
 {
-    /* A store is on the host's disk. */
-    return ALWAYS | (spec->store ? 0 : CORDON_ENFORCES_DISK) | enforced |
-           (enforced & CORDON_ENFORCES_MEMORY ? 0 : CORDON_ENFORCES_MEMORY_WATCH);
+    const SandboxSpec *spec = setup->spec;
+    uint64_t bits = ALWAYS | enforced | (enforced & CORDON_ENFORCES_MEMORY ? 0 : CORDON_ENFORCES_MEMORY_WATCH);
+    /* A store is on the host's disk, and an idmapped mount shows a single owner. */
+    bits |= spec->store ? 0 : CORDON_ENFORCES_DISK;
+    if ((spec->account_count || setup->survey) && !spec->store && !spec->workspace && identity_has_range())
+        bits |= CORDON_ENFORCES_ACCOUNTS;
+    /* RLIMIT_NPROC counts each account apart. */
+    return spec->account_count && !(enforced & CORDON_ENFORCES_PIDS) ? bits & ~CORDON_ENFORCES_PIDS : bits;
 }
 
 static int explain_forbidden(SandboxError *error)
@@ -109,9 +113,9 @@ static int send_limits(Namespace *sandbox, SandboxFacts *facts, const char *cgro
 {
     Limits *limits = &sandbox->limits;
     limits_open(limits, &sandbox->arena, sandbox->spec, cgroup, sandbox->child.pid);
-    facts->guarantees = with_limits(sandbox->spec, limits->enforced);
+    facts->guarantees = with_limits(sandbox->setup, limits->enforced);
     uint64_t watched = limits->enforced & CORDON_ENFORCES_MEMORY ? 0 : sandbox->spec->memory;
-    int status = guest_send_limits(&sandbox->guest, limits->joins, LIMIT_KINDS, watched, error);
+    int status = guest_send_limits(&sandbox->guest, limits->joins, LIMIT_KINDS, limits->join_each, watched, error);
     for (int kind = 0; kind < LIMIT_KINDS; kind++)
         close_fd(&limits->joins[kind]);
     return status;
@@ -127,7 +131,8 @@ static int start(Namespace *sandbox, const SandboxSetup *setup, SandboxError *er
     if (system_socket_pair(ends) < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "make a socket for the sandbox");
     sandbox->guest.control = ends[0];
-    int status = start_guest(program, ends[1], &sandbox->child, error);
+    sandbox->guest.spec = sandbox->spec;
+    int status = start_guest(program, sandbox->spec->network == CORDON_NETWORK_ALL, ends[1], &sandbox->child, error);
     close(ends[1]);
     if (status < 0 || send_setup(sandbox, setup->facts, error) < 0 ||
         send_limits(sandbox, setup->facts, json_text(options, "cgroup"), error) < 0 ||
@@ -160,7 +165,7 @@ static int probe(SandboxSetup *setup, SandboxError *error)
     if (trial)
         dispose(trial);
     setup->facts->guarantees =
-        with_limits(setup->spec, limits_predict(setup->spec, json_text(options, "cgroup"), setup->survey));
+        with_limits(setup, limits_predict(setup->spec, json_text(options, "cgroup"), setup->survey));
     setup->facts->abilities = GUEST_ABILITIES | CORDON_CAN_HOST_TOOLS | CORDON_CAN_STORE;
     return 0;
 }

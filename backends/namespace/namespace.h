@@ -12,7 +12,7 @@ typedef struct Child {
 } Child;
 
 /* start.c. Starts the guest as PID 1 of new user, PID and mount namespaces, with all capabilities in them. */
-int start_guest(const char *program, int control, Child *child, SandboxError *error);
+int start_guest(const char *program, bool online, int control, Child *child, SandboxError *error);
 /* Returns the descriptor of a user namespace with those two maps and no process, or -1. */
 int start_user_namespace(const char *uid_map, const char *gid_map);
 /* Writes the id maps of a child's user namespace. */
@@ -20,7 +20,9 @@ int child_map(pid_t pid, const char *uid_map, const char *gid_map);
 /* Kills the child, and waits until it is gone. */
 void child_end(Child *child);
 
-/* identity.c. Picks the host ids that the sandbox runs under, and maps them if the guest cannot. For root it also
+/* identity.c. Whether the caller can give a sandbox more than one id. */
+bool identity_has_range(void);
+/* Picks the host ids that the sandbox runs under, and maps them if the guest cannot. For root it also
  * makes each granted mount, idmapped, and puts its descriptor at the step's position in `mounts`. */
 int identity_assign(Arena *arena, GuestSetup *setup, pid_t guest, int *mounts, SandboxError *error);
 

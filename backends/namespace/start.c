@@ -21,14 +21,15 @@ enum { STACK_SIZE = 32768 };
 
 typedef struct Start {
     int directory, control;
-    const char *name;
+    const char *name, *mode;
     int cause;
 } Start;
 
 /* An exec would drop the capabilities of a process whose uid is not yet mapped, unless they are ambient. */
 ON_BORROWED_STACK static int keep_capabilities(void)
 {
-    static const int needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_SETUID, CAP_SETGID, CAP_DAC_OVERRIDE};
+    static const int needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_SETUID,       CAP_SETGID,
+                                 CAP_CHOWN,     CAP_KILL,      CAP_SYS_RESOURCE, CAP_DAC_OVERRIDE};
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[2];
     if (syscall(SYS_capget, &header, sets) < 0)
@@ -46,11 +47,11 @@ ON_BORROWED_STACK static int keep_capabilities(void)
 ON_BORROWED_STACK static int exec_guest(void *context)
 {
     Start *start = context;
-    const char *const argv[] = {"cordon-guest", NULL};
+    const char *const argv[] = {"cordon-guest", start->mode, NULL};
     if (fchdir(start->directory) == 0 && unshare(CLONE_NEWNS) == 0 && keep_capabilities() == 0 &&
         (start->control == GUEST_CONTROL_FD ? syscall(SYS_fcntl, GUEST_CONTROL_FD, F_SETFD, 0)
                                             : syscall(SYS_dup3, start->control, GUEST_CONTROL_FD, 0)) >= 0)
-        syscall(SYS_execve, start->name, argv, argv + 1);
+        syscall(SYS_execve, start->name, argv, argv + 2);
     start->cause = errno;
     return 1;
 }
@@ -71,12 +72,12 @@ static int start_child(int (*body)(void *), void *context, int flags, Child *chi
     return child->pid < 0 ? -1 : 0;
 }
 
-int start_guest(const char *program, int control, Child *child, SandboxError *error)
+int start_guest(const char *program, bool online, int control, Child *child, SandboxError *error)
 {
     const char *name = strrchr(program, '/') + 1;
     AUTO_FREE char *directory = strndup(program, (size_t)(name - program));
     AUTO_FD int fd = directory ? open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
-    Start start = {fd, control, name, 0};
+    Start start = {fd, control, name, online ? "--isolate-online" : "--isolate", 0};
     if (fd < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "open the directory of '%s'", program);
     if (start_child(exec_guest, &start, CLONE_NEWPID, child) < 0) {

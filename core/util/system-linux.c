@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 const char *system_variable(const char *name)
 {
@@ -34,7 +35,7 @@ int system_open_terminal(int *master, int *slave)
 
 void system_close_from(int first)
 {
-    closefrom(first);
+    syscall(SYS_close_range, first, ~0U, 0);
 }
 
 ssize_t system_splice(int from, int to, size_t size)

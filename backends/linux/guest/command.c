@@ -2,7 +2,6 @@
 #include "linux/guest/guest.h"
 #include "util/io.h"
 
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
 /* A session's leader cannot be stopped by Ctrl-Z, so on a terminal this stands in as the leader. It passes signals on
@@ -33,9 +32,10 @@ static _Noreturn void lead_terminal(const GuestCommand *request)
     }
 }
 
-static _Noreturn void become(const GuestCommand *request, const Streams *streams, uint64_t tag)
+static _Noreturn void become(const GuestSetup *setup, const GuestCommand *request, const Streams *streams, uint64_t tag)
 {
-    if (launch_attach(streams, -1) < 0 || tag_take(tag) < 0)
+    if (guest_join(setup) < 0 || launch_attach(streams, -1) < 0 || tag_take(tag) < 0 ||
+        (setup->accounts && confine_account(request) < 0))
         launch_fail(126, request->argv[0], "cannot set the process up");
     /* A backstop for each process; the guest samples their sum. */
     rlim_t seconds = request->cpu_time_ms / 1000 + 2;
@@ -47,15 +47,15 @@ static _Noreturn void become(const GuestCommand *request, const Streams *streams
 }
 
 /* vfork is quicker, but another process could stop the child, and with it the guest that waits for it. */
-static pid_t spawn(const GuestCommand *request, const Streams *streams, const Command *command)
+static pid_t spawn(const GuestSetup *setup, const GuestCommand *request, const Streams *streams, const Command *command)
 {
     pid_t pid = command->alone && !streams->terminal ? vfork() : fork(); /* NOLINT(*vfork*) */
     if (pid == 0)
-        become(request, streams, command->tag);
+        become(setup, request, streams, command->tag);
     return pid;
 }
 
-Command *command_start(int channel, size_t payload_size, bool alone)
+Command *command_start(const GuestSetup *setup, int channel, size_t payload_size, bool alone)
 {
     AUTO_ARENA Arena arena = {0};
     AUTO_FREE Command *command = calloc(1, sizeof *command);
@@ -76,7 +76,7 @@ Command *command_start(int channel, size_t payload_size, bool alone)
                          .cpu_limit_us = request.cpu_time_ms * 1000};
     wire_send(channel, (WireMessage){WIRE_STARTED}, streams.outer, 3);
     streams_close(streams.outer);
-    if ((command->pid = spawn(&request, &streams, command)) < 0)
+    if ((command->pid = spawn(setup, &request, &streams, command)) < 0)
         guest_report(channel, 0,
                      errno == EAGAIN ? "start the command: the sandbox is at its --pids" : "start the command");
     streams_close(streams.inner);

@@ -1,6 +1,7 @@
 /* The filter goes on once, for the guest itself, so that a command costs no more than its spawn. */
 #include "linux/guest/guest.h"
 
+#include <cordon/spec.h>
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -32,12 +33,30 @@ static int close_abstract_sockets(void)
     return fd < 0 ? -1 : (int)syscall(SYS_landlock_restrict_self, fd, 0);
 }
 
-static int drop_capabilities(void)
+/* With no_new_privs, no exec can bring any back. */
+static int keep_capabilities(uint32_t kept)
 {
-    /* With no_new_privs, no exec can bring any back. */
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[2] = {0};
-    return (int)syscall(SYS_capset, &header, none);
+    struct __user_cap_data_struct sets[2] = {{.effective = kept, .permitted = kept}};
+    return (int)syscall(SYS_capset, &header, sets);
+}
+
+int confine_account(const GuestCommand *request)
+{
+    gid_t groups[64];
+    size_t count = 0;
+    for (unsigned i = 0; i < COUNT(groups); i++)
+        if (request->groups >> i & 1)
+            groups[count++] = CORDON_FIRST_ACCOUNT + i;
+    uid_t id = (uid_t)request->account;
+    /* Opening /dev/stderr again takes its owner's rights. */
+    for (int fd = 0; id && fd < 3; fd++)
+        if (fchown(fd, id, id) < 0 && fd > 0)
+            return -1;
+    if (syscall(SYS_setgroups, count, groups) < 0 ||
+        (id && (syscall(SYS_setresgid, id, id, id) < 0 || syscall(SYS_setresuid, id, id, id) < 0)))
+        return -1;
+    return keep_capabilities(0);
 }
 
 void confine_privileges(const GuestSetup *setup)
@@ -46,7 +65,8 @@ void confine_privileges(const GuestSetup *setup)
      * workspace, or with a helper on the host. */
     if ((setup->pids && lower_limit(RLIMIT_NPROC, setup->pids + 1) < 0) || lower_limit(RLIMIT_CORE, 0) < 0)
         guest_fail("set the limits");
-    if (drop_capabilities() < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+    uint32_t kept = 1 << CAP_SETUID | 1 << CAP_SETGID | 1 << CAP_CHOWN | 1 << CAP_KILL | 1 << CAP_SYS_RESOURCE;
+    if (keep_capabilities(setup->accounts ? kept : 0) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         guest_fail("drop privileges");
 }
 

@@ -20,8 +20,8 @@ void guest_report(int socket, uint32_t flags, const char *format, ...) CORDON_PR
                   __VA_ARGS__),                                                                                        \
      _exit(1))
 
-/* isolate.c: makes the namespaces and the root, and calls confine_calls(). */
-void isolate(GuestSetup *setup);
+/* isolate.c: receives the setup, makes the namespaces and the root, and calls confine_calls(). */
+void isolate(GuestSetup *setup, bool online);
 void isolate_become_user(const GuestSetup *setup);
 
 /* root.c: builds the plan and enters it. */
@@ -30,9 +30,13 @@ void root_build(const GuestSetup *setup);
 /* confine.c: gives up, for the guest and all that it starts, whatever commands must not have. */
 void confine_calls(const GuestSetup *setup);
 void confine_privileges(const GuestSetup *setup);
+/* In a command, where there are accounts: becomes its user, and drops what the guest kept for that. */
+int confine_account(const GuestCommand *request);
 
-/* main.c: moves the guest into the cgroups whose files came with a message, and closes them. */
-int guest_join(int files[WIRE_MOST_FDS]);
+/* main.c */
+void guest_receive_setup(GuestSetup *setup);
+/* Moves the calling process into the sandbox's cgroups. */
+int guest_join(const GuestSetup *setup);
 
 /* serve.c */
 _Noreturn void serve(const GuestSetup *setup);
@@ -53,7 +57,7 @@ typedef struct Command {
 
 /* command.c */
 /* Reads the request from the channel, starts it and answers. NULL if that failed, which the host is told. */
-Command *command_start(int channel, size_t payload_size, bool alone);
+Command *command_start(const GuestSetup *setup, int channel, size_t payload_size, bool alone);
 void command_signal(Command *command, int number);
 
 /* processes.c: every process carries the tag of the command that started it, which setsid() and orphaning keep. */

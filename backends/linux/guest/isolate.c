@@ -3,6 +3,7 @@
  * A second thread builds the root while the first makes the network and loads the filter, which takes about as long.
  * Ids, capabilities and the filter belong to a thread, and the mounts to both. */
 #include "linux/guest/guest.h"
+#include "linux/mounts.h"
 #include "linux/plan.h"
 #include "util/io.h"
 
@@ -10,18 +11,17 @@
 #include <net/if.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
 static void map_self(const GuestSetup *setup)
 {
-    if (io_write_setting(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 ||
-        io_write_setting(AT_FDCWD, "/proc/self/uid_map", "%u %u 1", (unsigned)setup->uid, (unsigned)setup->host_uid) <
-            0 ||
-        io_write_setting(AT_FDCWD, "/proc/self/gid_map", "%u %u 1", (unsigned)setup->gid, (unsigned)setup->host_gid) <
-            0)
+    AUTO_FD int self = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (io_write_setting(self, "setgroups", "deny") < 0 ||
+        io_write_setting(self, "uid_map", "%u %u 1", (unsigned)setup->uid, (unsigned)setup->host_uid) < 0 ||
+        io_write_setting(self, "gid_map", "%u %u 1", (unsigned)setup->gid, (unsigned)setup->host_gid) < 0)
         guest_forbidden("map the user");
 }
 
@@ -35,8 +35,15 @@ void isolate_become_user(const GuestSetup *setup)
         guest_forbidden("change user");
 }
 
-static void *build_root(void *setup)
+static sem_t setup_known;
+
+static void *build_root(void *context)
 {
+    GuestSetup *setup = context;
+    guest_receive_setup(setup);
+    if (setup->flags & GUEST_MAP_SELF)
+        map_self(setup);
+    sem_post(&setup_known);
     root_build(setup);
     return NULL;
 }
@@ -44,16 +51,12 @@ static void *build_root(void *setup)
 /* Left alone, the scheduler queues a new thread behind its parent. */
 static int start_elsewhere(pthread_t *thread, void *(*body)(void *), void *context)
 {
-    pthread_attr_t attributes;
     cpu_set_t others;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, 1 << 19);
-    if (sched_getaffinity(0, sizeof others, &others) == 0 && CPU_COUNT(&others) > 1) {
+    int cause = pthread_create(thread, NULL, body, context);
+    if (!cause && sched_getaffinity(0, sizeof others, &others) == 0 && CPU_COUNT(&others) > 1) {
         CPU_CLR(sched_getcpu(), &others);
-        pthread_attr_setaffinity_np(&attributes, sizeof others, &others);
+        pthread_setaffinity_np(*thread, sizeof others, &others);
     }
-    int cause = pthread_create(thread, &attributes, body, context);
-    pthread_attr_destroy(&attributes);
     return cause;
 }
 
@@ -67,18 +70,19 @@ static void make_network(int proc)
         guest_forbidden("make the network namespace");
 }
 
-void isolate(GuestSetup *setup)
+void isolate(GuestSetup *setup, bool online)
 {
     pthread_t builder;
-    AUTO_FD int proc = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (setup->flags & GUEST_MAP_SELF)
-        map_self(setup);
-    if ((errno = start_elsewhere(&builder, build_root, setup)))
+    /* A copy, since the builder makes the original read-only and then drops it. */
+    AUTO_FD int proc = online ? -1 : KERNEL(open_tree, AT_FDCWD, "/proc", MOUNT_CLONE);
+    if (sem_init(&setup_known, 0, 0) < 0 || (errno = start_elsewhere(&builder, build_root, setup)))
         guest_fail("start a thread");
-    if (!(setup->flags & GUEST_HOST_NETWORK))
+    if (!online)
         make_network(proc);
     if (unshare(CLONE_NEWIPC | CLONE_NEWUTS) < 0 || sethostname(SANDBOX_HOST_NAME, strlen(SANDBOX_HOST_NAME)) < 0)
         guest_forbidden("make namespaces");
+    if (RETRY(sem_wait(&setup_known)) < 0)
+        guest_fail("wait for the setup");
     isolate_become_user(setup);
     confine_calls(setup);
     if ((errno = pthread_join(builder, NULL)))

@@ -1,5 +1,6 @@
-/* Usage: cordon-guest [SOCKET]. With no path to connect to, the control socket is descriptor 3. With a plan in its
- * setup, it needs capabilities in a user namespace; with none, something else has built the sandbox. */
+/* Usage: cordon-guest [--isolate | --isolate-online | SOCKET]
+ * With no path to connect to, the control socket is descriptor 3. To isolate, it needs capabilities in a user
+ * namespace; otherwise something else has built the sandbox. */
 #include "linux/guest/guest.h"
 #include "util/system.h"
 #include "util/text.h"
@@ -27,38 +28,41 @@ void guest_report(int socket, uint32_t flags, const char *format, ...)
     wire_write(socket, &report, sizeof report.message + report.message.payload_size);
 }
 
-int guest_join(int files[WIRE_MOST_FDS])
+int guest_join(const GuestSetup *setup)
 {
-    int status = 0;
-    for (int i = 0; i < WIRE_MOST_FDS && files[i] >= 0; i++) {
-        status = write(files[i], "0", 1) < 0 ? -1 : status;
-        close_fd(&files[i]);
-    }
-    return status;
+    for (size_t i = 0; i < COUNT(setup->joins) && setup->joins[i] >= 0; i++)
+        if (write(setup->joins[i], "0", 1) < 0)
+            return -1;
+    return 0;
 }
 
 static void receive_limits(GuestSetup *setup)
 {
     WireMessage message;
-    int files[WIRE_MOST_FDS];
-    if (wire_receive(GUEST_CONTROL_FD, &message, files, COUNT(files)) < 0 || message.type != WIRE_LIMITS ||
-        guest_join(files) < 0)
-        guest_fail("join the sandbox's cgroups");
+    if (wire_receive(GUEST_CONTROL_FD, &message, setup->joins, COUNT(setup->joins)) < 0 || message.type != WIRE_LIMITS)
+        guest_fail("read the limits");
     setup->watched_memory = message.peak_memory;
+    if (!(message.flags & WIRE_JOIN_EACH)) {
+        if (guest_join(setup) < 0)
+            guest_fail("join the sandbox's cgroups");
+        for (size_t i = 0; i < COUNT(setup->joins); i++)
+            close_fd(&setup->joins[i]);
+    }
     if (setup->plan.count && unshare(CLONE_NEWCGROUP) < 0)
         guest_forbidden("make the cgroup namespace");
 }
 
-static void receive_setup(Arena *arena, GuestSetup *setup)
+void guest_receive_setup(GuestSetup *setup)
 {
+    static Arena arena;
     WireMessage message;
     WireReader reader;
     if (wire_receive(GUEST_CONTROL_FD, &message, NULL, 0) < 0 || message.type != WIRE_SETUP ||
-        wire_read_payload(GUEST_CONTROL_FD, message.payload_size, arena, &reader) < 0)
+        wire_read_payload(GUEST_CONTROL_FD, message.payload_size, &arena, &reader) < 0)
         guest_fail("read the setup");
     setup_decode(&reader, setup);
     errno = EPROTO;
-    if (arena->failed)
+    if (arena.failed)
         guest_fail("read the setup; the guest and its plugin must come from one build");
 }
 
@@ -85,20 +89,21 @@ int main(int argc, char **argv)
         fputs("cordon-guest is started by Cordon, as the first process of a sandbox\n", stderr);
         return 2;
     }
-    if (argc > 1 && connect_control(argv[1]) < 0) {
+    const char *mode = argc > 1 ? text_after(argv[1], "--isolate") : NULL;
+    if (argc > 1 && !mode && connect_control(argv[1]) < 0) {
         perror(argv[1]);
         return 1;
     }
     replace_standard_streams();
     launch_reset_signals();
-    static Arena arena;
     static GuestSetup setup;
-    receive_setup(&arena, &setup);
     mode_t mask = umask(0);
-    if (setup.plan.count)
-        isolate(&setup);
-    else
+    if (mode) {
+        isolate(&setup, text_equal(mode, "-online"));
+    } else {
+        guest_receive_setup(&setup);
         confine_calls(&setup);
+    }
     umask(mask);
     receive_limits(&setup);
     AUTO_FD int workspace = open(setup.workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

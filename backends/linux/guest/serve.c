@@ -125,30 +125,28 @@ static int64_t tend(Server *server)
     return sampling ? MIN(wake, server->next_sample) : wake;
 }
 
-/* Once the rest is dead and the cgroups are empty, the host need not wait for the kernel to take the sandbox apart. */
-static _Noreturn void leave(int files[WIRE_MOST_FDS])
+/* Once the rest is dead, the host need not wait for the kernel to take the sandbox apart. */
+static _Noreturn void leave(void)
 {
     while (kill(-1, SIGKILL) == 0 && waitpid(-1, NULL, __WALL) > 0)
         while (waitpid(-1, NULL, __WALL | WNOHANG) > 0)
             continue;
-    if (guest_join(files) == 0)
-        wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_LEAVE}, NULL, 0);
+    wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_LEAVE}, NULL, 0);
     _exit(0);
 }
 
 static void take_request(Server *server)
 {
-    int fds[WIRE_MOST_FDS];
+    AUTO_FD int channel = -1;
     WireMessage message;
-    if (wire_receive(GUEST_CONTROL_FD, &message, fds, COUNT(fds)) < 0) {
+    if (wire_receive(GUEST_CONTROL_FD, &message, &channel, 1) < 0) {
         /* With no descriptor to spare, the channel was dropped, and that one request fails. */
         if (errno == EMFILE)
             return;
         _exit(0);
     }
     if (message.type == WIRE_LEAVE)
-        leave(fds);
-    AUTO_FD int channel = fds[0];
+        leave();
     if (message.type == WIRE_SOCKET) {
         AUTO_FD int made = socket(message.code, message.detail | SOCK_CLOEXEC, 0);
         if (made < 0)
@@ -157,7 +155,7 @@ static void take_request(Server *server)
             wire_send(channel, (WireMessage){WIRE_READY}, &made, 1);
         return;
     }
-    Command *command = command_start(channel, message.payload_size, !server->has_children);
+    Command *command = command_start(server->setup, channel, message.payload_size, !server->has_children);
     if (!command)
         return;
     take_fd(&channel);
