@@ -40,7 +40,8 @@ enum GuestFlag {
     GUEST_MAP_SELF = 1,     /* write the id maps: the host is an ordinary user */
     GUEST_DENY_SET_ID = 2,  /* refuse set-id bits on files */
     GUEST_HOST_NETWORK = 4, /* shared with the host, so close its abstract sockets */
-    GUEST_WATCH_MOUNTS = 8  /* end if a mount falls off, as one does when the host replaces the file beneath it */
+    GUEST_WATCH_MOUNTS = 8, /* end if a mount falls off, as one does when the host replaces the file beneath it */
+    GUEST_MAPPED = 16       /* bubblewrap writes the id maps, so neither the host nor the guest does */
 };
 
 typedef struct GuestSetup {
