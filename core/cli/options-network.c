@@ -1,6 +1,33 @@
 #include "cli/cli.h"
+#include "util/error.h"
+#include "util/text.h"
+
+static int pin(SandboxConfig *config, const char *value, SandboxError *error)
+{
+    const char *equals = strchr(value, '=');
+    if (!equals)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "--resolve takes NAME=ADDRESS, as in db.example.com=10.0.0.5");
+    AUTO_ARENA Arena arena = {0};
+    JsonWriter json = {0};
+    json_begin(&json, NULL, '{');
+    json_begin(&json, "network", '{');
+    json_begin(&json, "resolve", '{');
+    json_put_text(&json, arena_bytes(&arena, value, (size_t)(equals - value)), equals + 1);
+    for (int depth = 0; depth < 3; depth++)
+        json_end(&json, '}');
+    AUTO_FREE char *layer = json_finish(&json);
+    return layer ? cordon_config_add_json(config, layer, "--resolve", error) : fail_memory(error);
+}
 
 const Option network_options[] = {
     {"--network", "none|all", "no network, which is the default, or the backend's own, unfiltered", "network"},
+    {"--allow-host", "HOST[:PORT]", "allow a name, *.name, * or a group such as @npm; ports 80 and 443 by default",
+     "network.allow"},
+    {"--deny-host", "HOST[:PORT]", "refuse it, whatever allows it", "network.deny"},
+    {"--allow-private", "RANGE", "let allowed names lead to these private addresses", "network.allow_private"},
+    {"--resolve", "NAME=ADDRESS", "pin a name to an address, which may be private", NULL, pin},
+    {"--secret", "VAR@HOST[,...]", "send your $VAR to these hosts alone; inside, it holds a placeholder", "secrets"},
+    {"--publish", "[FROM:]PORT", "reach a port inside from a port of this machine's 127.0.0.1", "ports"},
+    {"--audit", "FILE", "add a line of JSON for each command, connection and denial", "audit"},
     {0},
 };

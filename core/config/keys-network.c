@@ -1,8 +1,38 @@
-/* The keys that say what a sandbox may reach. */
+/* The keys that say what a sandbox may reach, what may reach it, and where that is recorded. */
 #include "config/keys.h"
+#include "policy/policy.h"
+#include "util/error.h"
+#include "util/text.h"
 
-static const char *const modes[] = {"none", "all", NULL};
+static int put_port(cJSON *object, const char *name, const cJSON *value, SandboxError *error)
+{
+    int64_t port = schema_amount(KEY_COUNT, value);
+    if (port < 1 || port > UINT16_MAX)
+        return cordon_fail(error, CORDON_E_CONFIG, 0,
+                           "expected PORT or HOSTPORT:PORT, each from 1 to 65535; it is always bound to 127.0.0.1");
+    cJSON_DeleteItemFromObjectCaseSensitive(object, name);
+    return cJSON_AddNumberToObject(object, name, (double)port) ? 0 : fail_memory(error);
+}
 
-static const Key members[] = {{"mode", KEY_CHOICE, .choices = modes, .fallback = "\"none\""}, {0}};
+/* Takes HOSTPORT:PORT apart, and leaves both members as numbers. */
+static int check_port(cJSON *entry, SandboxError *error)
+{
+    cJSON inner = *json_member(entry, "port"), outer = inner;
+    char *colon = cJSON_IsString(&inner) ? strchr(inner.valuestring, ':') : NULL;
+    if (json_member(entry, "host_port")) {
+        outer = *json_member(entry, "host_port");
+    } else if (colon) {
+        *colon = 0;
+        inner.valuestring = colon + 1;
+    }
+    return put_port(entry, "host_port", &outer, error) < 0 ? -1 : put_port(entry, "port", &inner, error);
+}
 
-const Key network_keys[] = {{"network", KEY_OBJECT, .keys = members, .shorthand = "mode"}, {0}};
+static const Key port_keys[] = {{"port", KEY_ANY, KEY_REQUIRED}, {"host_port", KEY_COUNT}, {0}};
+
+const Key network_keys[] = {
+    {.type = KEY_INCLUDE, .keys = policy_keys},
+    {"ports", KEY_OBJECT, KEY_LIST, port_keys, "port", .check = check_port},
+    {"audit", KEY_PATH},
+    {0},
+};

@@ -1,0 +1,224 @@
+/* From settings to a policy. */
+#include "policy/policy.h"
+#include "util/error.h"
+#include "util/text.h"
+
+enum { LARGEST_TEXT = 1 << 20, MOST_NAMES = 4096 };
+enum { RANK_SECRET, RANK_ANY, RANK_BELOW, RANK_GROUP = 1000, RANK_NAME };
+
+struct SandboxPolicyBuilder {
+    Arena arena;
+    cJSON *settings;
+    Hooks hooks;
+};
+
+SandboxPolicyBuilder *cordon_policy_builder_new(void)
+{
+    AUTO(builder_scope) SandboxPolicyBuilder *builder = calloc(1, sizeof *builder);
+    return builder && (builder->settings = cJSON_CreateObject()) ? TAKE(builder) : NULL;
+}
+
+void cordon_policy_builder_free(SandboxPolicyBuilder *builder)
+{
+    if (!builder)
+        return;
+    cJSON_Delete(builder->settings);
+    arena_free(&builder->arena);
+    free(builder);
+}
+
+/* Moves the members over, which allocates nothing and so cannot stop halfway. A list grows, and a route is whole. */
+static void merge(cJSON *into, cJSON *layer, int depth)
+{
+    while (layer->child) {
+        AUTO_JSON cJSON *value = cJSON_DetachItemViaPointer(layer, layer->child);
+        cJSON *old = json_member(into, value->string);
+        if (cJSON_IsObject(old) && depth < 2) {
+            merge(old, value, depth + 1);
+        } else if (cJSON_IsArray(old)) {
+            while (value->child)
+                cJSON_AddItemToArray(old, cJSON_DetachItemViaPointer(value, value->child));
+        } else {
+            cJSON_Delete(cJSON_DetachItemViaPointer(into, old));
+            cJSON_AddItemToArray(into, TAKE(value));
+        }
+    }
+}
+
+int policy_add_value(SandboxPolicyBuilder *builder, const cJSON *value, SandboxError *error)
+{
+    AUTO_JSON cJSON *layer = schema_apply(&(Key){.type = KEY_OBJECT, .keys = policy_keys}, value, "", "/", error);
+    if (!layer)
+        return -1;
+    /* Members are found by a linear search, so their number is bounded. */
+    if (cJSON_GetArraySize(json_member(json_member(layer, "network"), "resolve")) > MOST_NAMES ||
+        cJSON_GetArraySize(json_member(json_member(layer, "tools"), "routes")) > MOST_NAMES ||
+        cJSON_GetArraySize(json_member(layer, "secrets")) > MOST_NAMES)
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "a policy may hold %d pinned names, routes or secrets",
+                           MOST_NAMES);
+    cJSON *secret;
+    cJSON_ArrayForEach(secret, json_member(layer, "secrets"))
+        cJSON_DeleteItemFromObjectCaseSensitive(secret, "from");
+    merge(builder->settings, layer, 0);
+    return 0;
+}
+
+int cordon_policy_add_json(SandboxPolicyBuilder *builder, const char *json, SandboxError *error)
+{
+    size_t size = strnlen(json, LARGEST_TEXT + 1);
+    if (size > LARGEST_TEXT)
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "a policy may hold at most 1 MiB");
+    AUTO_JSON cJSON *value = json_parse(json, size, error);
+    if (!value && error && error->code == CORDON_E_INVALID)
+        error->code = CORDON_E_CONFIG;
+    return value ? policy_add_value(builder, value, error) : -1;
+}
+
+int cordon_policy_add(SandboxPolicyBuilder *builder, const char *key, const char *value, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    AUTO_JSON cJSON *layer = cJSON_CreateObject();
+    cJSON *parent = layer;
+    /* Below two levels, the dots are a pinned name's own. */
+    for (int depth = 0; depth < 2 && strchr(key, '.'); depth++, key = strchr(key, '.') + 1)
+        parent = cJSON_AddObjectToObject(parent, arena_bytes(&arena, key, strcspn(key, ".")));
+    if (!cJSON_AddStringToObject(parent, key, value) || arena.failed)
+        return fail_memory(error);
+    return policy_add_value(builder, layer, error);
+}
+
+static int add_hook(Arena *arena, Hooks *hooks, Hook hook, SandboxError *error)
+{
+    if (!hook.pattern || (!hook.validator && !hook.listener))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "a validator or listener needs a function and a pattern");
+    hook.pattern = arena_text(arena, hook.pattern);
+    LIST_ADD(arena, hooks, hook);
+    return arena->failed ? fail_memory(error) : 0;
+}
+
+int cordon_policy_add_validator(SandboxPolicyBuilder *builder, const char *pattern, SandboxToolValidator validator,
+                                void *context, SandboxError *error)
+{
+    return add_hook(&builder->arena, &builder->hooks, (Hook){pattern, validator, NULL, context}, error);
+}
+
+int cordon_policy_add_listener(SandboxPolicyBuilder *builder, SandboxPolicyListener listener, void *context,
+                               SandboxError *error)
+{
+    return add_hook(&builder->arena, &builder->hooks, (Hook){"*", NULL, listener, context}, error);
+}
+
+static unsigned rank_of(const Rule *rule)
+{
+    const Pattern *pattern = &rule->pattern;
+    return rule->secret                     ? RANK_SECRET
+           : *rule->text == '@'             ? RANK_GROUP
+           : pattern->kind == PATTERN_NAME  ? RANK_NAME
+           : pattern->kind == PATTERN_BELOW ? RANK_BELOW + (unsigned)strlen(pattern->name)
+                                            : RANK_ANY;
+}
+
+/* One rule for each host that its text stands for. */
+static int add_rule(Arena *arena, Rules *rules, Rule rule, SandboxError *error)
+{
+    Strings hosts = {0};
+    if (hosts_expand(arena, rule.text, &hosts, error) < 0)
+        return -1;
+    EACH_STRING(host, hosts.items) {
+        if (pattern_parse(arena, *host, &rule.pattern, error) < 0)
+            return -1;
+        rule.rank = rank_of(&rule);
+        LIST_ADD(arena, rules, rule);
+    }
+    return 0;
+}
+
+static int add_rules(Arena *arena, Rules *rules, const cJSON *list, SandboxError *error)
+{
+    const cJSON *item;
+    cJSON_ArrayForEach(item, list) {
+        const cJSON *methods = json_member(item, "methods"), *paths = json_member(item, "paths"), *path;
+        Rule rule = {.text = json_text(item, "host"),
+                     .has_methods = methods,
+                     .has_paths = paths,
+                     .methods = json_strings(arena, methods)};
+        Readings readings;
+        cJSON_ArrayForEach(path, paths)
+            if (path_readings(arena, path->valuestring, &readings))
+                strings_add(arena, &rule.paths, readings.strict);
+        if (add_rule(arena, rules, rule, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int read_network(SandboxPolicy *policy, SandboxError *error)
+{
+    Arena *arena = &policy->arena;
+    const cJSON *network = json_member(policy->settings, "network"), *item, *host;
+    if (add_rules(arena, &policy->allow, json_member(network, "allow"), error) < 0 ||
+        add_rules(arena, &policy->deny, json_member(network, "deny"), error) < 0)
+        return -1;
+    cJSON_ArrayForEach(item, json_member(policy->settings, "secrets")) {
+        const char *name = json_text(item, "env");
+        if (!strings_contain(policy->secrets.items, name))
+            strings_add(arena, &policy->secrets, name);
+        cJSON_ArrayForEach(host, json_member(item, "hosts"))
+            if (add_rule(arena, &policy->allow, (Rule){.text = host->valuestring, .secret = name}, error) < 0)
+                return -1;
+    }
+    Range range;
+    cJSON_ArrayForEach(item, json_member(network, "allow_private"))
+        if (range_parse(item->valuestring, &range))
+            LIST_ADD(arena, &policy->granted, range);
+    const char *mode = json_text(network, "mode");
+    policy->open = text_equal(mode, "all");
+    if (mode && (policy->allow.count || policy->deny.count))
+        return cordon_fail(error, CORDON_E_CONFIG, 0,
+                           "the network is set to '%s', which leaves no room for %s; drop one or the other", mode,
+                           policy->secrets.count ? "secrets"
+                           : policy->allow.count ? "network.allow (--allow-host)"
+                                                 : "network.deny (--deny-host)");
+    return 0;
+}
+
+int cordon_policy_build(const SandboxPolicyBuilder *builder, SandboxPolicy **built, SandboxError *error)
+{
+    *built = NULL;
+    AUTO(policy_scope) SandboxPolicy *policy = calloc(1, sizeof *policy);
+    if (!policy || builder->arena.failed || !(policy->settings = cJSON_Duplicate(builder->settings, true)))
+        return fail_memory(error);
+    Arena *arena = &policy->arena;
+    const cJSON *tools = json_member(policy->settings, "tools");
+    policy->lists_tools = json_member(tools, "allow");
+    policy->tools_allowed = json_strings(arena, json_member(tools, "allow"));
+    policy->tools_denied = json_strings(arena, json_member(tools, "deny"));
+    policy->tools_sandboxed = json_strings(arena, json_member(tools, "require_sandbox"));
+    for (size_t i = 0; i < builder->hooks.count; i++)
+        if (add_hook(arena, &policy->hooks, builder->hooks.items[i], error) < 0)
+            return -1;
+    if (read_network(policy, error) < 0)
+        return -1;
+    if (arena->failed)
+        return fail_memory(error);
+    *built = TAKE(policy);
+    return 0;
+}
+
+int cordon_policy_parse(const char *json, SandboxPolicy **policy, SandboxError *error)
+{
+    AUTO(builder_scope) SandboxPolicyBuilder *builder = cordon_policy_builder_new();
+    *policy = NULL;
+    if (!builder)
+        return fail_memory(error);
+    return cordon_policy_add_json(builder, json, error) < 0 ? -1 : cordon_policy_build(builder, policy, error);
+}
+
+void cordon_policy_free(SandboxPolicy *policy)
+{
+    if (!policy)
+        return;
+    cJSON_Delete(policy->settings);
+    arena_free(&policy->arena);
+    free(policy);
+}

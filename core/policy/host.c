@@ -1,0 +1,153 @@
+/* Host names, the patterns that rules hold, and groups of hosts. */
+#include "policy/policy.h"
+#include "util/error.h"
+#include "util/text.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+
+#define DIGITS "0123456789"
+
+static const char groups_text[] = {
+#include "conf/host-groups.inc"
+    0};
+
+static const char *read_port(const char *text, uint32_t *port)
+{
+    unsigned long number = strlen(text) <= 5 && !text[strspn(text, DIGITS)] ? strtoul(text, NULL, 10) : 0;
+    *port = (uint32_t)number;
+    return number && number <= UINT16_MAX ? NULL : "a port is one number from 1 to 65535";
+}
+
+static const char *read_address(const char *text, SandboxHost *host)
+{
+    Address address;
+    struct in6_addr full;
+    if (!address_parse(text, &address))
+        return "write an IP address in its standard form, such as 192.0.2.1 or [2001:db8::1]";
+    memcpy(&full, address.bytes, sizeof full);
+    bool ipv4 = IN6_IS_ADDR_V4MAPPED(&full);
+    inet_ntop(ipv4 ? AF_INET : AF_INET6, address.bytes + (ipv4 ? 12 : 0), host->name, sizeof host->name);
+    host->is_address = true;
+    return NULL;
+}
+
+static const char *read_name(char *text, SandboxHost *host)
+{
+    size_t size = strlen(text);
+    if (size && text[size - 1] == '.')
+        text[--size] = 0;
+    const char *label = text;
+    for (;; label++) {
+        size_t length = strspn(label, "abcdefghijklmnopqrstuvwxyz-_" DIGITS);
+        if (label[length] && label[length] != '.')
+            return "a name holds letters, digits, - and dots, and only a rule may start with *.";
+        if (!length || length > 63 || size > 253)
+            return "a name has up to 253 characters, with 1 to 63 between dots";
+        if (!label[length])
+            break;
+        label += length;
+    }
+    /* Resolvers read 127.1, 0x7f.1 and 2130706433 as addresses, so none of them may pass as a name. */
+    const char *hexadecimal = text_after(label, "0x");
+    if (!label[strspn(label, DIGITS)] || (hexadecimal && !hexadecimal[strspn(hexadecimal, DIGITS "abcdef")]))
+        return read_address(text, host);
+    memcpy(host->name, text, size + 1);
+    return NULL;
+}
+
+/* Returns the cause of a failure, or NULL. */
+static const char *read_host(char *text, SandboxHost *host)
+{
+    if (strchr(text, '/'))
+        return "give the host alone, with no scheme or path";
+    char *colon = strrchr(text, ':'), *close = *text == '[' ? strchr(text, ']') : NULL;
+    if (!close && colon != strchr(text, ':'))
+        return read_address(text, host);
+    if (colon && (!close || colon == close + 1)) {
+        const char *cause = read_port(colon + 1, &host->port);
+        if (cause)
+            return cause;
+        *colon = 0;
+    }
+    if (!close || close[1] || !strchr(text, ':'))
+        return read_name(text, host);
+    *close = 0;
+    return read_address(text + 1, host);
+}
+
+int cordon_host_parse(const char *text, size_t size, SandboxHost *host, SandboxError *error)
+{
+    char copy[272] = "";
+    const char *cause = size >= sizeof copy ? "it is too long" : NULL;
+    *host = (SandboxHost){0};
+    for (size_t i = 0; i < size && i + 1 < sizeof copy; i++) {
+        unsigned char c = (unsigned char)text[i];
+        if (c <= ' ' || c >= 0x7F)
+            cause = c > 0x7F ? "write an international name in its xn-- form" : "it holds a space or control character";
+        copy[i] = (char)(c < ' ' || c >= 0x7F ? '?' : c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
+    }
+    char shown[81];
+    snprintf(shown, sizeof shown, "%.80s", copy);
+    if (!cause && !(cause = read_host(copy, host)))
+        return 0;
+    *host = (SandboxHost){0};
+    return cordon_fail(error, CORDON_E_INVALID, 0, "'%s' is not a host: %s", shown, cause);
+}
+
+const char *host_canonical(const char *name)
+{
+    return text_equal(name, "127.0.0.1") || text_equal(name, "::1") ? "localhost" : name;
+}
+
+int pattern_parse(Arena *arena, const char *text, Pattern *pattern, SandboxError *error)
+{
+    *pattern = (Pattern){.kind = PATTERN_RANGE};
+    if (strchr(text, '/') && range_parse(text, &pattern->range))
+        return 0;
+    if (text_equal(text, "*") || text_after(text, "*:")) {
+        const char *cause = text[1] ? read_port(text + 2, &pattern->port) : NULL;
+        pattern->kind = PATTERN_ANY;
+        return cause ? cordon_fail(error, CORDON_E_INVALID, 0, "'%.80s' is not a host: %s", text, cause) : 0;
+    }
+    SandboxHost host;
+    const char *below = text_after(text, "*."), *name = below ? below : text;
+    if (cordon_host_parse(name, strlen(name), &host, error) < 0)
+        return -1;
+    if (below && host.is_address)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "'%s' is not a host: no names lie below an address", text);
+    *pattern = (Pattern){below ? PATTERN_BELOW : PATTERN_NAME, host.port, arena_text(arena, host.name)};
+    return arena->failed ? fail_memory(error) : 0;
+}
+
+bool pattern_matches(const Pattern *pattern, const SandboxHost *host)
+{
+    if (pattern->kind == PATTERN_NAME)
+        return text_equal(host_canonical(pattern->name), host_canonical(host->name));
+    if (pattern->kind != PATTERN_BELOW)
+        return pattern->kind == PATTERN_ANY;
+    size_t size = strlen(host->name), suffix = strlen(pattern->name);
+    return !host->is_address && size > suffix && host->name[size - suffix - 1] == '.' &&
+           text_equal(host->name + size - suffix, pattern->name);
+}
+
+int hosts_expand(Arena *arena, const char *text, Strings *hosts, SandboxError *error)
+{
+    if (*text != '@') {
+        strings_add(arena, hosts, text);
+        return arena->failed ? fail_memory(error) : 0;
+    }
+    AUTO_JSON cJSON *groups = cJSON_Parse(groups_text);
+    const cJSON *group = cJSON_GetObjectItem(groups, text + 1), *item;
+    cJSON_ArrayForEach(item, group)
+        strings_add(arena, hosts, arena_text(arena, item->valuestring));
+    if (!groups || arena->failed)
+        return fail_memory(error);
+    if (group)
+        return 0;
+    AUTO_BUFFER Buffer all = {0};
+    cJSON_ArrayForEach(item, groups)
+        buffer_format(&all, " @%s", item->string);
+    return cordon_fail(error, CORDON_E_INVALID, 0, "there is no group '%.80s'; the groups are%s", text,
+                       buffer_text(&all));
+}

@@ -1,0 +1,93 @@
+/* Patterns with `*`, and the readings of a request's path that they are matched against. */
+#include "policy/policy.h"
+#include "util/text.h"
+
+#include <ctype.h>
+
+static bool same(char a, char b, bool fold)
+{
+    return a == b || (fold && (a ^ b) == 0x20 && (a | b) >= 'a' && (a | b) <= 'z');
+}
+
+bool glob_matches(const char *pattern, const char *text, bool fold)
+{
+    /* Going back to the last star alone is enough, so no pattern takes exponential time. */
+    const char *after_star = NULL, *resume = NULL;
+    while (*text) {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            resume = text;
+        } else if (same(*pattern, *text, fold)) {
+            pattern++;
+            text++;
+        } else if (after_star) {
+            pattern = after_star;
+            text = ++resume;
+        } else {
+            return false;
+        }
+    }
+    return !pattern[strspn(pattern, "*")];
+}
+
+const char *glob_find(const Strings *patterns, const char *text, bool fold)
+{
+    EACH_STRING(pattern, patterns->items)
+        if (glob_matches(*pattern, text, fold))
+            return *pattern;
+    return NULL;
+}
+
+/* Undoes one level of %XX, in place. False at a control character. */
+static bool decode(char *text, bool slashes)
+{
+    char *end = text;
+    for (; *text; text++) {
+        bool escape = *text == '%' && isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2]);
+        unsigned char c = (unsigned char)(escape ? strtol((char[]){text[1], text[2], 0}, NULL, 16) : *text);
+        if (c < ' ' || c == 0x7F)
+            return false;
+        if (escape && c == '/' && !slashes) {
+            memcpy(end, "%2F", 3); /* NOLINT(bugprone-not-null-terminated-result) */
+            end += 3;
+        } else {
+            *end++ = (char)c;
+        }
+        text += escape ? 2 : 0;
+    }
+    *end = 0;
+    return true;
+}
+
+/* Drops empty segments and ;parameters, and takes \ for /, in place. False at a segment of dots. */
+static bool flatten(char *text)
+{
+    char *end = text;
+    for (const char *at = text; *(at += strspn(at, "/\\"));) {
+        size_t size = strcspn(at, "/\\;"), whole = strcspn(at, "/\\");
+        if (*at == '.' && strspn(at, ". ") >= size && strspn(at, ".") <= 2)
+            return false;
+        if (size)
+            *end++ = '/';
+        memmove(end, at, size);
+        end += size;
+        at += whole;
+    }
+    end += end == text;
+    *end = 0;
+    return true;
+}
+
+bool path_readings(Arena *arena, const char *target, Readings *readings)
+{
+    size_t size = strcspn(target, "?");
+    char *strict = arena_alloc(arena, size + 1), *lenient = arena_alloc(arena, size + 1);
+    if (!strict || !lenient || *target != '/' || memchr(target, '#', size))
+        return false;
+    *readings = (Readings){memcpy(strict, target, size), memcpy(lenient, target, size)};
+    /* A front end and the server behind it may each decode once. */
+    for (int round = 0; round < 2; round++)
+        if (!decode(lenient, true))
+            return false;
+    return decode(strict, false) && flatten(lenient);
+}

@@ -1,0 +1,103 @@
+/* The inside of a policy. */
+#ifndef CORDON_CORE_POLICY_H
+#define CORDON_CORE_POLICY_H
+
+#include "util/schema.h"
+
+#include <cordon/policy.h>
+
+/* IPv4 is held as ::ffff:a.b.c.d, so that the two spellings of an address are one value. */
+typedef struct Address {
+    unsigned char bytes[16];
+} Address;
+
+typedef struct Range {
+    Address base;
+    unsigned bits; /* of all 128 */
+} Range;
+
+typedef enum PatternKind { PATTERN_NAME, PATTERN_BELOW, PATTERN_ANY, PATTERN_RANGE } PatternKind;
+
+typedef struct Pattern {
+    PatternKind kind;
+    uint32_t port;    /* 0 if none was written */
+    const char *name; /* for PATTERN_BELOW, what follows "*." */
+    Range range;
+} Pattern;
+
+typedef struct Rule {
+    Pattern pattern;
+    const char *text;   /* as the user wrote it */
+    const char *secret; /* the variable whose host this is, or NULL */
+    unsigned rank;      /* among the allow rules for a host, only those of the highest rank count */
+    bool has_methods, has_paths;
+    Strings methods, paths;
+} Rule;
+
+typedef LIST(Rule) Rules;
+
+typedef struct Hook {
+    const char *pattern;
+    SandboxToolValidator validator;
+    SandboxPolicyListener listener;
+    void *context;
+} Hook;
+
+typedef LIST(Hook) Hooks;
+
+struct SandboxPolicy {
+    Arena arena;
+    cJSON *settings; /* rewritten by the schema; the texts below are borrowed from it */
+    bool open;       /* the network's mode is `all` */
+    Rules allow, deny;
+    LIST(Range) granted;
+    Strings secrets;
+    bool lists_tools; /* tools.allow is there, be it empty */
+    Strings tools_allowed, tools_denied, tools_sandboxed;
+    Hooks hooks;
+};
+
+DEFINE_SCOPE(policy, SandboxPolicy *, cordon_policy_free)
+DEFINE_SCOPE(builder, SandboxPolicyBuilder *, cordon_policy_builder_free)
+
+/* keys.c: `tools`, `network` and `secrets`, which the config has too. */
+extern const Key policy_keys[];
+
+/* build.c: adds settings that have not been through the schema. */
+int policy_add_value(SandboxPolicyBuilder *builder, const cJSON *value, SandboxError *error);
+
+/* address.c */
+bool address_parse(const char *text, Address *address);
+/* ADDRESS or ADDRESS/BITS */
+bool range_parse(const char *text, Range *range);
+/* Both look inside an IPv6 address that embeds an IPv4 one. */
+bool range_reaches(const Range *range, const Address *address);
+bool address_is_public(const Address *address);
+
+/* host.c. The usual spellings of this machine are one name. */
+const char *host_canonical(const char *name);
+int pattern_parse(Arena *arena, const char *text, Pattern *pattern, SandboxError *error);
+/* A PATTERN_RANGE matches no name. */
+bool pattern_matches(const Pattern *pattern, const SandboxHost *host);
+/* Adds the members of a group such as "@npm", or the text itself if it names none. */
+int hosts_expand(Arena *arena, const char *text, Strings *hosts, SandboxError *error);
+
+/* match.c. `*` stands for any run of characters. */
+bool glob_matches(const char *pattern, const char *text, bool fold);
+/* The first pattern that matches, or NULL. */
+const char *glob_find(const Strings *patterns, const char *text, bool fold);
+
+/* A request's path, read as a strict server would and as a lenient one would. */
+typedef struct Readings {
+    const char *strict, *lenient;
+} Readings;
+
+/* False if servers could disagree on which directory it names. */
+bool path_readings(Arena *arena, const char *target, Readings *readings);
+
+/* decision.c. The first two return `allowed`, and so does the last, once the listeners have heard. */
+int decision_allow(SandboxDecision *decision);
+int decision_refuse(SandboxDecision *decision, const char *reason, const char *format, ...) CORDON_PRINTF(3, 4);
+int decision_publish(const SandboxPolicy *policy, SandboxPolicyEvent event, SandboxDecision *copy);
+
+#endif

@@ -1,0 +1,248 @@
+/* May this host be reached, and may this secret go there? */
+#include "policy/policy.h"
+#include "util/text.h"
+
+enum { LONGEST_PATH = 1 << 16 };
+
+/* A destination, parsed. */
+typedef struct Question {
+    Arena arena;
+    const SandboxPolicy *policy;
+    const SandboxDestination *asked;
+    SandboxHost host;
+    bool has_address, clear_path;
+    Address address;
+    Readings path;
+} Question;
+
+static int read_question(Question *question, SandboxDecision *decision)
+{
+    const SandboxDestination *asked = question->asked;
+    SandboxHost *host = &question->host;
+    SandboxError error;
+    const char *name = asked->host ? asked->host : "";
+    if (cordon_host_parse(name, strlen(name), host, &error) < 0)
+        return decision_refuse(decision, "malformed", "%.500s", error.message);
+    if (asked->port > UINT16_MAX || (host->port && asked->port && host->port != asked->port))
+        return decision_refuse(decision, "malformed", "give one port, from 1 to 65535");
+    host->port = host->port ? host->port : asked->port;
+    const char *address = asked->address     ? asked->address
+                          : host->is_address ? host->name
+                                             : cordon_policy_pinned_address(question->policy, host->name);
+    question->has_address = address;
+    if (address && !address_parse(address, &question->address))
+        return decision_refuse(decision, "malformed", "'%.80s' is not an IP address", address);
+    question->clear_path = asked->path && strnlen(asked->path, LONGEST_PATH) < LONGEST_PATH &&
+                           path_readings(&question->arena, asked->path, &question->path);
+    return 1;
+}
+
+static bool is_narrow(const Rule *rule)
+{
+    return rule->has_methods || rule->has_paths;
+}
+
+static bool covers(const Rule *rule, const SandboxHost *host)
+{
+    uint32_t own = rule->pattern.port, port = host->port;
+    return (!port || (own ? own == port : port == 80 || port == 443)) && pattern_matches(&rule->pattern, host);
+}
+
+static bool is_address(const char *text, const Address *address)
+{
+    Address parsed;
+    return text && address_parse(text, &parsed) && memcmp(&parsed, address, sizeof parsed) == 0;
+}
+
+static bool denies_host(const Rule *rule, const Question *question)
+{
+    const Pattern *pattern = &rule->pattern;
+    Range range = pattern->range;
+    if (pattern->port && pattern->port != question->host.port)
+        return false;
+    if (pattern_matches(pattern, &question->host))
+        return true;
+    /* A denied address stays denied under any name. */
+    return question->has_address &&
+           (pattern->kind == PATTERN_RANGE || (pattern->kind == PATTERN_NAME && range_parse(pattern->name, &range))) &&
+           range_reaches(&range, &question->address);
+}
+
+/* A deny rule takes in every way that a server might read the request. */
+static bool denies_request(const Rule *rule, Question *question)
+{
+    const char *method = question->asked->method;
+    if (rule->has_methods && !(method && glob_find(&rule->methods, method, true)))
+        return false;
+    if (!rule->has_paths || !question->clear_path)
+        return !rule->has_paths || question->asked->path;
+    return glob_find(&rule->paths, question->path.strict, true) ||
+           glob_find(&rule->paths, question->path.lenient, true) ||
+           glob_find(&rule->paths, arena_format(&question->arena, "%s/", question->path.lenient), true) ||
+           question->arena.failed;
+}
+
+static bool allows_request(const Rule *rule, const Question *question)
+{
+    const SandboxDestination *asked = question->asked;
+    if (rule->has_methods && !(asked->method ? !!glob_find(&rule->methods, asked->method, false) : rule->methods.count))
+        return false;
+    if (!rule->has_paths || !asked->path)
+        return !rule->has_paths || rule->paths.count;
+    return question->clear_path && glob_find(&rule->paths, question->path.strict, false);
+}
+
+/* The host as an option would take it. */
+static const char *spell(Question *question)
+{
+    const SandboxHost *host = &question->host;
+    if (text_equal(host->name, "localhost") && !host->port)
+        return "localhost:PORT";
+    if (!host->port || host->port == 80 || host->port == 443)
+        return host->name;
+    return arena_format(&question->arena, strchr(host->name, ':') ? "[%s]:%u" : "%s:%u", host->name, host->port);
+}
+
+static int check_deny(Question *question, SandboxDecision *decision)
+{
+    for (size_t i = 0; i < question->policy->deny.count; i++) {
+        const Rule *rule = &question->policy->deny.items[i];
+        if (!denies_host(rule, question))
+            continue;
+        if (denies_request(rule, question))
+            return decision_refuse(decision, "denied",
+                                   "%s '%s' in network.deny; only removing that rule (--deny-host) would allow it",
+                                   is_narrow(rule) ? "matches the methods and paths of" : "matches", rule->text);
+        decision->must_inspect = true;
+    }
+    return 1;
+}
+
+/* Sets `*named` if a rule names this very host, and not just a pattern that takes it in. */
+static int check_allow(Question *question, SandboxDecision *decision, bool *named)
+{
+    const Rule *best = NULL;
+    bool fits = false, whole = false;
+    for (size_t i = 0; i < question->policy->allow.count; i++) {
+        const Rule *rule = &question->policy->allow.items[i];
+        if (!covers(rule, &question->host))
+            continue;
+        *named |= rule->pattern.kind == PATTERN_NAME;
+        decision->must_inspect |= rule->secret != NULL;
+        /* With no port yet, a rule of a lower rank may be the only one for some port. */
+        bool ranked = question->host.port && best;
+        if (ranked && rule->rank < best->rank)
+            continue;
+        if (ranked && rule->rank > best->rank)
+            fits = whole = false;
+        best = rule;
+        fits |= allows_request(rule, question);
+        whole |= !is_narrow(rule);
+    }
+    decision->must_inspect |= !whole;
+    if (!best)
+        return decision_refuse(decision, "not-in-allow-list", "not in network.allow; --allow-host %s would allow it",
+                               spell(question));
+    if (!fits && best->has_paths && question->asked->path && !question->clear_path)
+        return decision_refuse(decision, "malformed",
+                               "the paths of '%s' in network.allow cannot be checked, since servers could read this "
+                               "one in several ways; send it without '..' or control characters",
+                               best->text);
+    if (!fits)
+        return decision_refuse(decision, "not-in-allow-list",
+                               "not among the methods and paths of '%s' in network.allow; add it there, or "
+                               "--allow-host %s would allow every request",
+                               best->text, spell(question));
+    return 1;
+}
+
+static bool is_granted(const Question *question, bool named)
+{
+    const SandboxPolicy *policy = question->policy;
+    const char *name = question->host.name;
+    const Address *address = &question->address;
+    if (named && text_equal(host_canonical(name), "localhost") &&
+        (is_address("127.0.0.1", address) || is_address("::1", address)))
+        return true;
+    if ((named && is_address(name, address)) || is_address(cordon_policy_pinned_address(policy, name), address))
+        return true;
+    for (size_t i = 0; i < policy->granted.count; i++)
+        if (range_reaches(&policy->granted.items[i], address))
+            return true;
+    return false;
+}
+
+static int check_address(Question *question, SandboxDecision *decision, bool named)
+{
+    const SandboxHost *host = &question->host;
+    bool local = text_equal(host->name, "localhost");
+    if (local && !question->has_address)
+        question->has_address = address_parse("127.0.0.1", &question->address);
+    if (!question->has_address || (address_is_public(&question->address) && !question->asked->own_address) ||
+        is_granted(question, named))
+        return 1;
+    if (local || host->is_address || !question->asked->address)
+        return decision_refuse(decision, "private-address",
+                               "is not a public host, so no pattern takes it in; --allow-host %s would allow it",
+                               spell(question));
+    return decision_refuse(decision, "private-address",
+                           "leads to %s, which is private or this machine's own; --allow-private %s would allow it",
+                           question->asked->address, question->asked->address);
+}
+
+static int check_secret(Question *question, const char *name, SandboxDecision *decision)
+{
+    for (size_t i = 0; i < question->policy->allow.count; i++) {
+        const Rule *rule = &question->policy->allow.items[i];
+        /* Port 80 joins the allowlist, but carries no secret unless it is named. */
+        if (text_equal(rule->secret, name) && covers(rule, &question->host) &&
+            (rule->pattern.port || question->host.port != 80))
+            return 1;
+    }
+    return decision_refuse(decision, "not-in-allow-list",
+                           "is not among the hosts of the secret %.80s; --secret %.80s@%s would allow it", name, name,
+                           spell(question));
+}
+
+static int ask(const SandboxPolicy *policy, const char *secret, const SandboxDestination *destination,
+               SandboxDecision *answer)
+{
+    Question question = {.policy = policy, .asked = destination};
+    SandboxDecision decision = {0};
+    bool named = false;
+    if (read_question(&question, &decision) &&
+        (policy->open || (check_deny(&question, &decision) && check_allow(&question, &decision, &named) &&
+                          check_address(&question, &decision, named))) &&
+        (!secret || check_secret(&question, secret, &decision)))
+        decision_allow(&decision);
+    arena_free(&question.arena);
+    SandboxPolicyEvent event = {.kind = secret ? "secret" : "host",
+                                .subject = secret ? secret : destination->host,
+                                .destination = destination,
+                                .decision = &decision};
+    return decision_publish(policy, event, answer);
+}
+
+int cordon_policy_check_host(const SandboxPolicy *policy, const SandboxDestination *destination,
+                             SandboxDecision *decision)
+{
+    return ask(policy, NULL, destination, decision);
+}
+
+int cordon_policy_check_secret(const SandboxPolicy *policy, const char *name, const SandboxDestination *destination,
+                               SandboxDecision *decision)
+{
+    return ask(policy, name ? name : "", destination, decision);
+}
+
+const char *cordon_policy_secret_name(const SandboxPolicy *policy, size_t index)
+{
+    return index < policy->secrets.count ? policy->secrets.items[index] : NULL;
+}
+
+const char *cordon_policy_pinned_address(const SandboxPolicy *policy, const char *host)
+{
+    const cJSON *pins = json_member(json_member(policy->settings, "network"), "resolve");
+    SandboxHost parsed;
+    return pins && cordon_host_parse(host, strlen(host), &parsed, NULL) == 0 ? json_text(pins, parsed.name) : NULL;
+}
