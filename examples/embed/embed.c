@@ -1,0 +1,32 @@
+/* Runs code in a sandbox from C.
+ *   cc embed.c $(pkg-config --cflags --libs cordon) */
+#include <cordon/cordon.h>
+#include <stdio.h>
+#include <string.h>
+
+static int run(Sandbox *sandbox, const char *code, const char *language, SandboxError *error)
+{
+    SandboxResult *result;
+    if (cordon_run_code(sandbox, code, language, &result, error) < 0)
+        return -1;
+    printf("%s, status %d: %.*s\n", cordon_outcome_name(result->outcome), result->exit_code,
+           (int)strcspn(result->out, "\n"), result->out);
+    cordon_result_free(result);
+    return 0;
+}
+
+int main(void)
+{
+    SandboxError error = {.message = "out of memory"};
+    SandboxConfig *config = cordon_config_new();
+    Sandbox *sandbox = NULL;
+    /* A program that fails is a result. Only a sandbox that fails is an error. */
+    int failed = !config || cordon_config_set(config, "limits.timeout", "2s", NULL, &error) < 0 ||
+                 cordon_open(config, &sandbox, &error) < 0 || run(sandbox, "print(6 * 7)", "python", &error) < 0 ||
+                 run(sandbox, "sleep 60", "bash", &error) < 0;
+    if (failed)
+        fprintf(stderr, "embed: %s\n", error.message);
+    cordon_close(sandbox);
+    cordon_config_free(config);
+    return failed;
+}

@@ -1,0 +1,272 @@
+#!/usr/bin/python3
+"""What a sandbox sees of the host's files, and what it may change."""
+import os
+import shutil
+import subprocess
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+from tap import (
+    CORDON,
+    PREFIX,
+    ROOT,
+    contains,
+    cordon,
+    equal,
+    host,
+    main,
+    output,
+    refused,
+    result,
+    sh,
+    test,
+    wait_until,
+    write,
+)
+
+HERE = ["--workspace", "."]
+
+
+def fails(script, *flags):
+    assert sh(script, *flags).returncode not in (0, 125), script
+
+
+def repository(path="."):
+    write(
+        "~/.gitconfig",
+        '[user]\n name = "Ann \\"A\\" Lee" # note\n[include]\n path = more\n[credential]\n helper = secret\n',
+    )
+    write("~/more", "[User]\r\n\tEmail = ann@example.com\r\n")
+    write("~/.config/git/ignore", "*.swp\n")
+    host("git", "init", "-q", path)
+    host("git", "-C", path, "commit", "-q", "--allow-empty", "-m", "first")
+
+
+@test
+def the_root_is_an_allowlist():
+    write("~/.ssh/key", "private")
+    equal(
+        output(
+            f"for p in {os.environ['HOME']} /run /var/log /opt /mnt /sys/kernel /etc/shadow /etc/ssh /etc/ssl/private /etc/apt; do [ ! -e $p ] || echo $p; done"
+        ),
+        "",
+    )
+    equal(output("cat /usr/etc/npmrc /usr/local/etc/npmrc 2>&-; ls -A /workspace /tmp ~ | grep -v : | tr -d '\\n'"), "")
+    for path in "/x", "/etc/passwd", "/etc/x", "/usr/x", "/dev/x", "/proc/sys/kernel/hostname":
+        fails(f"echo x >{path}")
+    fails("chmod 666 /dev/null")
+    output("for d in . ~ /tmp /var/tmp /dev/shm; do cp /bin/true $d/t && $d/t || exit; done; echo >/dev/null")
+
+
+@test
+def the_workspace_is_used_in_place():
+    os.mkdir("a b'\"$\n")
+    os.chdir("a b'\"$\n")
+    equal(output('echo 1 >/workspace/made; pwd -P; echo "$CORDON_WORKSPACE"', *HERE), f"{os.getcwd()}\n" * 2)
+    equal((open("made").read(), os.stat("made").st_uid), ("1\n", os.geteuid()))
+    fails("echo 2 >made", *HERE, "--read", ".")
+
+
+@test
+def the_deepest_rule_wins_and_hiding_always_does():
+    for name in "a/f", "a/w/f", "a/w/r/f", "a/h/f":
+        write(name, "old", 0o600)
+    flags = ["--read", "a", "--write", "a/w", "--read", "a/w/r", "--hide", "a/h"]
+    script = f"cd {os.getcwd()}/a; exec 2>&-; for f in f w/f w/r/f h/f; do cat $f; printf new >$f; echo; done; ls h"
+    equal(output(script, *flags), "old\nold\nold\n\n")
+    equal([open(name).read() for name in ("a/f", "a/w/f", "a/w/r/f", "a/h/f")], ["old", "new", "old", "old"])
+    refused([*flags, "--read", "a/h/f"], "is hidden")
+    fails("cat /usr/include/stdio.h", "--hide", "/usr/include")
+    fails("cat /etc/services", "--hide", "/etc")
+
+
+@test
+def a_grant_through_a_link_works_unless_a_sandbox_could_have_made_it():
+    write("~/real/note", "found")
+    os.symlink(os.path.expanduser("~/real"), "link")
+    equal(output(f"cat {os.getcwd()}/link/note", "--read", "link"), "found")
+    refused([*HERE, "--write", "link"], "is a link that sandboxed code can change")
+    fails("cat link/note", *HERE)
+
+
+@test
+def wide_grants_leave_the_sandbox_whole():
+    equal(
+        output("whoami; touch ~/x; ls /etc/apt >/dev/null", "--read", "/etc", "--read", "/home", "--read", "/var"),
+        "user\n",
+    )
+
+
+@test
+def a_command_that_is_only_on_the_host_names_the_option():
+    directory = os.path.dirname(write("~/tools/mine", "#!/bin/sh\necho ran", 0o755))
+    os.environ["PATH"] += f":{directory}"
+    done = cordon("run", "mine")
+    equal(done.returncode, 127)
+    contains(done.stderr, f"--read {directory}")
+    equal(cordon("run", "--read", directory, "mine").stdout, "ran\n")
+
+
+GIT_ATTACKS = [
+    "echo x >$G/hooks/pre-commit",
+    "git config core.fsmonitor x",
+    "echo x >>$G/config",
+    "mv $G/config $G/c",
+    "mv $G/hooks $G/h",
+    "mv $G $G.old",
+    "mv .git moved",
+]
+COMMIT = "echo 1 >file; touch x.swp; git add -A && git commit -qm second && git checkout -qb topic && git gc -q"
+
+
+@test(each=["clone", "worktree"])
+def git_commits_as_the_caller_and_its_hooks_and_config_hold(kind):
+    repository("main")
+    host("git", "-C", "main", "worktree", "add", "-q", "../linked")
+    host("git", "-C", "main", "worktree", "add", "-q", "../other")
+    common = os.path.abspath("main/.git")
+    os.chdir("main" if kind == "clone" else "linked")
+    output(COMMIT, *HERE)
+    equal(
+        host("git", "log", "-1", "--name-only", "--format=%an <%ae> %s"),
+        'Ann "A" Lee <ann@example.com> second\n\nfile\n',
+    )
+    assert "secret" not in output("git config -l", *HERE)
+    for attack in GIT_ATTACKS + (["echo >.git", "echo >$G/worktrees/linked/commondir"] if kind == "worktree" else []):
+        fails(attack, *HERE, "--env", f"G={common}")
+    sh("git worktree prune", *HERE)
+    equal(len(host("git", "worktree", "list").splitlines()), 3)
+    host("git", "-C", "../other", "status")
+    if kind == "clone":
+        output("git config a.b c && echo x >.git/hooks/note", *HERE, "--write", ".git")
+
+
+@test
+def hooks_hold_wherever_they_are():
+    repository()
+    shutil.rmtree(".git/hooks")
+    fails("mkdir -p .git/hooks && echo x >.git/hooks/pre-commit", *HERE)
+    os.rmdir(".git/hooks")
+    write("scripts/hooks/pre-commit", "")
+    os.symlink("../scripts/hooks", ".git/hooks")
+    for attack in "echo x >scripts/hooks/pre-commit", "rm .git/hooks", "mv scripts s":
+        fails(attack, *HERE)
+    write(".husky/pre-commit", "")
+    host("git", "config", "core.hooksPath", ".husky")
+    fails("echo x >.husky/pre-commit", *HERE)
+
+
+@test
+def a_submodules_git_files_hold():
+    repository("../library")
+    repository()
+    host("git", "-c", "protocol.file.allow=always", "submodule", "add", "-q", os.path.abspath("../library"), "lib/one")
+    for path in ".git/modules/lib/one/config", ".git/modules/lib/one/hooks/x", "lib/one/.git":
+        fails(f"echo x >{path}", *HERE)
+    output("cd lib/one && git commit -q --allow-empty -m inner", *HERE)
+
+
+@test
+def a_git_file_that_does_not_point_back_grants_nothing():
+    repository("../private")
+    host("git", "-C", "../private", "worktree", "add", "-q", "../theirs")
+    private = os.path.abspath("../private/.git")
+    for target in private, f"{private}/worktrees/theirs":
+        write(".git", f"gitdir: {target}\n")
+        fails(f"ls {private}", *HERE)
+
+
+@test
+def git_files_that_no_mount_can_guard_are_reported():
+    contains(sh("git init -q", *HERE).stderr, "/.git: is new")
+    got = result("echo ../evil >.git/commondir", *HERE)
+    contains(got["denied"][0]["target"], ".git/commondir")
+    assert not os.path.exists(".git/commondir")
+
+
+@test
+def the_run_ends_when_the_host_replaces_a_guarded_file():
+    repository()
+    script = "touch started; sleep 20; echo x >>.git/config"
+    with subprocess.Popen([CORDON, "run", *HERE, "sh", "-c", script], stderr=subprocess.PIPE, text=True) as child:
+        wait_until(lambda: os.path.exists("started"))
+        equal(host("git", "status", "--porcelain"), "?? started\n")
+        host("git", "config", "a.b", "c")
+        equal(child.wait(15), 125)
+        contains(child.stderr.read(), ".git/config")
+
+
+@test
+def cordons_own_files_hold_inside_a_grant():
+    shutil.copytree(PREFIX, "own", symlinks=True)
+    config = write("conf/c.json", {"plugin_dirs": "../plugins"})
+    write("~/.local/state/cordon/note", "private")
+    home = os.environ["HOME"]
+
+    def status(script):
+        return subprocess.run(
+            ["own/bin/cordon", "run", *HERE, "--write", home, "--config", config, "sh", "-c", script],
+            capture_output=True,
+        ).returncode
+
+    for path in (
+        "conf/c.json",
+        "plugins/namespace.so",
+        "own/bin/cordon",
+        "own/lib/cordon/cordon-guest",
+        "own/lib/libcordon.so.0",
+    ):
+        equal((path, status(f"rm -f {path} && echo x >{path}")), (path, 1 if os.path.exists(path) else 2))
+    for script in (
+        "mv conf c",
+        "mv own o",
+        f"echo {{}} >{home}/.config/cordon/config.json",
+        f"cat {home}/.local/state/cordon/note",
+    ):
+        assert status(script) in (1, 2), script
+    equal(status(f"echo x >conf/other && echo x >{home}/.config/other"), 0)
+
+
+@test
+def no_descriptor_of_the_callers_gets_in():
+    with open(write("private", "kept"), "r+") as private:
+        done = cordon(
+            "run", "sh", "-c", "ls /proc/$$/fd; echo lost >/proc/self/fd/0", stdin=private, pass_fds=[private.fileno()]
+        )
+    equal((done.stdout, open("private").read()), ("0\n1\n2\n", "kept"))
+
+
+@test(users=[ROOT])
+def root_leaves_its_powers_outside():
+    output("chmod 755 . && touch plain", *HERE)
+    for call in (
+        "os.chmod('plain', 0o4755)",
+        "os.open('a', os.O_CREAT, 0o2755)",
+        "os.mknod('b', 0o104755)",
+        "os.open('.', os.O_TMPFILE | 2, 0o4755)",
+    ):
+        contains(sh(f'python3 -c "import os; {call}"', *HERE).stderr, "PermissionError")
+        output(f'touch plain; python3 -c "import os; {call}"')
+    inner, outer, _ = output("cat /proc/self/uid_map", "--user", "root").split()
+    assert inner == "0" and int(outer) > 65535, outer
+    fails("head -c 1 /proc/kpagecount", "--user", "root")
+
+
+@test(users=[ROOT])
+def root_keeps_another_users_workspace_theirs():
+    os.chown(".", 4321, 4322)
+    os.chmod(".", 0o700)
+    output("touch made", *HERE)
+    equal((os.stat("made").st_uid, os.stat("made").st_gid), (4321, 4322))
+
+
+@test(users=[ROOT])
+def without_idmapped_mounts_root_runs_as_the_owner_or_refuses():
+    script = """mount -t ramfs none . && cd "$PWD" && cordon run --workspace . true; echo $?
+        chown 4321:4321 . && cordon run --workspace . touch made && stat -c %u made"""
+    done = subprocess.run(["unshare", "--mount", "sh", "-c", script], capture_output=True, text=True)
+    equal(done.stdout, "125\n4321\n")
+    contains(done.stderr, "--in")
+
+
+main()

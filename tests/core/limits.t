@@ -1,0 +1,213 @@
+#!/usr/bin/python3
+"""Limits, and what is left after each kind of ending."""
+import contextlib
+import glob
+import os
+import signal
+import subprocess
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+from tap import (
+    CORDON,
+    ROOT,
+    USER,
+    Skip,
+    become_user,
+    contains,
+    cordon,
+    data,
+    equal,
+    main,
+    need,
+    output,
+    refused,
+    result,
+    sh,
+    test,
+    wait_until,
+)
+
+GREEDY = "python3 -c 'import time; x = bytearray(b\"x\") * (300 << 20); time.sleep(10)'"
+
+
+def own_cgroup():
+    for line in open("/proc/self/cgroup"):
+        _, controllers, path = line.rstrip("\n").split(":", 2)
+        if controllers == "memory":
+            return f"/sys/fs/cgroup/memory{path}"
+    return None
+
+
+def has_hard_memory():
+    return "memory" in next(row for row in data("backends")["backends"] if row["name"] == "namespace")["enforces"]
+
+
+def running(marker):
+    found = []
+    for path in glob.glob("/proc/[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            found += [path] if open(path).read() == f"sleep\0{marker}\0" else []
+    return found
+
+
+@contextlib.contextmanager
+def inside_a_cgroup(limit):
+    """Moves the test into a child of its own cgroup, which the ordinary user may write to."""
+    parent = own_cgroup()
+    if not parent:
+        raise Skip("needs cgroup version 1")
+    path = f"{parent}/test-{os.getpid()}"
+    os.mkdir(path)
+    try:
+        for name in "", "tasks":
+            os.chown(f"{path}/{name}", 65534, 65534)
+        open(f"{path}/memory.limit_in_bytes", "w").write(str(limit))
+        open(f"{path}/tasks", "w").write("0")
+        yield path
+    finally:
+        open(f"{parent}/tasks", "w").write("0")
+        os.rmdir(path)
+
+
+@test
+def a_timeout_keeps_the_output_and_spares_nothing():
+    marker = f"300.{os.getpid()}"
+    done = sh(f"echo early; setsid sleep {marker} & wait", "--timeout", "1")
+    equal((done.returncode, done.stdout, running(marker)), (124, "early\n", []))
+    contains(done.stderr, "timeout", "--timeout")
+
+
+@test
+def a_limit_on_memory_is_enforced_or_refused_by_name():
+    if has_hard_memory():
+        done = sh(GREEDY, "--memory", "64M")
+    else:
+        refused(["--backend", "namespace", "--memory", "64M"], "'memory'", "cgroup", "--best-effort memory")
+        equal([name for name in result("true")["enforced"] if "memory" in name], ["memory_watch"])
+        done = sh(GREEDY, "--memory", "64M", "--best-effort", "memory")
+    equal(done.returncode, 137)
+    contains(done.stderr, "out of memory at 64M", "--memory")
+
+
+HELLO = {
+    "java": (
+        "javac",
+        'public class Main { public static void main(String[] a) { for (int i = 0; i < 1000; i++) a = new String[250000]; System.out.print("hi"); } }',
+    ),
+    "go": ("go", 'package main\nimport "fmt"\nfunc main() { fmt.Print("hi") }'),
+    "javascript": ("node", 'process.stdout.write("hi")'),
+}
+
+
+@test(each=HELLO)
+def large_runtimes_start_under_a_small_limit(language):
+    need(HELLO[language][0])
+    equal(
+        cordon(
+            "run", "--memory", "256M", "--best-effort", "memory", "--lang", language, "-c", HELLO[language][1]
+        ).stdout,
+        "hi",
+    )
+
+
+@test
+def shared_pages_do_not_count_twice():
+    code = "import os, time; x = bytearray(b'x') * (60 << 20); os.fork(); os.fork(); time.sleep(0.4)"
+    equal(cordon("run", "--memory", "160M", "--best-effort", "memory", "python3", "-c", code).returncode, 0)
+
+
+@test(users=[ROOT])
+def the_hard_limit_counts_files_and_hidden_memory():
+    if not has_hard_memory():
+        raise Skip("no cgroup to write to")
+    memfd = "python3 -c 'import os; f = os.memfd_create(\"m\"); [os.write(f, bytes(1 << 20)) for _ in range(200)]'"
+    for script in "head -c 200M /dev/zero >/tmp/big", memfd:
+        equal(result(script, "--memory", "64M", "--disk", "1G")["outcome"], "out_of_memory")
+    got = result(f"{GREEDY}; echo went on", "--memory", "64M")
+    equal((got["outcome"], got["stdout"], got["denied"][0]["target"]), ("exited", "went on\n", "memory"))
+
+
+@test(users=[ROOT])
+def an_ordinary_user_with_a_cgroup_gets_a_hard_limit_beneath_it():
+    with inside_a_cgroup(200 << 20) as path:
+        as_user = {"preexec_fn": become_user}
+        equal(data("config", **as_user)["settings"]["limits.memory"], "100M")
+        got = result(GREEDY, "--memory", "64M", **as_user)
+        assert got["outcome"] == "out_of_memory" and "memory" in got["enforced"], got
+        equal(result(GREEDY, "--memory", "4G", **as_user)["outcome"], "out_of_memory")
+        equal(glob.glob(f"{path}/cordon-*"), [])
+
+
+@test
+def the_limit_on_processes_is_exact():
+    code = "import os, time\nfor n in range(1, 50):\n try:\n  os.fork() or time.sleep(9) or os._exit(0)\n except OSError:\n  break\nprint(n)"
+    equal(cordon("run", "--pids", "7", "python3", "-c", code).stdout, "7\n")
+
+
+@test
+def a_bounded_fork_bomb_ends_at_its_timeout():
+    done = cordon(
+        "run", "--pids", "30", "--timeout", "0.5", "perl", "-e", "fork, select undef, undef, undef, 0.01 for 1 .. 500"
+    )
+    equal(done.returncode, 124)
+
+
+@test
+def a_full_disk_and_spent_processor_time_are_named():
+    contains(sh("head -c 5M /dev/zero >big", "--disk", "1M").stderr, "No space left", "--disk")
+    done = sh("while :; do :; done", "--cpu-time", "200ms", "--timeout", "60")
+    equal(done.returncode, 124)
+    contains(done.stderr, "--cpu-time")
+
+
+@test(users=[USER])
+def a_share_of_processors_without_a_cgroup_is_refused():
+    if "cpus" in next(row for row in data("backends")["backends"] if row["name"] == "namespace")["enforces"]:
+        raise Skip("this user has a cgroup")
+    refused(["--backend", "namespace", "--cpus", "1"], "'cpus'", "--best-effort cpus")
+    assert "cpus" not in result("true", "--cpus", "1", "--best-effort", "cpus")["enforced"]
+
+
+@test(each=["exit", "SIGTERM", "SIGKILL"])
+def nothing_is_left(ending):
+    marker = f"300.{os.getpid()}"
+    mounts = open("/proc/self/mountinfo").read()
+    argv = [CORDON, "run", "--workspace", ".", "sh", "-c", f"(setsid sleep {marker} &); read line"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE) as child:
+        wait_until(lambda: running(marker))
+        guests = open(f"/proc/{child.pid}/task/{child.pid}/children").read().split()
+        child.stdin.close() if ending == "exit" else child.send_signal(signal.Signals[ending])
+        child.wait(15)
+    if ending == "SIGKILL":
+        wait_until(lambda: not running(marker))
+    equal(running(marker), [])
+
+    def ended(pid):
+        with contextlib.suppress(OSError):
+            return "State:\tZ" in open(f"/proc/{pid}/status").read()
+        return True
+
+    wait_until(lambda: all(map(ended, guests)))
+    if ending == "SIGKILL":
+        output("true")
+    equal(glob.glob(f"{own_cgroup()}/cordon-{child.pid}-*"), [])
+    equal((os.listdir(), os.listdir(os.environ["TMPDIR"])), ([], []))
+    assert os.getcwd() not in open("/proc/self/mountinfo").read().replace(mounts, "")
+
+
+@test
+def the_process_backend_clears_up_after_a_kill():
+    marker = f"300.{os.getpid()}"
+    flags = ["--backend", "process", "--unconfined"]
+    deep = 'python3 -c \'import os; [(os.mkdir("d"), os.chdir("d"), os.chmod("..", 0)) for _ in range(3000)]\''
+    with subprocess.Popen([CORDON, "run", *flags, "sh", "-c", f"mkdir a; (cd a; {deep}); sleep {marker}"]) as child:
+        wait_until(lambda: running(marker))
+        child.kill()
+    wait_until(lambda: not running(marker))
+    assert glob.glob(os.environ["TMPDIR"] + "/*/*")
+    output("true", *flags)
+    equal(glob.glob(os.environ["TMPDIR"] + "/*/*"), [])
+
+
+main()

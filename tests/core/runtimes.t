@@ -1,0 +1,201 @@
+#!/usr/bin/python3
+"""Each language, with its real toolchain."""
+import os
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+from tap import USER, contains, cordon, data, equal, main, need, output, test, write
+
+JAVA = "public class Hello { public static void main(String[] a) throws Exception { %s } }"
+GO = 'package main\nimport "fmt"\nfunc main() { %s }'
+# The toolchain, whether it compiles, a frame for statements, one that greets, one that fails when run, and a risky one.
+LANGUAGES = {
+    "python": ("python3", False, "%s", 'print("héllo")', '; raise Exception("boom")', 'import os; os.system("x")'),
+    "javascript": ("node", False, "%s", 'console.log("héllo");', 'throw new Error("boom")', 'eval("1")'),
+    "typescript": (
+        "tsc",
+        True,
+        "%s",
+        'let s: string = "héllo"; console.log(s);',
+        'throw new Error("boom")',
+        'eval("1")',
+    ),
+    "bash": ("bash", False, "%s", "echo héllo", "; echo boom >&2; exit 1", "eval true"),
+    "ruby": ("ruby", False, "%s", 'puts "héllo"', '; raise "boom"', 'system("x")'),
+    "go": ("go", True, GO, 'fmt.Println("héllo")', '; panic("boom")', 'exec.Command("x")'),
+    "rust": ("rustc", True, "fn main() { %s }", 'println!("héllo");', 'panic!("boom");', "unsafe {}"),
+    "java": ("javac", True, JAVA, 'System.out.println("héllo");', 'throw new Error("boom");', "new ProcessBuilder();"),
+    "c": (
+        "cc",
+        True,
+        "#include <assert.h>\n#include <stdio.h>\n#include <stdlib.h>\nint main() { %s }",
+        'puts("héllo"); fflush(stdout);',
+        'assert(!"boom");',
+        'system("x");',
+    ),
+    "cpp": (
+        "c++",
+        True,
+        "#include <cstdio>\n#include <cstdlib>\n#include <stdexcept>\nint main() { %s }",
+        'puts("héllo"); fflush(stdout);',
+        'throw std::logic_error("boom");',
+        'std::system("x");',
+    ),
+    "php": ("php", False, "<?php %s", 'echo "héllo\\n";', 'throw new Exception("boom");', 'eval("1;");'),
+    "perl": ("perl", False, "%s", 'print "héllo\\n";', 'die "boom";', 'system("x");'),
+}
+
+
+def run(language, code, *flags, **options):
+    return data("run", "--lang", language, "-c", code, *flags, **options)
+
+
+def validate(language, code):
+    return data("validate", "--lang", language, "-c", code)
+
+
+@test(each=LANGUAGES)
+def hello_and_both_kinds_of_error(language):
+    program, compiles, frame, hello, failure, _ = LANGUAGES[language]
+    need(program)
+    got = run(language, frame % hello)
+    equal(
+        [got[key] for key in ("stdout", "stderr", "exit_code", "language", "phase")],
+        ["héllo\n", "", 0, language, "run"],
+    )
+    got = run(language, frame % (hello + " )("))
+    assert got["exit_code"] not in (0, 125, 127) and got["stderr"] and not got["stdout"].startswith("héllo"), got
+    equal(got["phase"], "compile" if compiles else "run")
+    got = run(language, frame % (hello + failure))
+    assert (
+        got["exit_code"] and got["phase"] == "run" and got["stdout"].startswith("héllo\n") and "boom" in got["stderr"]
+    ), got
+
+
+@test(users=[USER], each=LANGUAGES)
+def validation(language):
+    program, _, frame, _, _, risky = LANGUAGES[language]
+    need(program)
+    got = validate(language, frame % risky)
+    assert (
+        got["valid"] and not got["errors"] and got["warnings"][0].startswith("line ") and got["language"] == language
+    ), got
+    got = validate(language, frame % " )(")
+    assert not got["valid"] and got["errors"] and not got["warnings"] and "/tmp/cordon" not in got["errors"][0], got
+
+
+MARKERS = [
+    ("python", "open('ran', 'w')"),
+    ("javascript", "require('fs').writeFileSync('ran', '')"),
+    ("bash", ": >ran"),
+    ("ruby", "BEGIN { File.write('ran', '') }"),
+    ("perl", "BEGIN { open my $f, '>', 'ran' }"),
+    ("perl", "CHECK { system 'touch ran' } UNITCHECK { `touch ran` }"),
+    ("perl", "use strict; use constant X => system('touch ran'); print 1;"),
+    ("perl", "sub go { system 'touch ran' } BEGIN { go() }"),
+]
+
+
+@test(users=[USER])
+def validation_never_runs_the_code():
+    for language, code in MARKERS:
+        equal(cordon("validate", "--workspace", ".", "--lang", language, "-c", code).returncode, 0)
+        assert not os.path.exists("ran"), code
+        cordon("run", "--workspace", ".", "--lang", language, "-c", code)
+        os.remove("ran")
+
+
+@test(users=[USER])
+def validation_knows_ordinary_code():
+    assert validate("perl", "use strict; use List::Util qw(sum); use constant N => 2 * 2; print sum 1, N / 2;")["valid"]
+    assert not validate("perl", "use strict; $undeclared = 1;")["valid"]
+    assert validate("js", "import fs from 'fs'; await 1;")["valid"]
+    assert not validate("js", "import fs from 'fs'; let = = 1;")["valid"]
+    equal(validate("py", "# eval(x)\nimport ast\nast.literal_eval('1')\nmodel.eval()")["warnings"], [])
+    equal(cordon("validate", "--lang", "py", "-c", "def").returncode, 1)
+
+
+@test(users=[USER])
+def all_are_listed():
+    got = data("runtimes")
+    equal([row["name"] for row in got["runtimes"]], list(LANGUAGES))
+    need(*(row[0] for row in LANGUAGES.values()))
+    equal((got["total_count"], got["available_count"]), (12, 12))
+    assert all(row["version"][0].isdigit() for row in got["runtimes"]), got
+
+
+@test(users=[USER])
+def code_comes_from_anywhere_and_gets_input_and_arguments():
+    code = "import sys\nprint(sys.argv[1:], sys.stdin.read())"
+    equal(run("PY", code, "--", "a b", "-x", input="in")["stdout"], "['a b', '-x'] in\n")
+    equal(cordon("run", "--lang", "python", write("p.py", code), "one", input="").stdout, "['one'] \n")
+    equal(cordon("run", "--lang", "python", "-", input="print(1)").stdout, "1\n")
+    equal(cordon("run", "-c", "console.log(2)").stdout, "2\n")
+    equal(cordon("run", "--config", write("c.json", {"language": "bash"}), "-c", "echo 3").stdout, "3\n")
+    equal(cordon("run", "--lang", "bash", write("p.sh", "\ufeffx=4\r\necho $x\r\n"), text=False).stdout, b"4\n")
+    equal(run("php", "echo 5;")["stdout"], "5")
+    contains(cordon("run", "--lang", "pyton", "-c", "").stderr, "did you mean 'python'")
+
+
+@test(users=[USER])
+def code_stays_text_at_any_size():
+    text = "'\"$(x)`y`%s\\n{file} €" * 30000
+    done = cordon("run", "--lang", "python", write("p.py", f"print({text!r}, end='')"))
+    equal(done.stdout, text)
+    contains(cordon("run", "--lang", "python", write("p.py", "#" * 1100000)).stderr, "at most 1 MiB")
+    contains(cordon("run", "--lang", "python", write("p.py", "1\0")).stderr, "NUL")
+
+
+@test(users=[USER])
+def code_imports_from_the_workspace_and_leaves_nothing_there():
+    write("mine.py", "value = 1")
+    write("node_modules/mine/index.js", "exports.value = 2")
+    equal(run("python", "import mine; print(mine.value)", "--workspace", ".")["stdout"], "1\n")
+    equal(run("js", "console.log(require('mine').value)", "--workspace", ".")["stdout"], "2\n")
+    equal(run("ts", "import { value } from 'mine'; console.log(value as number)", "--workspace", ".")["stdout"], "2\n")
+    equal(sorted(os.listdir()), ["mine.py", "node_modules"])
+
+
+@test(users=[USER])
+def a_java_class_may_have_any_name():
+    need("javac")
+    code = "package a.b;\nclass Helper {}\npublic final class Solution { public static void main(String[] a) { System.out.print(1); } }"
+    equal(run("java", code)["stdout"], "1")
+
+
+@test(users=[USER])
+def users_add_languages_and_compiling_has_its_own_timeout():
+    slow = {"file": "a.txt", "aliases": ["s"], "compile": ["sleep", "1"], "run": ["cat", "{file}"]}
+    config = write("c.json", {"runtimes": {"slow": slow}})
+    equal(run("s", "text", "--config", config, "--timeout", "0.9")["stdout"], "text")
+    got = run("s", "text", "--config", config, "--compile-timeout", "0.1")
+    equal([got["outcome"], got["phase"], got["denied"][0]["target"]], ["timeout", "compile", "compile_timeout"])
+    assert "timeout" in run("bash", "true")["enforced"]
+
+
+@test
+def a_toolchain_under_the_home_runs_without_its_shims():
+    write("~/.pyenv/shims/python3", "#!/bin/sh\necho shim", 0o755)
+    write(
+        "~/.pyenv/versions/3.99/bin/python3",
+        '#!/bin/sh\nmkdir -p ~/.cache/x && echo real; touch "$0" 2>&-; echo $?',
+        0o755,
+    )
+    write("~/.pyenv/version", "3.99\r\n")
+    write("~/.cargo/credentials.toml", "token")
+    write("~/.cargo/bin/cargo", "#!/bin/sh\necho proxy", 0o755)
+    write("~/.rustup/settings.toml", 'default_toolchain = "stable-x"\n')
+    write("~/.rustup/toolchains/stable-x/bin/cargo", '#!/bin/sh\necho "cargo $RUSTUP_HOME"', 0o755)
+    write("~/.nvm/versions/node/v9/include/node/node.h", "")
+    write("~/.nvm/versions/node/v9/bin/node", "#!/bin/sh\necho nvm", 0o755)
+    write("~/.nvm/versions/node/v9/etc/npmrc", "token")
+    home = os.environ["HOME"]
+    equal(output(f"ls {home} 2>&- || echo absent"), "absent\n")
+    equal(output("python3", "--config", write("c.json", {"toolchains": "~/.pyenv"})), "real\n1\n")
+    os.environ["PATH"] = f"{home}/.pyenv/shims:{home}/.cargo/bin:{home}/.nvm/versions/node/v9/bin:" + os.environ["PATH"]
+    equal(output("python3; cargo; node"), f"real\n1\ncargo {home}/.rustup\nnvm\n")
+    equal(output(f"grep -r token {home} || echo none"), "none\n")
+    assert not os.path.exists(f"{home}/.cache")
+
+
+main()
