@@ -8,7 +8,8 @@ check_DATA = stage
 TEST_EXTENSIONS = .t
 LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh --comments
 T_LOG_DRIVER = $(LOG_DRIVER)
-AM_TESTS_ENVIRONMENT = export CORDON_BUILD='$(abs_builddir)' CORDON_SANITIZE='$(SANITIZE)' PYTHONDONTWRITEBYTECODE=1;
+AM_TESTS_ENVIRONMENT = export CORDON_BUILD='$(abs_builddir)' CORDON_SANITIZE='$(SANITIZE)' PYTHONDONTWRITEBYTECODE=1 \
+	DOCKER_HOST='unix://$(abs_builddir)/no-engine';
 
 # Those that are quick enough to run a second time, under the sanitizers.
 SANITIZED_TESTS =

@@ -75,6 +75,7 @@ int print_data(const Invocation *invocation, char *text, int (*show)(const cJSON
 /* Prints the text with each control character but line breaks and tabs made harmless: it may be a sandbox's. */
 void print_plain(FILE *stream, const char *text);
 void print_denial(const SandboxDenial *denial);
+void print_progress(void *context, const char *line);
 
 /* session.c: the caller's terminal and signals, while a command runs. */
 typedef struct Session {

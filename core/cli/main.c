@@ -101,6 +101,7 @@ static int dispatch(Invocation *invocation, char **argv, SandboxError *error)
         return printf("cordon %s\n", cordon_version()) < 0;
     if (!(invocation->config = cordon_config_new()))
         return fail_memory(error);
+    cordon_config_on_progress(invocation->config, print_progress, NULL);
     for (size_t i = 0; command_at(i); i++)
         if (text_equal(command_at(i)->name, argv[0]))
             return run_own(invocation, command_at(i), argv + 1, error);

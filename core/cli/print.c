@@ -26,6 +26,13 @@ void print_plain(FILE *stream, const char *text)
     fputs(buffer_text(&plain), stream);
 }
 
+void print_progress(void *context, const char *line)
+{
+    (void)context;
+    AUTO_ARENA Arena arena = {0};
+    print_plain(stderr, arena_format(&arena, "cordon: %s\n", line));
+}
+
 void print_denial(const SandboxDenial *denial)
 {
     AUTO_ARENA Arena arena = {0};

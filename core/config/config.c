@@ -24,6 +24,7 @@ SandboxConfig *cordon_config_clone(const SandboxConfig *config)
         strings_add(&copy->arena, &copy->files, arena_text(&copy->arena, *file));
     for (size_t i = 0; i < config->plugins.count; i++)
         LIST_ADD(&copy->arena, &copy->plugins, config->plugins.items[i]);
+    cordon_config_on_progress(copy, config->progress, config->progress_context);
     return copy->arena.failed || config->arena.failed ? NULL : TAKE(copy);
 }
 
@@ -41,6 +42,12 @@ int cordon_config_add_plugin(SandboxConfig *config, const SandboxPlugin *plugin,
 {
     LIST_ADD(&config->arena, &config->plugins, plugin);
     return config->arena.failed ? fail_memory(error) : 0;
+}
+
+void cordon_config_on_progress(SandboxConfig *config, void (*progress)(void *context, const char *line), void *context)
+{
+    config->progress = progress;
+    config->progress_context = context;
 }
 
 static const cJSON *look_up(const SandboxConfig *config, const char *path, const Key **found)

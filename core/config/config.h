@@ -12,6 +12,8 @@ struct SandboxConfig {
     Arena arena;
     Strings files; /* to guard: those that were read, or would have been had they existed */
     LIST(const SandboxPlugin *) plugins;
+    void (*progress)(void *context, const char *line);
+    void *progress_context;
 };
 
 DEFINE_SCOPE(config, SandboxConfig *, cordon_config_free)

@@ -23,6 +23,8 @@ static int load_layer(Sandbox *sandbox, Layer *layer, const char *name, int kind
                                   .options_directory = origin && *origin == '/' ? path_parent(arena, origin)
                                                                                 : path_absolute(arena, NULL, "."),
                                   .config = kind == CORDON_WRAPPER ? sandbox->config : NULL};
+    layer->setup.progress = sandbox->config->progress;
+    layer->setup.progress_context = sandbox->config->progress_context;
     return options && !arena->failed ? 0 : fail_memory(error);
 }
 

@@ -94,6 +94,7 @@ def _child(body, arguments, user, directory):
     os.environ.clear()
     os.environ.update(kept, HOME=str(directory / "home"), TMPDIR=str(directory / "tmp"), LANG="C.UTF-8")
     os.environ["PATH"] = f"{PREFIX}/bin:{SYSTEM_PATH}"
+    os.environ["DOCKER_HOST"] = f"unix://{directory}/no-engine"  # tests reach only engines that they started
     try:
         body(*arguments)
         return 0

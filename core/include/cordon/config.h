@@ -29,6 +29,10 @@ CORDON_API int cordon_config_guard(SandboxConfig *config, const char *path, Sand
 /* Offers a plugin that is linked into this program, ahead of any file. The descriptor is borrowed. */
 CORDON_API int cordon_config_add_plugin(SandboxConfig *config, const SandboxPlugin *plugin, SandboxError *error);
 
+/* Hears of slow work while a sandbox opens, such as a pull, a line at a time and on the thread that opens it. */
+CORDON_API void cordon_config_on_progress(SandboxConfig *config, void (*progress)(void *context, const char *line),
+                                          void *context);
+
 /* These return JSON text, to be released with free(), or NULL when out of memory. */
 
 /* What the layers gave for one key, in its full spelling; `null` if none set it. */

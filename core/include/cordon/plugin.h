@@ -31,6 +31,10 @@ typedef struct SandboxSetup {
     SandboxBackend *inner;        /* borrowed; set for `create` */
     void *state;                  /* the wrapper's own, from `prepare` on */
     void (*release)(void *state); /* if set, called last, also when opening fails */
+
+    /* Tells the user of slow work during `create`, a line at a time. May be NULL. */
+    void (*progress)(void *context, const char *line);
+    void *progress_context;
 } SandboxSetup;
 
 enum SandboxPluginKind { CORDON_BACKEND = 1, CORDON_WRAPPER, CORDON_COMMAND, CORDON_SERVICE };
