@@ -46,10 +46,11 @@ Strings loader_directories(Arena *arena, const SandboxConfig *config)
 {
     Strings directories = json_strings(arena, config_value(config, "plugin_dirs"));
     Strings listed = strings_split(arena, system_variable("CORDON_PLUGIN_PATH"), ":");
+    size_t configured = directories.count;
     EACH_STRING(directory, listed.items)
         if (**directory == '/')
             strings_add(arena, &directories, *directory);
-    if (!listed.count)
+    if (directories.count == configured)
         strings_add(arena, &directories,
                     *library ? path_join(arena, path_parent(arena, library), "cordon") : CORDON_PLUGIN_DIRECTORY);
     return directories;

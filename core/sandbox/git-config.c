@@ -125,6 +125,10 @@ int git_config_add(Spec *spec, SandboxError *error)
 
     AUTO_BUFFER Buffer config = {0}, ignores = {0};
     put(&config, "safe", "directory", "*");
+    /* Otherwise `git gc` fails on the other worktrees' records, which are read-only. */
+    put(&config, "gc", "reflogExpire", "never");
+    put(&config, "gc", "reflogExpireUnreachable", "never");
+    put(&config, "gc", "worktreePruneExpire", "never");
     put(&config, "user", "name", variable_or("GIT_AUTHOR_NAME", values[NAME]));
     put(&config, "user", "email", variable_or("GIT_AUTHOR_EMAIL", values[EMAIL]));
     put(&config, "init", "defaultBranch", values[BRANCH]);

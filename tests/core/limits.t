@@ -67,6 +67,7 @@ def inside_a_cgroup(limit):
         yield path
     finally:
         open(f"{parent}/tasks", "w").write("0")
+        wait_until(lambda: not open(f"{path}/tasks").read())
         os.rmdir(path)
 
 

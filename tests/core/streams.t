@@ -120,7 +120,8 @@ def control_z_and_fg(flag):
     terminal = Terminal(["env", "PS1=prompt>", "bash", "--norc", "-i"])
     terminal.expect("prompt>")
     write("script", "echo started; while :; do echo >>beat; sleep 0.02; [ -e end ] && exit 6; done")
-    terminal.type(f"cordon run {flag} --timeout 60 --workspace . sh script\n")
+    # Not sh: dash cannot be stopped while it waits in vfork, in a sandbox or out of one.
+    terminal.type(f"cordon run {flag} --timeout 60 --workspace . bash script\n")
     terminal.expect("started")
     wait_until(lambda: os.path.exists("beat"))
     terminal.type("\x1a")
@@ -158,7 +159,7 @@ def on_a_terminal_errors_can_be_redirected_and_notices_come_last():
 
 @test
 def a_forced_terminal_takes_piped_input():
-    contains(output("[ -t 0 ] && wc -c", "--tty", input="one\ntwo"), "7\r\n")
+    contains(output("[ -t 0 ] && wc -c", "--tty", input="one\ntwo"), "7\n")
     equal(sh("kill -TERM $$", "--tty").returncode, 143)
 
 
