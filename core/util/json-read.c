@@ -13,8 +13,8 @@ static cJSON *refuse(const char *text, const char *at, const char *cause, Sandbo
     return NULL;
 }
 
-/* Turns comments into spaces, so that positions stay true, and catches what cJSON would misread or not explain.
- * Returns the cause and sets `*at`, or returns NULL. */
+/* Turns comments and trailing commas into spaces, so that positions stay true, and catches what cJSON would misread
+ * or not explain. Returns the cause and sets `*at`, or returns NULL. */
 static const char *prepare(char *text, char **at)
 {
     char *comma = NULL;
@@ -36,8 +36,7 @@ static const char *prepare(char *text, char **at)
                     return "a string cannot hold \\u0000";
             }
         } else if (comma && strchr("]}", *c)) {
-            *at = comma;
-            return "remove the comma after the last item";
+            *comma = ' ';
         } else if (*c == '\'' || (unsigned char)*c >= 0x80) {
             return "put names and text between straight double quotes, with plain spaces around them";
         }

@@ -50,6 +50,7 @@ FORMS = {
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "comments": "// first\n/* second\n */" + CLEAN.replace("\n", " // note, with \" and '\n"),
     "case": CLEAN.replace("cpu_time", "cpuTime").replace("limits", "LIMITS").replace("run_as", "Run-As"),
+    "trailing commas": CLEAN.replace("]}", ",],}").replace("\n}", ", // last\n}"),
     "one for a list": CLEAN.replace('["memory"]', '"Memory"'),
 }
 
@@ -70,7 +71,7 @@ BAD = {
     '{"env": {"A": {}}}': ["env.A", "give either"],
     '{"paths": {"read": ["/usr", {"optional": true}]}}': ["paths.read[1].path", "required"],
     '{"backend": "../evil"}': ["backend", "plugin's name"],
-    '{\n "run_as": "a",\n}': ["line 2, column 15", "remove the comma"],
+    '{\n "run_as": "a",,\n}': ["line 3", "not valid JSON"],
     '{\n "run_as": "a"\n "image": "b"}': ["line 3", "missing comma"],
     "{'run_as': 'a'}": ["line 1, column 2", "double quotes"],
     '{"run_as": "a\\u0000b"}': ["\\u0000"],

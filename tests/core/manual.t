@@ -1,0 +1,55 @@
+#!/usr/bin/python3
+"""The manual's examples run, its configs parse, and its links lead somewhere."""
+import os
+import re
+import subprocess
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+from tap import SOURCE, USER, cordon, equal, main, test, write
+
+PAGES = {str(path.relative_to(SOURCE)): path.read_text() for path in [*SOURCE.glob("*.md"), *SOURCE.glob("docs/*.md")]}
+FILES = {str(path.relative_to(SOURCE)) for top in ("conf", "examples") for path in [*(SOURCE / top).rglob("*")]}
+
+
+def blocks(page, kind):
+    return re.findall(rf"^```{kind}\n(.*?)^```$", PAGES[page], re.M | re.S)
+
+
+def pages_with(kind):
+    return [page for page in sorted(PAGES) if blocks(page, kind)]
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", PAGES[page], re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@test(each=pages_with("console"))
+def sessions_print_what_they_show(page):
+    for block in blocks(page, "console"):
+        for step in re.split(r"^\$ ", block, flags=re.M)[1:]:
+            command, wanted = re.match(r"((?:.*\\\n)*.*\n)((?s:.*))", step).groups()
+            done = subprocess.run(["bash", "-c", command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+            equal((command, done.stdout), (command, wanted))
+
+
+@test(each=pages_with("jsonc"), users=[USER])
+def configs_are_accepted(page):
+    for block in blocks(page, "jsonc"):
+        done = cordon("config", "--config", write("example.json", block))
+        equal((block, done.stderr, done.returncode), (block, "", 0))
+
+
+@test(users=[USER])
+def links_lead_somewhere():
+    broken = []
+    for page, text in PAGES.items():
+        for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", text):
+            target = os.path.normpath(os.path.join(os.path.dirname(page), path)) if path else page
+            if not (target in PAGES and anchor in anchors(target) | {""} or target in FILES | {"LICENSE", "conf"}):
+                broken.append(f"{page}: {path}#{anchor}")
+    equal(broken, [])
+
+
+main()
