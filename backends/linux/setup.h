@@ -44,12 +44,17 @@ enum GuestFlag {
     GUEST_MAPPED = 16       /* bubblewrap writes the id maps, so neither the host nor the guest does */
 };
 
+/* The versions of Landlock that brought something we use. */
+enum { LANDLOCK_RENAMES = 2, LANDLOCK_TRUNCATION = 3, LANDLOCK_SCOPES = 6, LANDLOCK_SOCKET_PATHS = 9 };
+
 typedef struct GuestSetup {
     uint64_t flags;
     uint64_t uid, gid;           /* inside */
     uint64_t host_uid, host_gid; /* what those map to */
     uint64_t disk, pids;         /* 0 for no limit */
     uint64_t accounts;           /* how many more users there are, which the guest keeps the capabilities to become */
+    uint64_t landlock;           /* the version of Landlock that stands in for namespaces, with the plan as its rules */
+    uint64_t proxy_port;         /* under Landlock: the one port of the host's loopback that is open; or 0 */
     const char *workspace;
     MountPlan plan; /* empty if something else has built the root */
 

@@ -29,7 +29,8 @@ enum WireType {
     WIRE_ENDED, /* `code` is a wait status, and `detail` the outcome if the guest ended the command */
     WIRE_SIGNAL,
     WIRE_CANCEL,
-    WIRE_DRAIN /* carries streams that background processes still write to */
+    WIRE_DRAIN, /* carries streams that background processes still write to */
+    WIRE_IDS    /* to `cordon-guest --exec-as`: `code` is the uid, and `detail` the gid */
 };
 
 enum WireFlag {

@@ -11,9 +11,6 @@
 
 #include "backends/linux/filter.inc"
 
-/* Newer than the headers that we build with. */
-enum { LANDLOCK_SCOPES_ABI = 6, LANDLOCK_ASK_VERSION = 1, LANDLOCK_ABSTRACT_SOCKETS = 1 };
-
 static int lower_limit(int resource, uint64_t most)
 {
     struct rlimit limit;
@@ -21,16 +18,6 @@ static int lower_limit(int resource, uint64_t most)
         return -1;
     limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, most);
     return setrlimit(resource, &limit);
-}
-
-/* Abstract sockets have no path, so only a network namespace or Landlock keeps a command from the host's. */
-static int close_abstract_sockets(void)
-{
-    const uint64_t ruleset[] = {0, 0, LANDLOCK_ABSTRACT_SOCKETS};
-    if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_ASK_VERSION) < LANDLOCK_SCOPES_ABI)
-        return 0;
-    AUTO_FD int fd = (int)syscall(SYS_landlock_create_ruleset, ruleset, sizeof ruleset, 0);
-    return fd < 0 ? -1 : (int)syscall(SYS_landlock_restrict_self, fd, 0);
 }
 
 /* With no_new_privs, no exec can bring any back. */
@@ -74,7 +61,9 @@ void confine_calls(const GuestSetup *setup)
 {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         guest_fail("set no_new_privs");
-    if ((setup->flags & GUEST_HOST_NETWORK) && close_abstract_sockets() < 0)
+    /* Abstract sockets have no path, so only a network namespace or Landlock keeps a command from the host's. */
+    if ((setup->flags & GUEST_HOST_NETWORK) && !setup->landlock && landlock_version() >= LANDLOCK_SCOPES &&
+        landlock_scope(SCOPE_ABSTRACT_SOCKETS) < 0)
         guest_fail("close the host's abstract sockets");
     struct sock_fprog program = {COUNT(filter_plain), (struct sock_filter *)filter_plain};
     if (setup->flags & GUEST_DENY_SET_ID)

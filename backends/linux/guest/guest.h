@@ -3,7 +3,9 @@
  *   host --control socket--> guest --fork--> command, in a session of its own
  *                                  --fork--> terminal leader --fork--> command
  *
- * It is one thread once commands run, and it ends when the control socket closes. The kernel then kills the rest. */
+ * It is one thread once commands run, and it ends when the control socket closes. The kernel then kills the rest.
+ * Under Landlock it is not PID 1 but a subreaper, which kills the rest itself, and has the broker as a second thread.
+ */
 #ifndef CORDON_GUEST_H
 #define CORDON_GUEST_H
 
@@ -32,6 +34,28 @@ void confine_calls(const GuestSetup *setup);
 void confine_privileges(const GuestSetup *setup);
 /* In a command, where there are accounts: becomes its user, and drops what the guest kept for that. */
 int confine_account(const GuestCommand *request);
+
+/* landlock.c: confines a guest that is an ordinary process of the host's, with no namespaces. */
+void landlock_confine(const GuestSetup *setup);
+/* In a command: puts the rules for files in force, with its terminal added to them. */
+int landlock_enter(const Streams *streams);
+/* Restricts the calling thread by Landlock's scopes. */
+enum { SCOPE_ABSTRACT_SOCKETS = 1, SCOPE_SIGNALS = 2 };
+int landlock_scope(uint64_t scopes);
+int landlock_version(void);
+
+/* landlock-filter.c: closes what Landlock leaves open. Returns the descriptor on which the broker hears of calls. */
+int landlock_filter(const GuestSetup *setup, pid_t broker);
+
+/* broker.c: a thread outside the filters, which judges the calls that they cannot. Returns its id, or -1. */
+pid_t broker_start(const GuestSetup *setup);
+void broker_listen(int listener);
+
+/* broker-files.c: makes a change of mode, owner, times or size for a command, where it may write. */
+struct seccomp_notif;
+int broker_change_file(const GuestSetup *setup, const struct seccomp_notif *call, int process);
+/* `process` is a directory in /proc. Returns how many bytes could be read. */
+ssize_t broker_read(int process, uint64_t address, void *data, size_t size);
 
 /* main.c */
 void guest_receive_setup(GuestSetup *setup);
@@ -69,8 +93,15 @@ uint64_t tag_of(pid_t pid);
 bool tag_belongs(uint64_t tag, const Command *command);
 /* Sends SIGKILL to all of the command's processes, and returns whether there were any. */
 bool processes_kill(const Command *command);
+/* The same for every process but the guest. */
+bool processes_kill_all(void);
+/* Whether a process or thread, or with a negative id a process group, is one that a command started. */
+bool processes_hold(pid_t id);
 uint64_t processes_cpu_us(const Command *command);
 /* If the sandbox uses more than `limit`, returns its largest process; else 0. */
 pid_t processes_over(uint64_t limit);
+/* Describes the tmpfs that the private directories share, if there is one. */
+struct statvfs;
+bool private_files(struct statvfs *files);
 
 #endif

@@ -41,7 +41,7 @@ static void *build_root(void *context)
 {
     GuestSetup *setup = context;
     guest_receive_setup(setup);
-    if (setup->flags & GUEST_MAP_SELF)
+    if ((setup->flags & GUEST_MAP_SELF) && !(setup->flags & GUEST_MAPPED))
         map_self(setup);
     sem_post(&setup_known);
     root_build(setup);

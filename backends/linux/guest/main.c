@@ -1,11 +1,13 @@
-/* Usage: cordon-guest [--isolate | --isolate-online | SOCKET]
+/* Usage: cordon-guest [--isolate | --isolate-online | --landlock | SOCKET]
+ *        cordon-guest --exec-as PROGRAM [ARGUMENT...]
  * With no path to connect to, the control socket is descriptor 3. To isolate, it needs capabilities in a user
- * namespace; otherwise something else has built the sandbox. */
+ * namespace; with --landlock it needs nothing; otherwise something else has built the sandbox. */
 #include "linux/guest/guest.h"
 #include "util/system.h"
 #include "util/text.h"
 
 #include <fcntl.h>
+#include <grp.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/param.h>
@@ -48,7 +50,7 @@ static void receive_limits(GuestSetup *setup)
         for (size_t i = 0; i < COUNT(setup->joins); i++)
             close_fd(&setup->joins[i]);
     }
-    if (setup->plan.count && unshare(CLONE_NEWCGROUP) < 0)
+    if (setup->plan.count && !setup->landlock && unshare(CLONE_NEWCGROUP) < 0)
         guest_forbidden("make the cgroup namespace");
 }
 
@@ -83,14 +85,29 @@ static int connect_control(const char *path)
     return fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1 : dup2(fd, GUEST_CONTROL_FD);
 }
 
+/* For a host that is root. In a child that still shared its memory, a change of uid would make the host undumpable. */
+static _Noreturn void exec_as(char **argv)
+{
+    WireMessage ids;
+    if (wire_receive(GUEST_CONTROL_FD, &ids, NULL, 0) < 0 || ids.type != WIRE_IDS)
+        _exit(1);
+    if (ids.code && (setgroups(0, NULL) < 0 || setgid((gid_t)ids.detail) < 0 || setuid((uid_t)ids.code) < 0))
+        guest_forbidden("change user");
+    execv(argv[0], argv);
+    guest_forbidden("start '%s'", argv[0]);
+}
+
 int main(int argc, char **argv)
 {
-    if (getpid() != 1) {
+    if (argc > 2 && text_equal(argv[1], "--exec-as"))
+        exec_as(argv + 2);
+    bool landlock = argc > 1 && text_equal(argv[1], "--landlock");
+    if (getpid() != 1 && !landlock) {
         fputs("cordon-guest is started by Cordon, as the first process of a sandbox\n", stderr);
         return 2;
     }
     const char *mode = argc > 1 ? text_after(argv[1], "--isolate") : NULL;
-    if (argc > 1 && !mode && connect_control(argv[1]) < 0) {
+    if (argc > 1 && !mode && !landlock && connect_control(argv[1]) < 0) {
         perror(argv[1]);
         return 1;
     }
@@ -102,7 +119,10 @@ int main(int argc, char **argv)
         isolate(&setup, text_equal(mode, "-online"));
     } else {
         guest_receive_setup(&setup);
-        confine_calls(&setup);
+        if (landlock)
+            landlock_confine(&setup);
+        else
+            confine_calls(&setup);
     }
     umask(mask);
     receive_limits(&setup);

@@ -38,15 +38,72 @@ bool tag_belongs(uint64_t tag, const Command *command)
     return tag && (command->alone || tag == command->tag || tag < newest_tag);
 }
 
-/* The next process but the guest, or 0. */
+/* 0 if the process is gone. */
+static pid_t parent_of(pid_t pid)
+{
+    char path[32], text[256];
+    snprintf(path, sizeof path, "/proc/%d/stat", (int)pid);
+    io_read_setting(AT_FDCWD, path, text, sizeof text);
+    const char *after_name = strrchr(text, ')');
+    return after_name && strlen(after_name) > 3 ? (pid_t)text_number_after(after_name + 3, "") : 0;
+}
+
+/* Among the host's processes. The tag is a quick first test; orphans go to the guest, so descent settles it. */
+static bool descends(pid_t pid)
+{
+    uint64_t tag = tag_of(pid);
+    pid_t guest = getpid();
+    if (!tag || tag == tag_of(0))
+        return false;
+    for (pid_t at = pid, parent; at > 1; at = parent) {
+        if ((parent = parent_of(at)) == guest)
+            return true;
+        /* An ancestor has just ended, so the process has a new line. */
+        if (!parent && at != pid && parent_of(pid) && !tag_of(at) && errno == ESRCH)
+            parent = pid;
+    }
+    return false;
+}
+
+/* The sandbox's next process but the guest, or 0. */
 static pid_t next_process(DIR *listing)
 {
+    bool own_namespace = getpid() == 1;
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         pid_t pid = (pid_t)text_number_after(entry->d_name, "");
-        if (pid > 1)
+        if (pid > 1 && (own_namespace || descends(pid)))
             return pid;
     }
     return 0;
+}
+
+/* A group lies within one session, and each command has its own, so one member speaks for all. */
+bool processes_hold(pid_t id)
+{
+    if (id > 0)
+        return descends(id);
+    AUTO_DIR DIR *listing = opendir("/proc");
+    for (pid_t pid; (pid = next_process(listing));)
+        if (-getpgid(pid) == id)
+            return true;
+    return false;
+}
+
+bool processes_kill_all(void)
+{
+    /* One call reaches them all at once, which no fork can outrun. */
+    if (getpid() == 1)
+        return kill(-1, SIGKILL) == 0;
+    bool found = false;
+    AUTO_DIR DIR *listing = opendir("/proc");
+    for (pid_t pid; (pid = next_process(listing));)
+        found |= kill(pid, SIGKILL) == 0;
+    return found;
+}
+
+bool private_files(struct statvfs *files)
+{
+    return getpid() == 1 && statvfs("/dev/shm", files) == 0;
 }
 
 static const char *read_about(DIR *listing, pid_t pid, const char *file, char text[static 2048])
@@ -59,9 +116,8 @@ static const char *read_about(DIR *listing, pid_t pid, const char *file, char te
 
 bool processes_kill(const Command *command)
 {
-    /* One call reaches them all at once, which no fork can outrun. */
-    if (command->alone)
-        return kill(-1, SIGKILL) == 0;
+    if (command->alone && getpid() == 1)
+        return processes_kill_all();
     bool found = command->pid && kill(command->pid, SIGKILL) == 0;
     if (command->pid)
         kill(-command->pid, SIGKILL);
@@ -106,7 +162,7 @@ static uint64_t memory_in_use(bool exact, pid_t *largest)
         }
     }
     struct statvfs files;
-    uint64_t stored = statvfs("/dev/shm", &files) == 0 ? (files.f_blocks - files.f_bfree) * files.f_frsize : 0;
+    uint64_t stored = private_files(&files) ? (files.f_blocks - files.f_bfree) * files.f_frsize : 0;
     return private + MAX(shared, stored);
 }
 

@@ -36,8 +36,7 @@ static void begin_ending(Command *command, int outcome)
 static void report_end(Command *command)
 {
     struct statvfs files;
-    bool full =
-        command->status && statvfs("/dev/shm", &files) == 0 && files.f_blocks && (!files.f_bavail || !files.f_ffree);
+    bool full = command->status && private_files(&files) && files.f_blocks && (!files.f_bavail || !files.f_ffree);
     if (!command->ending && command->cpu_limit_us && command->reaped_cpu_us > command->cpu_limit_us)
         command->ending = CORDON_CPU_TIMED_OUT;
     wire_send(command->channel,
@@ -128,9 +127,9 @@ static int64_t tend(Server *server)
 /* Once the rest is dead, the host need not wait for the kernel to take the sandbox apart. */
 static _Noreturn void leave(void)
 {
-    while (kill(-1, SIGKILL) == 0 && waitpid(-1, NULL, __WALL) > 0)
-        while (waitpid(-1, NULL, __WALL | WNOHANG) > 0)
-            continue;
+    for (pid_t reaped; (reaped = waitpid(-1, NULL, __WALL | WNOHANG)) >= 0;)
+        if (!reaped && processes_kill_all())
+            waitpid(-1, NULL, __WALL);
     wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_LEAVE}, NULL, 0);
     _exit(0);
 }
@@ -143,7 +142,7 @@ static void take_request(Server *server)
         /* With no descriptor to spare, the channel was dropped, and that one request fails. */
         if (errno == EMFILE)
             return;
-        _exit(0);
+        leave();
     }
     if (message.type == WIRE_LEAVE)
         leave();
@@ -223,7 +222,7 @@ static void wait_and_dispatch(Server *server, int64_t wake)
     if (poll(fds, count, deadline_left_ms(wake)) <= 0)
         return;
     if (fds[MOUNTS].revents) {
-        kill(-1, SIGKILL);
+        processes_kill_all();
         errno = 0;
         guest_fail("the host replaced a file that the sandbox may not touch, such as .git/config, which undid its "
                    "guard; the run was ended, so check that file and run again");

@@ -1,7 +1,7 @@
 /* Who the sandbox is on the host. An ordinary user's runs as that user. Root's runs as a uid that owns nothing, since
  * root's own would open every file that it can see, and gets at its grants through idmapped mounts. */
+#include "linux/child.h"
 #include "linux/mounts.h"
-#include "namespace/namespace.h"
 #include "util/io.h"
 #include "util/text.h"
 
@@ -124,6 +124,8 @@ int identity_assign(Arena *arena, GuestSetup *setup, pid_t guest, int *mounts, S
         step->flags |= mounts[i] < 0 ? 0 : MOUNT_DETACHED;
         setup->flags |= step->flags & MOUNT_WRITABLE ? GUEST_DENY_SET_ID : 0;
     }
+    if (setup->flags & GUEST_MAPPED)
+        return 0;
     if (child_map(guest, all_ids(arena, setup, setup->uid, setup->host_uid),
                   all_ids(arena, setup, setup->gid, setup->host_gid)) < 0)
         return cordon_fail(error, CORDON_E_UNAVAILABLE, errno, "map the sandbox's user");

@@ -1,6 +1,6 @@
 /* Makes processes in new namespaces. Each shares the caller's memory until it execs or ends, as after vfork, so that
  * a large host pays nothing for its size. Until then it makes system calls only. */
-#include "namespace/namespace.h"
+#include "linux/child.h"
 #include "util/io.h"
 
 #include <fcntl.h>

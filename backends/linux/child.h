@@ -1,6 +1,6 @@
-/* The `namespace` backend: Linux namespaces, made directly, with no root, setuid program or daemon. */
-#ifndef CORDON_NAMESPACE_H
-#define CORDON_NAMESPACE_H
+/* The guest as a process of the host's: how it starts in new namespaces, under which ids, and how it ends. */
+#ifndef CORDON_LINUX_CHILD_H
+#define CORDON_LINUX_CHILD_H
 
 #include "linux/client.h"
 

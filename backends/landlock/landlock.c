@@ -1,0 +1,82 @@
+/* The `landlock` backend: Landlock and seccomp, for machines that forbid user namespaces. The guest runs as an ordinary
+ * process, and the private directories are on the host's disk. */
+#include "landlock/rules.h"
+#include "linux/local.h"
+#include "util/scratch.h"
+
+#include <linux/landlock.h>
+#include <sys/syscall.h>
+
+typedef struct Landlock {
+    Local local;
+    Scratch scratch;
+} Landlock;
+
+static uint64_t guarantees(const SandboxSetup *setup, uint64_t limits)
+{
+    (void)setup;
+    return limits;
+}
+
+static int pick_version(const cJSON *options, SandboxError *error)
+{
+    int64_t version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+    if (version < 0)
+        return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "Landlock cannot be used here; %s",
+                           errno == EOPNOTSUPP ? "add `landlock` to the kernel's lsm= parameter"
+                                               : "it takes Linux 5.19 or later, and in a container a seccomp profile "
+                                                 "that allows the landlock_ calls");
+    int64_t most = schema_amount(KEY_COUNT, json_member(options, "abi"));
+    if (most >= 0 && most < LANDLOCK_RENAMES)
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "backends.landlock.abi must be at least %d", LANDLOCK_RENAMES);
+    if (version < LANDLOCK_RENAMES)
+        return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "this Landlock is too old; it takes Linux 5.19 or later");
+    return (int)(most >= 0 && most < version ? most : version);
+}
+
+static int send_setup(Landlock *sandbox, int version, SandboxError *error)
+{
+    Local *local = &sandbox->local;
+    const SandboxSpec *spec = local->setup->spec;
+    SandboxFacts *facts = local->setup->facts;
+    if (scratch_open(&sandbox->scratch, error) < 0 || scratch_furnish(&sandbox->scratch, spec, facts, error) < 0)
+        return -1;
+    /* What the sandbox makes is the caller's, on the host's disk, so it may not be set-id. */
+    GuestSetup setup = {.flags = GUEST_DENY_SET_ID | (spec->network == CORDON_NETWORK_ALL ? GUEST_HOST_NETWORK : 0),
+                        .landlock = (uint64_t)version,
+                        .proxy_port = facts->proxy_port,
+                        .workspace = facts->workspace};
+    if (rules_plan(&local->arena, spec, facts, &setup.plan, error) < 0)
+        return -1;
+    return guest_send_setup(&local->guest, &setup, NULL, error);
+}
+
+static int start(Local *local, const cJSON *options, const char *guest, int control, SandboxError *error)
+{
+    Landlock *sandbox = (Landlock *)local;
+    sandbox->scratch = (Scratch){.lock = -1, .workspace = -1};
+    const char *const argv[] = {guest, "--landlock", NULL};
+    int version = pick_version(options, error);
+    int status = version < 0 ? -1 : local_spawn(argv, (int[]){control, control}, 2, &local->child, error);
+    close(control);
+    /* RLIMIT_NPROC would count the caller's other processes, so even the default limit takes a cgroup. */
+    local->limited.asked |= CORDON_ENFORCES_PIDS;
+    if (status < 0 || send_setup(sandbox, version, error) < 0 || local_finish(local, options, error) < 0)
+        return -1;
+    local->setup->facts->make_socket = NULL;
+    return 0;
+}
+
+/* Killing this guest would not end its commands, so it has to. */
+static void stop(Local *local)
+{
+    if (local->guest.workspace >= 0)
+        guest_leave(&local->guest);
+    guest_close(&local->guest);
+    scratch_close(&((Landlock *)local)->scratch);
+}
+
+static const Key keys[] = {{"cgroup", KEY_PATH}, {"abi", KEY_COUNT}, {0}};
+static const LocalKind kind = {"backends.landlock", keys, sizeof(Landlock), CORDON_CAN_PROXY, guarantees, start, stop};
+
+LOCAL_PLUGIN(kind, "landlock", "Landlock and seccomp, with no namespaces")

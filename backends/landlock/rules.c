@@ -1,0 +1,87 @@
+#include "landlock/rules.h"
+#include "linux/plan.h"
+#include "util/error.h"
+#include "util/path.h"
+#include "util/text.h"
+#include "util/tree.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+/* With mounts, most of these are generated or absent. Here the host's are in sight, and tools fail if they are shut. */
+static const char *const shared[] = {"/proc",         "/etc/passwd",       "/etc/group",       "/etc/nsswitch.conf",
+                                     "/etc/hosts",    "/etc/host.conf",    "/etc/resolv.conf", "/etc/gai.conf",
+                                     "/etc/timezone", "/etc/locale.alias", "/etc/perl",        NULL};
+
+static void add(Arena *arena, MountPlan *rules, const char *path, unsigned flags)
+{
+    LIST_ADD(arena, rules, (MountStep){MOUNT_BIND, flags, path, path});
+}
+
+/* A rule covers all beneath it, so a directory that holds a masked file is allowed entry by entry. */
+static void add_around(Arena *arena, MountPlan *rules, const char *path, unsigned flags, const Strings *masks)
+{
+    bool holds = false;
+    EACH_STRING(mask, masks->items)
+        holds |= path_within(*mask, path);
+    if (!holds) {
+        add(arena, rules, path, flags);
+        return;
+    }
+    AUTO_DIR DIR *listing = tree_list(AT_FDCWD, path);
+    if (listing)
+        LIST_ADD(arena, rules, (MountStep){MOUNT_HIDE, 0, path, path});
+    for (const struct dirent *entry; listing && (entry = tree_next(listing));)
+        if (entry->d_type != DT_LNK)
+            add_around(arena, rules, path_join(arena, path, entry->d_name), MOUNT_EXACT, masks);
+}
+
+static void add_system(Arena *arena, MountPlan *rules)
+{
+    MountPlan system = {0};
+    Strings masks = {0};
+    plan_add_system(arena, &system);
+    for (size_t i = 0; i < system.count; i++)
+        if (system.items[i].kind == MOUNT_HIDE && system.items[i].target)
+            strings_add(arena, &masks, system.items[i].target);
+    for (size_t i = 0; i < system.count; i++)
+        if (system.items[i].kind == MOUNT_BIND)
+            add_around(arena, rules, system.items[i].source, system.items[i].flags, &masks);
+    EACH_STRING(path, shared)
+        add(arena, rules, *path, 0);
+}
+
+/* With no capabilities, root is one more user to what another owns. */
+static int check_owner(const SandboxPath *rule, SandboxError *error)
+{
+    struct stat status;
+    if (geteuid() != 0 || lstat(rule->source, &status) < 0 || status.st_uid == 0)
+        return 0;
+    mode_t allowed = status.st_gid == getegid() ? status.st_mode >> 3 : status.st_mode;
+    if (allowed & (rule->access == CORDON_WRITE ? S_IWOTH : S_IROTH))
+        return 0;
+    return cordon_fail(error, CORDON_E_REFUSED, 0,
+                       "'%s' belongs to uid %u, and under Landlock root's commands have no power over another's files; "
+                       "run Cordon as that user, or copy it in with --in",
+                       rule->source, (unsigned)status.st_uid);
+}
+
+int rules_plan(Arena *arena, const SandboxSpec *spec, const SandboxFacts *facts, MountPlan *rules, SandboxError *error)
+{
+    add_system(arena, rules);
+    add(arena, rules, facts->etc, MOUNT_GRANTED);
+    add(arena, rules, facts->home, MOUNT_GRANTED | MOUNT_WRITABLE);
+    add(arena, rules, facts->tmp, MOUNT_GRANTED | MOUNT_WRITABLE);
+    if (!spec->workspace)
+        add(arena, rules, facts->workspace, MOUNT_GRANTED | MOUNT_WRITABLE);
+    /* The core has refused any rule that narrows another, since this backend does not claim protected paths. */
+    for (const SandboxPath *rule = spec->paths; rule < spec->paths + spec->path_count; rule++) {
+        if (rule->access == CORDON_HIDE || (rule->flags & CORDON_PATH_ALIAS))
+            continue;
+        if (!rule->flags && check_owner(rule, error) < 0)
+            return -1;
+        unsigned flags = rule->flags & CORDON_PATH_TOOLCHAIN ? MOUNT_EXACT : MOUNT_GRANTED;
+        add(arena, rules, rule->source, flags | (rule->access == CORDON_WRITE ? MOUNT_WRITABLE : 0));
+    }
+    return arena->failed ? fail_memory(error) : 0;
+}

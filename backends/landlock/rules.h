@@ -1,0 +1,11 @@
+/* What Landlock is to allow, as the steps of a plan: MOUNT_BIND for a path, and MOUNT_HIDE for only the names in it. */
+#ifndef CORDON_LANDLOCK_RULES_H
+#define CORDON_LANDLOCK_RULES_H
+
+#include "linux/setup.h"
+
+#include <cordon/spec.h>
+
+int rules_plan(Arena *arena, const SandboxSpec *spec, const SandboxFacts *facts, MountPlan *rules, SandboxError *error);
+
+#endif

@@ -1,0 +1,78 @@
+/* A sandbox on this machine whose commands the guest runs: what `namespace`, `bwrap` and `landlock` have in common. */
+#ifndef CORDON_LINUX_LOCAL_H
+#define CORDON_LINUX_LOCAL_H
+
+#include "linux/cgroups.h"
+#include "linux/child.h"
+#include "util/schema.h"
+
+typedef struct Local Local;
+
+typedef struct LocalKind {
+    const char *place; /* of its options in the config */
+    const Key *keys;   /* "cgroup" among them */
+    size_t size;       /* of a structure that starts with a Local */
+    uint64_t abilities;
+    /* `limits` are the guarantees that cgroups give. */
+    uint64_t (*guarantees)(const SandboxSetup *setup, uint64_t limits);
+    /* Starts the guest with `control` as its socket, closes that, sets `child`, and ends in local_finish(). */
+    int (*start)(Local *local, const cJSON *options, const char *guest, int control, SandboxError *error);
+    /* Optional. Ends what only this kind has, once `start` has been called, and before the guest is killed. */
+    void (*stop)(Local *local);
+} LocalKind;
+
+struct Local {
+    SandboxBackend backend;
+    const LocalKind *kind;
+    const SandboxSetup *setup;
+    SandboxSpec limited; /* the spec, as the cgroups see it */
+    Arena arena;
+    Guest guest;
+    Child child;
+    Limits limits;
+    bool started;
+};
+
+/* A plugin's two steps. A survey's probe makes a sandbox, to see. */
+int local_probe(const LocalKind *kind, SandboxSetup *setup, SandboxError *error);
+int local_create(const LocalKind *kind, SandboxSetup *setup, SandboxBackend **backend, SandboxError *error);
+
+/* Defines the plugin of a kind. */
+#define LOCAL_PLUGIN(local_kind, title, line)                                                                          \
+    static int probe(SandboxSetup *setup, SandboxError *error)                                                         \
+    {                                                                                                                  \
+        return local_probe(&(local_kind), setup, error);                                                               \
+    }                                                                                                                  \
+    static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)                              \
+    {                                                                                                                  \
+        return local_create(&(local_kind), setup, backend, error);                                                     \
+    }                                                                                                                  \
+    const SandboxPlugin *cordon_plugin_v1(void)                                                                        \
+    {                                                                                                                  \
+        static const SandboxPlugin plugin = {sizeof plugin, CORDON_BACKEND, title,                                     \
+                                             line,          .probe = probe, .create = create};                         \
+        return &plugin;                                                                                                \
+    }
+
+/* Follows the setup: sends the limits, and waits until the guest is ready. */
+int local_finish(Local *local, const cJSON *options, SandboxError *error);
+
+/* Runs a program with an empty environment. It gets `fds` as its descriptors from 2 up, and no others. */
+int local_spawn(const char *const *argv, const int *fds, int count, Child *child, SandboxError *error);
+
+/* isolated.c: for a guest that builds its own root in new namespaces. */
+uint64_t isolated_guarantees(const SandboxSetup *setup, uint64_t limits);
+
+typedef struct Isolated {
+    GuestSetup setup;
+    int *mounts; /* by step; -1 where the guest is to make the mount */
+} Isolated;
+
+/* Plans the root and picks the host's ids, by `pid`. Set any flags first. */
+int isolated_plan(Isolated *isolated, Local *local, pid_t pid, SandboxError *error);
+void isolated_close(Isolated *isolated);
+
+/* Adds the likely mend to an error that says that namespaces are forbidden. Returns -1. */
+int isolated_explain(SandboxError *error);
+
+#endif
