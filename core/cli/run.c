@@ -37,6 +37,7 @@ static int write_line(int fd, char *text, SandboxError *error)
 static int read_request(Invocation *invocation, SandboxRequest *request, SandboxError *error)
 {
     request->language = option_value(invocation, "--lang");
+    request->track_changes = invocation->json || option_value(invocation, "--result");
     request->directory = option_value(invocation, "--workdir");
     if (code_is_given(invocation) && !(request->code = code_read(invocation, error)))
         return -1;

@@ -42,6 +42,15 @@ static int check_abilities(const Sandbox *sandbox, const SandboxRequest *request
     return 0;
 }
 
+static bool has_user(const Sandbox *sandbox, const char *name)
+{
+    const SandboxSpec *spec = &sandbox->spec.abi;
+    for (size_t i = 0; (sandbox->facts.guarantees & CORDON_ENFORCES_ACCOUNTS) && i < spec->account_count; i++)
+        if (!spec->accounts[i].members && text_equal(spec->accounts[i].name, name))
+            return true;
+    return text_equal(name, spec->user);
+}
+
 static int check_request(const Sandbox *sandbox, const SandboxRequest *request, SandboxError *error)
 {
     if (!request->code && (!request->argv || !request->argv[0]))
@@ -50,7 +59,7 @@ static int check_request(const Sandbox *sandbox, const SandboxRequest *request, 
         return cordon_fail(error, CORDON_E_INVALID, 0, "a terminal needs from 1 to 65535 rows and columns");
     if (request->input && request->input_fd >= 0)
         return cordon_fail(error, CORDON_E_INVALID, 0, "give input from memory or from a descriptor, not both");
-    if (request->user && !text_equal(request->user, sandbox->spec.abi.user))
+    if (request->user && !has_user(sandbox, request->user))
         return cordon_fail(error, CORDON_E_UNSUPPORTED, 0, "this sandbox has no user '%s'", request->user);
     size_t size = 0;
     EACH_STRING(word, request->argv)
@@ -182,16 +191,23 @@ int sandbox_call(Sandbox *sandbox, const SandboxRequest *given, SandboxResult **
     return 0;
 }
 
-int cordon_execute(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result, SandboxError *error)
+static int execute(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result, SandboxError *error)
 {
-    *result = NULL;
-    if (check_limits(sandbox, request, error) < 0)
-        return -1;
     if (!request->code)
         return sandbox_call(sandbox, request, result, error);
     SandboxRequest timed = *request;
     timed.timeout_ms = limit_or_config(sandbox, request->timeout_ms, "limits.timeout", CODE_TIMEOUT_MS);
     return runtime_run(sandbox, &timed, result, error);
+}
+
+int cordon_execute(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result, SandboxError *error)
+{
+    *result = NULL;
+    if (check_limits(sandbox, request, error) < 0)
+        return -1;
+    sandbox->unsaved = true;
+    return request->track_changes ? changes_around(sandbox, request, result, error, execute)
+                                  : execute(sandbox, request, result, error);
 }
 
 int cordon_run(Sandbox *sandbox, const char *const *argv, SandboxResult **result, SandboxError *error)

@@ -58,7 +58,7 @@ Sandbox *sandbox_begin(const SandboxConfig *config, SandboxError *error)
         return NULL;
     }
     if (spec_begin(&sandbox->spec, sandbox->config, error) < 0 || prepare_wrappers(sandbox, error) < 0 ||
-        spec_finish(&sandbox->spec, error) < 0)
+        workspace_prepare(sandbox, error) < 0 || spec_finish(&sandbox->spec, error) < 0)
         return NULL;
     return TAKE(sandbox);
 }
@@ -171,6 +171,8 @@ int cordon_open(const SandboxConfig *config, Sandbox **opened, SandboxError *err
     sandbox->env = environment_build(sandbox);
     if (sandbox->spec.arena.failed)
         return fail_memory(error);
+    if (workspace_open(sandbox, error) < 0)
+        return -1;
     *error = (SandboxError){0};
     *opened = TAKE(sandbox);
     return 0;
@@ -180,7 +182,9 @@ void cordon_close(Sandbox *sandbox)
 {
     if (!sandbox)
         return;
+    workspace_leave(sandbox);
     dispose_layers(sandbox);
+    workspace_free(sandbox->workspace);
     for (size_t i = 0; i < sandbox->wrappers.count; i++)
         if (sandbox->wrappers.items[i].setup.release)
             sandbox->wrappers.items[i].setup.release(sandbox->wrappers.items[i].setup.state);

@@ -100,11 +100,31 @@ const char *cordon_outcome_name(int outcome)
     return outcome > 0 && (size_t)outcome < COUNT(names) ? names[outcome] : NULL;
 }
 
+const char *cordon_change_name(int kind)
+{
+    static const char *const names[] = {
+        [CORDON_ADDED] = "added", [CORDON_MODIFIED] = "modified", [CORDON_DELETED] = "deleted"};
+    return kind > 0 && (size_t)kind < COUNT(names) ? names[kind] : NULL;
+}
+
 static void put_stream(JsonWriter *json, const char *name, const char *exact_name, const char *data, size_t size)
 {
     json_put_bytes(json, name, data, size);
     if (!utf8_valid(data, size))
         json_put_base64(json, exact_name, data, size);
+}
+
+static void put_changes(JsonWriter *json, const SandboxResult *result)
+{
+    json_begin(json, "changes", '[');
+    for (const SandboxChange *change = result->changes; change < result->changes + result->change_count; change++) {
+        json_begin(json, NULL, '{');
+        put_stream(json, "path", "path_base64", change->path, strlen(change->path));
+        json_put_text(json, "change", cordon_change_name((int)change->kind));
+        json_put_integer(json, "size", (int64_t)change->size);
+        json_end(json, '}');
+    }
+    json_end(json, ']');
 }
 
 char *cordon_result_json(const SandboxResult *result)
@@ -139,6 +159,8 @@ char *cordon_result_json(const SandboxResult *result)
         json_end(&json, '}');
     }
     json_end(&json, ']');
+    if (result->changes)
+        put_changes(&json, result);
     json_end(&json, '}');
     return json_finish(&json);
 }

@@ -7,6 +7,7 @@
 #include <cordon/plugin.h>
 #include <cordon/sandbox.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 /* A backend, or a wrapper around one. */
 typedef struct Layer {
@@ -23,6 +24,8 @@ struct Sandbox {
     LIST(Layer) wrappers; /* outermost first */
     SandboxBackend *top;
     Strings env;
+    struct Workspace *workspace;
+    atomic_bool unsaved;  /* files may have changed since the last save */
     pthread_mutex_t turn; /* for a backend whose calls cannot overlap */
 };
 
@@ -46,5 +49,15 @@ Strings environment_merge(Arena *arena, const char *const *base, const char *con
 /* execute.c: one call of the backend. It takes `code` only if the backend does. */
 int sandbox_call(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result, SandboxError *error);
 int sandbox_require(const Sandbox *sandbox, uint64_t ability, const char *purpose, SandboxError *error);
+
+/* workspace/life.c, in order: before the spec is finished; once the backend is up; before it goes; and after. */
+int workspace_prepare(Sandbox *sandbox, SandboxError *error);
+int workspace_open(Sandbox *sandbox, SandboxError *error);
+void workspace_leave(Sandbox *sandbox);
+void workspace_free(struct Workspace *workspace);
+
+/* workspace/changes.c: runs `execute` between two scans. A scan that fails costs the result only its changes. */
+int changes_around(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result, SandboxError *error,
+                   int (*execute)(Sandbox *, const SandboxRequest *, SandboxResult **, SandboxError *));
 
 #endif

@@ -1,3 +1,15 @@
 #include "config/keys.h"
 
-const Key workspace_keys[] = {{0}};
+static const Key archive_keys[] = {
+    {"max_input", KEY_BYTES, .fallback = "\"1G\""},
+    {"max_extracted", KEY_BYTES, .fallback = "\"4G\""},
+    {"max_members", KEY_COUNT, .fallback = "100000"},
+    {"timeout", KEY_DURATION, .fallback = "\"10m\""},
+    {0},
+};
+
+const Key workspace_keys[] = {
+    {"inputs", KEY_PATH, KEY_LIST},
+    {"archives", KEY_OBJECT, .keys = archive_keys},
+    {0},
+};

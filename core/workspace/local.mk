@@ -1,3 +1,9 @@
-libcordon_la_SOURCES += core/workspace/keys.c
+cordoninclude_HEADERS += core/include/cordon/archives.h core/include/cordon/files.h
+libcordon_la_SOURCES += \
+	core/workspace/archive.c core/workspace/archive.h core/workspace/area.c core/workspace/area.h \
+	core/workspace/changes.c core/workspace/copy.c core/workspace/direct-walk.c core/workspace/direct-write.c \
+	core/workspace/direct.c core/workspace/files.c core/workspace/identity.c core/workspace/item.c \
+	core/workspace/keys.c core/workspace/life.c core/workspace/progress.c core/workspace/script.c \
+	core/workspace/script.h core/workspace/search.c core/workspace/stream-read.c core/workspace/stream-write.c \
+	core/workspace/workspace.h
 cordon_SOURCES += core/cli/workspace.c
-cordoninclude_HEADERS += core/include/cordon/files.h

@@ -2,6 +2,7 @@
 #ifndef CORDON_H
 #define CORDON_H
 
+#include <cordon/files.h>
 #include <cordon/plugin.h>
 #include <cordon/sandbox.h>
 

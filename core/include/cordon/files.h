@@ -89,4 +89,18 @@ CORDON_API int cordon_changes(Sandbox *sandbox, const SandboxBaseline *baseline,
                               int (*visit)(void *context, const SandboxChange *change), void *context,
                               SandboxError *error);
 
+/* Copies the files that the result lists as added or modified into a directory of the host, which it makes. What it
+ * holds back becomes a denial in the result. With no result, it only checks that the directory can be used. */
+CORDON_API int cordon_copy_changes(Sandbox *sandbox, SandboxResult *result, const char *directory, SandboxError *error);
+
+/* Frozen. */
+typedef struct SandboxProgress {
+    const char *activity; /* such as "copying in" */
+    uint64_t files, bytes;
+    uint64_t ended;
+} SandboxProgress;
+
+/* Hears, very often, how this thread's copies, saves and restores are going. NULL ends that. */
+CORDON_API void cordon_watch_progress(void (*watch)(void *context, const SandboxProgress *progress), void *context);
+
 #endif

@@ -1,0 +1,217 @@
+/* What is the same on both routes: paths, rules, and the following of links. */
+#include "workspace/area.h"
+#include "util/error.h"
+#include "util/text.h"
+
+#include <strings.h>
+
+enum { MOST_LINKS = 40 };
+
+int file_fail(SandboxError *error, int cause, const char *action, const char *path)
+{
+    static const struct {
+        int code, causes[7];
+    } kinds[] = {{CORDON_E_NOT_FOUND, {ENOENT}},
+                 {CORDON_E_DENIED, {EACCES, EPERM, EROFS, EBUSY}},
+                 {CORDON_E_INVALID, {EEXIST, ENOTEMPTY, EISDIR, ENOTDIR, ELOOP, EINVAL}},
+                 {CORDON_E_LIMIT, {ENAMETOOLONG}},
+                 {CORDON_E_MEMORY, {ENOMEM}}};
+    int code = CORDON_E_IO;
+    for (size_t i = 0; i < COUNT(kinds); i++)
+        for (const int *each = kinds[i].causes; *each; each++)
+            code = *each == cause ? kinds[i].code : code;
+    return cordon_fail(error, code, cause, "%s '%.400s'", action, *path ? path : ".");
+}
+
+const char *plain_below(const char *path, const char *root)
+{
+    const char *rest = text_after(path, root);
+    if (!rest || !*root || text_equal(root, "/"))
+        return rest;
+    return *rest == '/' ? rest + 1 : *rest ? NULL : rest;
+}
+
+const char *plain_join(Buffer *buffer, const char *base, const char *path)
+{
+    buffer_cut(buffer, 0);
+    buffer_add_text(buffer, base);
+    buffer_add(buffer, "/", *base && *path);
+    buffer_add_text(buffer, path);
+    return buffer_text(buffer);
+}
+
+static bool is_parent(const char *part, size_t size)
+{
+    return size == 2 && part[0] == '.' && part[1] == '.';
+}
+
+/* Adds the parts of `path` up to its first "..", and returns the rest. */
+static const char *add_parts(Buffer *buffer, const char *path)
+{
+    for (size_t size; *(path += strspn(path, "/")); path += size) {
+        size = strcspn(path, "/");
+        if (is_parent(path, size))
+            break;
+        if (size == 1 && *path == '.')
+            continue;
+        buffer_add(buffer, "/", buffer->size > 0);
+        buffer_add(buffer, path, size);
+    }
+    return path;
+}
+
+const char *plain_parse(Buffer *buffer, const char *name)
+{
+    plain_join(buffer, "", "");
+    if (*name == '/')
+        return "is absolute";
+    if (*add_parts(buffer, name))
+        return "climbs with '..'";
+    return buffer->failed || buffer->size > LONGEST_PATH ? "is too long" : NULL;
+}
+
+bool plain_link_stays(const char *path, const char *target)
+{
+    size_t levels = 0;
+    for (; *path; path++)
+        levels += *path == '/';
+    if (*target == '/')
+        return false;
+    /* After a name, which may be a link itself, ".." could lead anywhere. */
+    for (size_t size; *(target += strspn(target, "/")); target += size) {
+        size = strcspn(target, "/");
+        if (is_parent(target, size) && levels-- == 0)
+            return false;
+        if (!is_parent(target, size) && (size != 1 || *target != '.'))
+            levels = 0;
+    }
+    return true;
+}
+
+Area area_on_host(const char *root, int fd)
+{
+    return (Area){.root = root, .fd = fd, .uid = CORDON_NO_ID, .gid = CORDON_NO_ID};
+}
+
+void area_add_rule(Arena *arena, Area *area, const char *path, uint32_t access)
+{
+    const char *below = plain_below(area->root, path) ? "" : plain_below(path, area->root);
+    if (below)
+        LIST_ADD(arena, &area->rules, (AreaRule){below, access});
+}
+
+/* The usual file systems of macOS ignore case, and there no mount backs these rules. */
+static bool covers(const char *root, const char *path)
+{
+#ifdef __APPLE__
+    size_t size = strlen(root);
+    return !size || (strncasecmp(root, path, size) == 0 && (!path[size] || path[size] == '/'));
+#else
+    return plain_below(path, root) != NULL;
+#endif
+}
+
+uint32_t area_access(const Area *area, const char *path)
+{
+    const AreaRule *best = NULL;
+    for (size_t i = 0; i < area->rules.count; i++) {
+        const AreaRule *rule = &area->rules.items[i];
+        if (!covers(rule->path, path))
+            continue;
+        if (rule->access == CORDON_HIDE)
+            return CORDON_HIDE;
+        best = !best || strlen(rule->path) >= strlen(best->path) ? rule : best;
+    }
+    return best ? best->access : CORDON_WRITE;
+}
+
+static int deny(SandboxError *error, int cause, const char *path, const char *reason)
+{
+    cordon_fail(error, CORDON_E_DENIED, 0, "'%.400s' %s", *path ? path : ".", reason);
+    if (error)
+        error->os_error = cause;
+    return -1;
+}
+
+int area_check_writable(const Area *area, const char *path, bool deep, SandboxError *error)
+{
+    if (area_access(area, path) != CORDON_WRITE)
+        return deny(error, EROFS, path, "is read-only or hidden in this sandbox");
+    for (size_t i = 0; deep && i < area->rules.count; i++)
+        if (area->rules.items[i].access != CORDON_WRITE && covers(path, area->rules.items[i].path))
+            return deny(error, EROFS, path, "holds a path that is read-only or hidden in this sandbox");
+    return 0;
+}
+
+/* An absolute path, from the area's top; or NULL. */
+static const char *from_top(const Area *area, const char *path)
+{
+    while (text_after(path, "//"))
+        path++;
+    const char *below = plain_below(path, area->root);
+    return below || !area->sandbox ? below : plain_below(path, "/workspace");
+}
+
+static int probe(Arena *arena, Spot *spot, const Buffer *done, const char *given, SandboxError *error)
+{
+    if (done->failed || arena->failed)
+        return fail_memory(error);
+    if (done->size > LONGEST_PATH)
+        return file_fail(error, ENAMETOOLONG, "find", given);
+    spot->path = buffer_text(done);
+    if (area_access(&spot->area, spot->path) == CORDON_HIDE)
+        return deny(error, EACCES, given, "is hidden in this sandbox");
+    return route_of(&spot->area)->probe(arena, spot, error);
+}
+
+int area_locate(Arena *arena, const Area *area, const char *given, bool follow, Spot *spot, SandboxError *error)
+{
+    AUTO_BUFFER Buffer done = {0};
+    *spot = (Spot){.area = *area};
+    const char *pending = given;
+    if (strlen(given) > LONGEST_PATH)
+        return file_fail(error, ENAMETOOLONG, "find", given);
+    for (int links = 0;;) {
+        if (*pending == '/' && (buffer_cut(&done, 0), !(pending = from_top(area, pending))))
+            break;
+        pending = add_parts(&done, pending);
+        if (probe(arena, spot, &done, given, error) < 0)
+            return -1;
+        const char *last = spot->path + spot->present + (spot->present > 0), *rest = last + strcspn(last, "/");
+        uint32_t type = spot->entry.type;
+        if (type == CORDON_LINK && (follow || *rest || *pending)) {
+            if (links++ == MOST_LINKS)
+                return file_fail(error, ELOOP, "find", given);
+            pending = arena_format(arena, "%s%s/%s", spot->entry.target, rest, pending);
+            buffer_cut(&done, spot->present);
+        } else if (type ? type != CORDON_DIRECTORY && (*rest || *pending) : *pending != '\0') {
+            return file_fail(error, type ? ENOTDIR : ENOENT, "find", given);
+        } else if (!*pending) {
+            spot->entry.path = spot->path = arena_text(arena, spot->path);
+            return arena->failed ? fail_memory(error) : 0;
+        } else if (!done.size && !text_equal(area->root, "/")) {
+            break;
+        } else {
+            buffer_cut(&done, plain_parent_size(spot->path));
+            pending += 2 + strspn(pending + 2, "/");
+        }
+    }
+    return deny(error, EXDEV, given, "leads outside the workspace");
+}
+
+int area_copy(const Spot *from, const Spot *to, WriteStyle style, SandboxError *error)
+{
+    style.find_holes = from->area.fd < 0;
+    AUTO(writer_scope) Writer *writer = route_of(&to->area)->open_writer(to, style, error);
+    if (!writer)
+        return -1;
+    Walk walk = {writer->take, writer, ALL_LEVELS, .contents = true, .hard_links = true, .whole = true};
+    return route_of(&from->area)->walk(&from->area, from->path, &walk, error) < 0 ? -1 : writer->finish(writer, error);
+}
+
+int area_put(const Spot *spot, Item *item, WriteStyle style, SandboxError *error)
+{
+    AUTO(writer_scope) Writer *writer = route_of(&spot->area)->open_writer(spot, style, error);
+    item->below = "";
+    return !writer || writer->take(writer, item, error) < 0 ? -1 : writer->finish(writer, error);
+}

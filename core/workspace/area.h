@@ -1,0 +1,199 @@
+/* Trees of files, on the host or in a sandbox, and the two routes to them: a directory descriptor, or tar streams
+ * through `execute`. A copy is a walk of one area that feeds a writer on another.
+ *
+ * Paths here are plain: relative to the area, with no empty, "." or ".." part. The area itself is "". Only
+ * area_locate() follows links. The routes fail on one that has appeared since. */
+#ifndef CORDON_WORKSPACE_AREA_H
+#define CORDON_WORKSPACE_AREA_H
+
+#include "util/arena.h"
+#include "util/buffer.h"
+
+#include <cordon/archives.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+enum { LONGEST_PATH = 16384, CHUNK_SIZE = 128 << 10 };
+#define ALL_LEVELS UINT32_MAX
+#define BILLION INT64_C(1000000000)
+
+/* For a directory that is only searched. */
+#ifdef O_PATH
+#define OPEN_SEARCH (O_PATH | O_DIRECTORY | O_CLOEXEC)
+#else
+#define OPEN_SEARCH (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+#endif
+
+typedef struct AreaRule {
+    const char *path;
+    uint32_t access; /* a SandboxAccess */
+} AreaRule;
+typedef LIST(AreaRule) AreaRules;
+
+typedef struct Area {
+    Sandbox *sandbox;  /* NULL on the host */
+    const char *root;  /* absolute, as commands see it */
+    int fd;            /* borrowed; -1 for the tar route */
+    uint32_t uid, gid; /* whom to act as on `fd`; CORDON_NO_ID for the caller */
+    AreaRules rules;
+    bool ours; /* no user's own directory, so a whole walk may lend itself access */
+} Area;
+
+/* One thing that a walk found, with a way to its content. */
+typedef struct Item {
+    SandboxEntry entry;
+    const char *below;   /* its path from where the walk began */
+    const char *same_as; /* for a further name of a file, the first one's `below` */
+    uint64_t stamp;      /* differs once the file has changed */
+    int64_t changed_ns;
+    dev_t device;
+    ino_t inode;
+    bool unreadable, has_holes;
+    int (*read)(struct Item *item, SandboxBlock *block, SandboxError *error); /* 1, 0 at the end, or -1 */
+    int fd;
+    uint64_t position, run_end;
+    void *source;
+} Item;
+
+/* Returns a SandboxStep, or -1. */
+typedef int (*Take)(void *context, Item *item, SandboxError *error);
+
+typedef struct Walk {
+    Take take;
+    void *context;
+    uint32_t levels;
+    bool contents;   /* files can be read. Without it, items come in the order of path_compare() */
+    bool hard_links; /* further names of a file come with `same_as` */
+    bool stamps;     /* and `take` touches no file, so it may run as the area's owner */
+    bool whole;      /* what cannot be read is an error, or at least comes as `unreadable` */
+} Walk;
+
+/* Where a path leads. */
+typedef struct Spot {
+    Area area;
+    const char *path;
+    size_t present;     /* how much of the path is existing directories above it */
+    SandboxEntry entry; /* its type is 0 if nothing is there */
+} Spot;
+
+typedef struct Writer Writer;
+
+typedef struct WriteStyle {
+    bool fresh_times; /* files are dated now */
+    bool find_holes;  /* zeros from a stream become holes */
+    bool atomic;      /* a new file appears only once it is complete, as a replaced one always does */
+    uint32_t group;   /* a host gid to give everything, or 0 */
+} WriteStyle;
+
+typedef struct Route {
+    /* Goes down the path while it names directories. Gives the last part that it looked at, as the spot's `present`
+     * and `entry`. */
+    int (*probe)(Arena *arena, Spot *spot, SandboxError *error);
+    int (*walk)(const Area *area, const char *path, const Walk *walk, SandboxError *error);
+    /* Walks each path alone, with `below` as the path. One that has gone is left out. */
+    int (*pick)(const Area *area, const Strings *paths, const Walk *walk, SandboxError *error);
+    Writer *(*open_writer)(const Spot *spot, WriteStyle style, SandboxError *error);
+    int (*move)(const Spot *from, const Spot *to, SandboxError *error);
+    int (*remove)(const Spot *spot, bool recursive, SandboxError *error);
+} Route;
+
+/* Makes each item at its `below`, from the spot. Set-id bits, sticky bits and special files are dropped. */
+struct Writer {
+    Take take; /* its context is the writer */
+    int (*finish)(Writer *writer, SandboxError *error);
+    void (*close)(Writer *writer);
+};
+
+static inline void writer_close(Writer *writer)
+{
+    writer->close(writer);
+}
+DEFINE_SCOPE(writer, Writer *, writer_close)
+
+extern const Route direct_route, stream_route;
+
+static inline const Route *route_of(const Area *area)
+{
+    return area->fd >= 0 ? &direct_route : &stream_route;
+}
+
+/* area.c */
+Area area_on_host(const char *root, int fd);
+/* Adds the rule if its absolute path lies in the area. */
+void area_add_rule(Arena *arena, Area *area, const char *path, uint32_t access);
+uint32_t area_access(const Area *area, const char *path);
+/* Fails unless the path may be changed; with `deep`, all beneath it too. */
+int area_check_writable(const Area *area, const char *path, bool deep, SandboxError *error);
+/* A path that leads outside fails with EXDEV. A missing one is no failure. */
+int area_locate(Arena *arena, const Area *area, const char *path, bool follow, Spot *spot, SandboxError *error);
+int area_copy(const Spot *from, const Spot *to, WriteStyle style, SandboxError *error);
+/* Writes one item at the spot. */
+int area_put(const Spot *spot, Item *item, WriteStyle style, SandboxError *error);
+
+/* Picks the error's code by `cause`, an errno. */
+int file_fail(SandboxError *error, int cause, const char *action, const char *path);
+/* What follows `root` in a plain or absolute path, without the slash; NULL if the path does not lie there. */
+const char *plain_below(const char *path, const char *root);
+/* Sets the buffer to the two plain paths, joined. */
+const char *plain_join(Buffer *buffer, const char *base, const char *path);
+/* Sets the buffer to the plain form of a relative name. Returns why it has none, or NULL. */
+const char *plain_parse(Buffer *buffer, const char *name);
+/* Whether a link at the plain path stays in the area, whatever other such links lie on its way. */
+bool plain_link_stays(const char *path, const char *target);
+
+/* Keeps the first `size` bytes. */
+static inline void buffer_cut(Buffer *buffer, size_t size)
+{
+    if (!buffer->data)
+        return;
+    buffer->size = size;
+    buffer->data[size] = '\0';
+}
+
+static inline size_t plain_parent_size(const char *path)
+{
+    const char *slash = __builtin_strrchr(path, '/');
+    return slash ? (size_t)(slash - path) : 0;
+}
+
+/* item.c */
+Item item_from_memory(const void *data, size_t size, uint32_t mode);
+/* The content of `fd`, read through `chunk`, which has CHUNK_SIZE bytes. */
+void item_attach(Item *item, int fd, void *chunk);
+void item_describe(Item *item, const struct stat *status);
+/* Finds the file's next run of data from `offset`. Returns false if there is none. */
+bool item_next_run(const Item *item, uint64_t offset, SandboxBlock *run);
+/* Gives the content from `offset` to a sink, holes included. Returns CORDON_STOP if the sink had enough. */
+int item_pour(Item *item, uint64_t offset, const SandboxSink *sink, SandboxError *error);
+uint64_t stamp_mix(uint64_t stamp, uint64_t value);
+
+/* identity.c: acting as an area's owner, on this thread alone. */
+typedef struct Identity {
+    bool changed;
+    int group_count;
+    gid_t *groups;
+} Identity;
+
+Identity identity_assume(const Area *area);
+void identity_restore(Identity *before);
+#define AS_OWNER(area) AUTO(identity_restore) __attribute__((unused)) Identity identity_ = identity_assume(area)
+
+/* direct.c */
+/* Opens the directory at the first `size` bytes of the path, through no link; with `make`, making what is missing. */
+int direct_open(int base, const char *path, size_t size, bool make);
+/* The last part of the path; "." for the area itself. */
+const char *direct_leaf(const char *path);
+/* Fills in the item, whose link's text goes to `text`. Failure is -1 with errno. */
+int direct_describe(int directory, const char *name, Item *item, Buffer *text);
+int direct_walk(const Area *area, const char *path, const Walk *walk, SandboxError *error);
+int direct_pick(const Area *area, const Strings *paths, const Walk *walk, SandboxError *error);
+Writer *direct_open_writer(const Spot *spot, WriteStyle style, SandboxError *error);
+
+/* progress.c: what cordon_watch_progress() hears. Of nested activities, the outermost counts. */
+bool progress_begin(const char *activity);
+void progress_end(const bool *outermost);
+void progress_add(uint64_t files, uint64_t bytes);
+#define SHOW_PROGRESS(activity)                                                                                        \
+    AUTO(progress_end) __attribute__((unused)) const bool progress_ = progress_begin(activity)
+
+#endif

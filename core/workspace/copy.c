@@ -1,0 +1,221 @@
+/* Copies between the host and an area. */
+#include "util/error.h"
+#include "util/path.h"
+#include "util/text.h"
+#include "util/tree.h"
+#include "workspace/workspace.h"
+
+#include <strings.h>
+
+Strings hidden_paths(Arena *arena, const SandboxConfig *config)
+{
+    Strings given = {0}, hidden = {0};
+    const cJSON *entries = config_value(config, "paths.hide"), *entry;
+    const char *state = path_xdg(arena, "XDG_STATE_HOME", ".local/state", "cordon"), *real;
+    cJSON_ArrayForEach(entry, entries)
+        strings_add(arena, &given, json_text(entry, "path"));
+    strings_extend(arena, &given, (const char *const[]){state, NULL});
+    EACH_STRING(path, given.items)
+        if ((real = path_real(arena, *path)))
+            strings_add(arena, &hidden, real);
+    return hidden;
+}
+
+void host_spot_close(HostSpot *host)
+{
+    close_fd(&host->fd);
+    arena_free(&host->arena);
+}
+
+/* Sandboxed code, now or in an earlier run, may have left a link where the user expects a directory. */
+static int check_links(Arena *arena, const Sandbox *sandbox, const char *path, SandboxError *error)
+{
+    for (const char *at = path; sandbox && strlen(at) > 1; at = path_parent(arena, at)) {
+        struct stat status;
+        if (lstat(at, &status) < 0 || !S_ISLNK(status.st_mode))
+            continue;
+        const char *parent = path_real(arena, path_parent(arena, at)), *real = path_real(arena, at);
+        if (parent && grants_writable(&sandbox->spec, parent) && !(real && grants_writable(&sandbox->spec, real)))
+            return cordon_fail(error, CORDON_E_DENIED, 0,
+                               "'%s' is a link that sandboxed code can change, and it leads outside; name the path "
+                               "that you mean",
+                               at);
+    }
+    return 0;
+}
+
+/* The spot is the last part of `path`, in the real directory above it. */
+static int host_open(HostSpot *host, const Sandbox *sandbox, const char *path, bool source, SandboxError *error)
+{
+    Arena *arena = &host->arena;
+    const char *action = source ? "read" : "write";
+    const char *absolute = *path ? path_absolute(arena, NULL, path) : NULL;
+    const char *real = absolute ? path_real(arena, absolute) : NULL;
+    if (!absolute)
+        return file_fail(error, ENOENT, action, path);
+    if (!real && !source && errno == ENOENT && check_links(arena, sandbox, absolute, error) == 0 &&
+        tree_make_parents(AT_FDCWD, absolute, 0777) == 0 && (real = path_real(arena, path_parent(arena, absolute))))
+        real = path_join(arena, real, direct_leaf(absolute));
+    int cause = errno;
+    if (check_links(arena, sandbox, absolute, error) < 0)
+        return -1;
+    if (!real || arena->failed)
+        return file_fail(error, cause, action, path);
+    const char *parent = path_parent(arena, real);
+    AUTO_FD int top = open("/", OPEN_SEARCH);
+    if (top < 0 || (host->fd = direct_open(top, parent + 1, strlen(parent + 1), false)) < 0)
+        return file_fail(error, errno, action, path);
+    Area area = area_on_host(parent, host->fd);
+    return area_locate(arena, &area, direct_leaf(real), false, &host->spot, error);
+}
+
+int host_source(HostSpot *host, const Sandbox *sandbox, const Strings *hidden, const char *path, SandboxError *error)
+{
+    if (host_open(host, sandbox, path, true, error) < 0)
+        return -1;
+    Spot *spot = &host->spot;
+    EACH_STRING(each, hidden->items)
+        area_add_rule(&host->arena, &spot->area, *each, CORDON_HIDE);
+    if (host->arena.failed)
+        return fail_memory(error);
+    if (area_access(&spot->area, spot->path) == CORDON_HIDE)
+        return cordon_fail(error, CORDON_E_DENIED, 0, "'%s' is hidden from the sandbox", path);
+    if (spot->entry.type != CORDON_FILE && spot->entry.type != CORDON_DIRECTORY)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "'%s' is neither a regular file nor a directory", path);
+    return 0;
+}
+
+static int copy(const Spot *from, const Spot *to, SandboxError *error)
+{
+    bool directory = from->entry.type == CORDON_DIRECTORY;
+    uint32_t there = to->entry.type;
+    if (there && there != CORDON_LINK && directory != (there == CORDON_DIRECTORY))
+        return file_fail(error, directory ? ENOTDIR : EISDIR, "copy to", to->path);
+    return area_copy(from, to, (WriteStyle){0}, error);
+}
+
+int copy_in(const Area *area, const Strings *hidden, const char *host_path, const char *path, SandboxError *error)
+{
+    SHOW_PROGRESS("copying in");
+    AUTO(host_spot_close) HostSpot host = HOST_SPOT_NONE;
+    Spot target;
+    if (host_source(&host, area->sandbox, hidden, host_path, error) < 0)
+        return -1;
+    /* A link is copied under the name that the user gave. */
+    const char *name = direct_leaf(path_join(&host.arena, "/", host_path));
+    name = *name && !text_equal(name, "..") ? name : host.spot.path;
+    if (area_locate(&host.arena, area, path ? path : name, false, &target, error) < 0)
+        return -1;
+    const char *source = path_join(&host.arena, host.spot.area.root, host.spot.path);
+    bool in_place = area->sandbox && area->sandbox->spec.abi.workspace;
+    if (in_place && text_equal(source, path_join(&host.arena, area->root, target.path)))
+        return 0;
+    return copy(&host.spot, &target, error);
+}
+
+int copy_out(const Area *area, const char *path, const char *host_path, SandboxError *error)
+{
+    SHOW_PROGRESS("copying out");
+    AUTO(host_spot_close) HostSpot host = HOST_SPOT_NONE;
+    Spot source;
+    if (area_locate(&host.arena, area, path, true, &source, error) < 0)
+        return -1;
+    if (!source.entry.type || source.entry.type == CORDON_SPECIAL)
+        return file_fail(error, source.entry.type ? EINVAL : ENOENT, "copy", path);
+    return host_open(&host, area->sandbox, host_path, false, error) < 0 ? -1 : copy(&source, &host.spot, error);
+}
+
+int cordon_copy_in(Sandbox *sandbox, const char *host_path, const char *path, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    Strings hidden = hidden_paths(&arena, sandbox->config);
+    strings_extend(&arena, &hidden, sandbox->workspace->hidden.items);
+    sandbox->unsaved = true;
+    return arena.failed ? fail_memory(error) : copy_in(&sandbox->workspace->area, &hidden, host_path, path, error);
+}
+
+int cordon_copy_out(Sandbox *sandbox, const char *path, const char *host_path, SandboxError *error)
+{
+    return copy_out(&sandbox->workspace->area, path, host_path, error);
+}
+
+typedef struct Export {
+    Writer *writer;
+    SandboxResult *result;
+    Strings paths; /* sorted */
+} Export;
+
+/* Whether git would run or trust the file, in a repository that is already in the target. */
+static bool steers_git(const Spot *top, const char *path)
+{
+    static const char *const names[] = {"hooks", "config", "config.worktree", "commondir", NULL};
+    AUTO_ARENA Arena arena = {0};
+    Strings parts = strings_split(&arena, path, "/");
+    const char *git = NULL, *at = top->path;
+    bool steers = false;
+    for (size_t i = 0; i < parts.count; i++) {
+        if (!git)
+            at = arena_format(&arena, "%s/%s", at, parts.items[i]);
+        git = !git && strcasecmp(parts.items[i], ".git") == 0 ? at : git;
+        steers |= git == at && strcasecmp(parts.items[i], ".git") == 0 && i + 1 == parts.count;
+        EACH_STRING(name, names)
+            steers |= git && strcasecmp(parts.items[i], *name) == 0;
+    }
+    return arena.failed || (steers && fstatat(top->area.fd, git, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0);
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return path_compare(*(const char *const *)a, *(const char *const *)b);
+}
+
+static bool is_wanted(const Export *export, const char *path)
+{
+    return bsearch(&path, export->paths.items, export->paths.count, sizeof path, compare_paths) != NULL;
+}
+
+static int take_changed(void *context, Item *item, SandboxError *error)
+{
+    Export *export = context;
+    if (!is_wanted(export, item->below) || (item->same_as && !is_wanted(export, item->same_as)) ||
+        item->entry.type == CORDON_DIRECTORY)
+        return CORDON_CONTINUE;
+    if (item->entry.target && !plain_link_stays(item->below, item->entry.target)) {
+        cordon_result_deny(export->result, "file", item->below, "was not copied out: it is a link that leads outside");
+        return CORDON_CONTINUE;
+    }
+    item->entry.mode &= 0755;
+    return export->writer->take(export->writer, item, error);
+}
+
+int cordon_copy_changes(Sandbox *sandbox, SandboxResult *result, const char *directory, SandboxError *error)
+{
+    SHOW_PROGRESS("copying out");
+    const Area *area = &sandbox->workspace->area;
+    AUTO(host_spot_close) HostSpot host = HOST_SPOT_NONE;
+    Spot *top = &host.spot;
+    if (host_open(&host, sandbox, directory, false, error) < 0)
+        return -1;
+    if (top->entry.type ? top->entry.type != CORDON_DIRECTORY : mkdirat(host.fd, top->path, 0777) < 0)
+        return file_fail(error, top->entry.type ? ENOTDIR : errno, "make the directory", directory);
+    if (!result)
+        return faccessat(host.fd, direct_leaf(top->path), W_OK | X_OK, AT_EACCESS) < 0
+                   ? file_fail(error, errno, "write to", directory)
+                   : 0;
+    if (!result->changes)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "the result has no list of changes");
+    if (text_equal(path_join(&host.arena, top->area.root, top->path), sandbox->spec.abi.workspace))
+        return 0;
+    AUTO(writer_scope) Writer *writer = direct_open_writer(top, (WriteStyle){.find_holes = area->fd < 0}, error);
+    Export export = {writer, result};
+    for (const SandboxChange *change = result->changes; change < result->changes + result->change_count; change++) {
+        if (change->kind != CORDON_DELETED && strcasestr(change->path, ".git") && steers_git(top, change->path))
+            cordon_result_deny(result, "file", change->path, "was not copied out: git on the host would trust it");
+        else if (change->kind != CORDON_DELETED)
+            strings_add(&host.arena, &export.paths, change->path);
+    }
+    if (!writer || host.arena.failed)
+        return fail_memory(error);
+    Walk walk = {take_changed, &export, .contents = true, .hard_links = true, .whole = true};
+    return route_of(area)->pick(area, &export.paths, &walk, error) < 0 ? -1 : writer->finish(writer, error);
+}

@@ -1,0 +1,175 @@
+/* Changing files on the tar route. */
+#include "util/error.h"
+#include "workspace/archive.h"
+#include "workspace/script.h"
+#include "workspace/workspace.h"
+
+#include <string.h>
+
+typedef struct Stream {
+    Writer writer;
+    Spot spot;
+    WriteStyle style;
+    Script script;
+    Archive archive;
+    Arena arena;
+    Buffer path;
+    LIST(SandboxEntry) closed; /* directories that their owner may not write to, which busybox could not fill */
+} Stream;
+
+static const char *present_part(Arena *arena, const Spot *spot)
+{
+    return arena_bytes(arena, spot->path, spot->present);
+}
+
+static const char *missing_part(const Spot *spot)
+{
+    return spot->path + spot->present + (spot->present > 0);
+}
+
+static int begin(Stream *self, SandboxError *error)
+{
+    /* Some tars stop reading at the end marker, and others make missing parents under the umask. */
+    static const char body[] = "enter \"$1\"; umask 022; exec tar \"$2\" -";
+    const char *arguments[] = {present_part(&self->arena, &self->spot), self->style.fresh_times ? "-xpomf" : "-xpof",
+                               NULL};
+    const Area *area = &self->spot.area;
+    if (self->arena.failed)
+        return fail_memory(error);
+    if (script_start(&self->script, area, body, arguments, SCRIPT_LISTENS, error) < 0)
+        return -1;
+    return archive_open_writer(&self->archive, area->sandbox->config, self->script.near, CORDON_TAR_PLAIN, error);
+}
+
+/* If the pipe broke, the script knows why. */
+static int conclude(Stream *self, int status, const SandboxError *own, SandboxError *error)
+{
+    bool broke = status < 0 && own->os_error == EPIPE;
+    archive_close(&self->archive);
+    if ((status == 0 || broke) && script_finish(&self->script, 0, "write", self->spot.path, error) < 0)
+        return -1;
+    script_close(&self->script);
+    if (status < 0 && error)
+        *error = *own;
+    return status;
+}
+
+static int take(void *context, Item *item, SandboxError *error)
+{
+    Stream *self = context;
+    const char *path = plain_join(&self->path, self->spot.path, item->below);
+    if (area_check_writable(&self->spot.area, path, false, error) < 0)
+        return -1;
+    if (item->entry.type == CORDON_DIRECTORY) {
+        /* One that is there already keeps its own mode. */
+        if (!*item->below && self->spot.entry.type == CORDON_DIRECTORY)
+            return CORDON_CONTINUE;
+        if ((item->entry.mode & 0700) != 0700)
+            LIST_ADD(&self->arena, &self->closed,
+                     (SandboxEntry){.path = arena_text(&self->arena, path), .mode = item->entry.mode & 0777});
+        item->entry.mode |= 0700;
+    }
+    SandboxError own;
+    int status = archive_add(&self->archive, missing_part(&self->spot), item, &own);
+    return status < 0 ? conclude(self, status, &own, error) : CORDON_CONTINUE;
+}
+
+/* The deepest first, since a closed directory may bar the way to another. */
+static int close_directories(Stream *self, SandboxError *error)
+{
+    static const char body[] = "while [ $# -gt 0 ]; do (enter \"$2\"; chmod \"$1\" .) || exit; shift 2; done";
+    while (self->closed.count && !self->arena.failed) {
+        AUTO_SCRIPT Script script = SCRIPT_NONE;
+        Strings batch = {0};
+        for (size_t size = 0; self->closed.count && size < LARGEST_BATCH;) {
+            const SandboxEntry *entry = &self->closed.items[--self->closed.count];
+            strings_add(&script.arena, &batch, arena_format(&script.arena, "%o", entry->mode));
+            strings_add(&script.arena, &batch, entry->path);
+            size += strlen(entry->path) + 24;
+        }
+        if (script_start(&script, &self->spot.area, body, batch.items, SCRIPT_SILENT, error) < 0 ||
+            script_finish(&script, 0, "set the modes in", self->spot.path, error) < 0)
+            return -1;
+    }
+    return self->arena.failed ? fail_memory(error) : 0;
+}
+
+static int finish(Writer *writer, SandboxError *error)
+{
+    Stream *self = (Stream *)writer;
+    SandboxError own;
+    /* Busybox refuses an archive with no member. */
+    if (!self->archive.path.size)
+        return self->path.failed ? fail_memory(error) : 0;
+    if (conclude(self, archive_finish(&self->archive, &own), &own, error) < 0)
+        return -1;
+    return close_directories(self, error);
+}
+
+static void close_writer(Writer *writer)
+{
+    Stream *self = (Stream *)writer;
+    archive_close(&self->archive);
+    script_close(&self->script);
+    buffer_free(&self->path);
+    arena_free(&self->arena);
+    free(self);
+}
+
+static Writer *open_writer(const Spot *spot, WriteStyle style, SandboxError *error)
+{
+    Stream *self = malloc(sizeof *self);
+    if (!self) {
+        fail_memory(error);
+        return NULL;
+    }
+    *self = (Stream){{take, finish, close_writer}, *spot, style, SCRIPT_NONE};
+    AUTO(writer_scope) Writer *writer = &self->writer;
+    return begin(self, error) < 0 ? NULL : TAKE(writer);
+}
+
+/* Runs the body with the spot's directory and name as $1 and $2, and those of `other` as $3 and $4. */
+static int run_at(const Spot *spot, const char *other, const char *body, const char *action, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    AUTO_SCRIPT Script script = SCRIPT_NONE;
+    const char *arguments[] = {arena_bytes(&arena, spot->path, plain_parent_size(spot->path)), direct_leaf(spot->path),
+                               arena_bytes(&arena, other, plain_parent_size(other)), direct_leaf(other), NULL};
+    if (arena.failed)
+        return fail_memory(error);
+    if (script_start(&script, &spot->area, body, arguments, SCRIPT_SILENT, error) < 0)
+        return -1;
+    return script_finish(&script, 0, action, spot->path, error);
+}
+
+static int move(const Spot *from, const Spot *to, SandboxError *error)
+{
+    /* `mv` takes paths, so both ends are first brought under the top, where no link can be swapped in above them. */
+    static const char body[] = "top=${PWD%/}; spare=$top/.cordon-move-$$; [ -w \"$top/\" ] && [ -n \"$top\" ] || {\n"
+                               "  enter \"$3\"; exec mv -fT \"$top/$1/$2\" \"./$4\"; }\n"
+                               "enter \"$1\"; mv -T \"./$2\" \"$spare\" || exit\n"
+                               "(cd -P \"$top\"; enter \"$3\"; mv -fT \"$spare\" \"./$4\") && exit\n"
+                               "mv -T \"$spare\" \"./$2\"; exit 1";
+    AUTO_ARENA Arena arena = {0};
+    Spot parent = {to->area, arena_bytes(&arena, to->path, plain_parent_size(to->path)), to->present};
+    Item directory = {.entry = {.type = CORDON_DIRECTORY, .mode = 0755}};
+    if (arena.failed)
+        return fail_memory(error);
+    if (strlen(parent.path) > to->present &&
+        area_put(&parent, &directory, (WriteStyle){.fresh_times = true}, error) < 0)
+        return -1;
+    return run_at(from, to->path, body, "move", error);
+}
+
+static int remove_spot(const Spot *spot, bool recursive, SandboxError *error)
+{
+    static const char whole[] = "enter \"$1\"; rm -rf \"./$2\" 2>/dev/null && exit\n"
+                                "[ -L \"./$2\" ] || find \"./$2\" -type d ! -perm -700 -exec chmod u+rwx {} \\;\n"
+                                "exec rm -rf \"./$2\"";
+    const char *body = spot->entry.type != CORDON_DIRECTORY ? "enter \"$1\"; exec rm -f \"./$2\""
+                       : recursive                          ? whole
+                                                            : "enter \"$1\"; exec rmdir \"./$2\"";
+    return run_at(spot, "", body, "remove", error);
+}
+
+const Route stream_route = {stream_probe, stream_walk, stream_pick, open_writer, move, remove_spot};

@@ -1,0 +1,309 @@
+/* The `archives` service, on libarchive. */
+#include "util/error.h"
+#include "util/io.h"
+#include "util/text.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <cordon/archives.h>
+#include <cordon/plugin.h>
+#include <locale.h>
+#include <sys/param.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
+
+#define NOTE "user.cordon"
+#define BILLION INT64_C(1000000000)
+enum { CHUNK = 128 << 10, MOST_FILTERS = 2 };
+
+struct SandboxArchive {
+    struct archive *archive;
+    struct archive_entry *entry; /* in writing */
+    locale_t locale;
+    int fd, format;
+    int os_error;        /* of the descriptor */
+    uint64_t most, done; /* in reading, bytes of input; in writing, of this member */
+    Buffer note;
+    char chunk[CHUNK]; /* input; or zeros, for holes */
+};
+
+/* libarchive recodes and normalises names for the thread's locale. In "C" they stay the bytes that they are. */
+static void locale_scope(const locale_t *before)
+{
+    uselocale(*before);
+}
+#define IN_LOCALE(self) AUTO(locale_scope) __attribute__((unused)) const locale_t before_ = uselocale((self)->locale)
+
+static void close_archive(SandboxArchive *self)
+{
+    if (!self)
+        return;
+    /* An archive that was not finished must not gain a proper end now. */
+    self->fd = -1;
+    archive_entry_free(self->entry);
+    archive_free(self->archive);
+    if (self->locale)
+        freelocale(self->locale);
+    buffer_free(&self->note);
+    free(self);
+}
+DEFINE_SCOPE(archive, SandboxArchive *, close_archive)
+
+static SandboxArchive *new_archive(struct archive *archive, int fd, int format, SandboxError *error)
+{
+    AUTO(archive_scope) SandboxArchive *self = archive ? calloc(1, sizeof *self) : NULL;
+    if (self) {
+        self->archive = archive;
+        self->fd = fd;
+        self->format = format;
+        self->locale = newlocale(LC_ALL_MASK, "C", NULL);
+        self->entry = archive_entry_new();
+    } else {
+        archive_free(archive);
+    }
+    if (self && self->locale && self->entry)
+        return TAKE(self);
+    fail_memory(error);
+    return NULL;
+}
+
+static int fail(const SandboxArchive *self, const char *action, SandboxError *error)
+{
+    char size[24];
+    const char *cause = archive_error_string(self->archive);
+    if (self->most && self->done > self->most)
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "the archive is larger than %s; raise archives.max_input",
+                           text_size(size, self->most));
+    if (self->os_error)
+        return cordon_fail(error, CORDON_E_IO, self->os_error, "%s the archive", action);
+    return cordon_fail(error, CORDON_E_INVALID, 0, "%s the archive: %s", action, cause ? cause : "it is damaged");
+}
+
+static la_ssize_t take_input(struct archive *archive, void *context, const void **data)
+{
+    (void)archive;
+    SandboxArchive *self = context;
+    ssize_t size = RETRY(read(self->fd, self->chunk, sizeof self->chunk));
+    self->os_error = size < 0 ? errno : 0;
+    self->done += size > 0 ? (uint64_t)size : 0;
+    *data = self->chunk;
+    return self->most && self->done > self->most ? -1 : size;
+}
+
+/* Only zip needs it, whose modes are in the index at its end. */
+static la_int64_t seek_input(struct archive *archive, void *context, la_int64_t offset, int whence)
+{
+    (void)archive;
+    SandboxArchive *self = context;
+    off_t position = lseek(self->fd, offset, whence);
+    self->done = position < 0 ? self->done : (uint64_t)position;
+    return position < 0 ? ARCHIVE_FATAL : position;
+}
+
+static SandboxArchive *open_reader(int fd, int format, uint64_t most_bytes, SandboxError *error)
+{
+    AUTO(archive_scope) SandboxArchive *self = new_archive(archive_read_new(), fd, format, error);
+    if (!self)
+        return NULL;
+    IN_LOCALE(self);
+    struct archive *archive = self->archive;
+    self->most = most_bytes;
+    archive_read_support_format_tar(archive);
+    if (format == CORDON_TAR_PLAIN) {
+        archive_read_support_format_empty(archive);
+        archive_read_set_format_option(archive, "tar", "read_concatenated_archives", "1");
+    } else {
+        archive_read_support_filter_gzip(archive);
+        archive_read_support_filter_bzip2(archive);
+        archive_read_support_filter_xz(archive);
+        archive_read_support_filter_zstd(archive);
+        archive_read_support_format_zip(archive);
+        if (lseek(fd, 0, SEEK_CUR) == 0)
+            archive_read_set_seek_callback(archive, seek_input);
+    }
+    if (archive_read_open(archive, self, NULL, take_input, NULL) < ARCHIVE_WARN)
+        fail(self, "read", error);
+    else if (archive_filter_count(archive) > MOST_FILTERS)
+        cordon_fail(error, CORDON_E_LIMIT, 0, "the archive is compressed more than once; unpack the outer layer");
+    else
+        return TAKE(self);
+    return NULL;
+}
+
+static const char *read_note(SandboxArchive *self, struct archive_entry *entry)
+{
+    const char *name;
+    const void *value;
+    size_t size;
+    buffer_free(&self->note);
+    archive_entry_xattr_reset(entry);
+    while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
+        if (text_equal(name, NOTE)) {
+            buffer_add(&self->note, value, size);
+            return buffer_text(&self->note);
+        }
+    }
+    return NULL;
+}
+
+/* Zip declares its names to be UTF-8, and libarchive drops those that it cannot recode. */
+static void adopt_utf8(SandboxArchive *self)
+{
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    if (utf8) {
+        freelocale(self->locale);
+        self->locale = utf8;
+    }
+}
+
+static int read_member(SandboxArchive *self, SandboxMember *member, SandboxError *error)
+{
+    char magic[2];
+    if (self->format == CORDON_ARCHIVE_ANY && !archive_file_count(self->archive) && pread(self->fd, magic, 2, 0) == 2 &&
+        memcmp(magic, "PK", 2) == 0)
+        adopt_utf8(self);
+    IN_LOCALE(self);
+    struct archive_entry *entry;
+    int status = archive_read_next_header(self->archive, &entry);
+    if (status == ARCHIVE_EOF)
+        return 0;
+    if ((status != ARCHIVE_OK && status != ARCHIVE_WARN) || !archive_entry_pathname(entry))
+        return fail(self, "read", error);
+    mode_t type = archive_entry_filetype(entry);
+    const char *same_as = archive_entry_hardlink(entry), *target = archive_entry_symlink(entry);
+    int64_t seconds = MAX(MIN(archive_entry_mtime(entry), INT64_MAX / BILLION - 5), INT64_MIN / BILLION + 5);
+    *member = (SandboxMember){.entry = {.path = archive_entry_pathname(entry),
+                                        .type = same_as || type == AE_IFREG ? CORDON_FILE
+                                                : type == AE_IFDIR          ? CORDON_DIRECTORY
+                                                : type == AE_IFLNK          ? CORDON_LINK
+                                                                            : CORDON_SPECIAL,
+                                        .mode = archive_entry_perm(entry),
+                                        .modified_ns = seconds * BILLION + archive_entry_mtime_nsec(entry) % BILLION},
+                              .same_as = same_as,
+                              .note = read_note(self, entry)};
+    if (member->entry.type == CORDON_LINK)
+        member->entry.target = target ? target : "";
+    if (member->entry.type == CORDON_FILE)
+        member->entry.size = (uint64_t)MAX(archive_entry_size(entry), 0);
+    return self->note.failed ? fail_memory(error) : 1;
+}
+
+static int read_block(SandboxArchive *self, SandboxBlock *block, SandboxError *error)
+{
+    size_t size = 0;
+    la_int64_t offset = 0;
+    int status = archive_read_data_block(self->archive, &block->data, &size, &offset);
+    block->size = size;
+    block->offset = (uint64_t)offset;
+    return status == ARCHIVE_EOF ? 0 : status == ARCHIVE_OK && offset >= 0 ? 1 : fail(self, "read", error);
+}
+
+static la_ssize_t give_output(struct archive *archive, void *context, const void *data, size_t size)
+{
+    (void)archive;
+    SandboxArchive *self = context;
+    GUARD_PIPES;
+    if (self->fd < 0 || self->os_error)
+        return (la_ssize_t)size;
+    /* Kept for the caller's next step: libarchive leaks its buffers once a write has failed. */
+    self->os_error = io_write_all(self->fd, data, size) < 0 ? errno : 0;
+    return (la_ssize_t)size;
+}
+
+static int check_written(const SandboxArchive *self, la_ssize_t status, SandboxError *error)
+{
+    return self->os_error || (status < 0 && status != ARCHIVE_WARN) ? fail(self, "write", error) : 0;
+}
+
+static SandboxArchive *open_writer(int fd, int format, SandboxError *error)
+{
+    AUTO(archive_scope) SandboxArchive *self = new_archive(archive_write_new(), fd, format, error);
+    if (!self)
+        return NULL;
+    IN_LOCALE(self);
+    struct archive *archive = self->archive;
+    if (format == CORDON_TAR_PLAIN) {
+        archive_write_set_format_gnutar(archive);
+    } else {
+        archive_write_set_format_pax(archive);
+        archive_write_set_format_option(archive, "pax", "xattrheader", "SCHILY");
+    }
+    int status = format == CORDON_TAR_GZIP   ? archive_write_add_filter_gzip(archive)
+                 : format == CORDON_TAR_ZSTD ? archive_write_add_filter_zstd(archive)
+                                             : ARCHIVE_OK;
+    archive_write_set_bytes_per_block(archive, CHUNK);
+    archive_write_set_bytes_in_last_block(archive, 1);
+    if (status == ARCHIVE_OK)
+        status = archive_write_open(archive, self, NULL, give_output, NULL);
+    if (status == ARCHIVE_OK)
+        return TAKE(self);
+    fail(self, "write", error);
+    return NULL;
+}
+
+static int write_bytes(SandboxArchive *self, const void *data, uint64_t size, SandboxError *error)
+{
+    self->done += size;
+    return check_written(self, archive_write_data(self->archive, data, size), error);
+}
+
+static int write_hole(SandboxArchive *self, uint64_t end, SandboxError *error)
+{
+    while (self->done < end)
+        if (write_bytes(self, self->chunk, MIN(end - self->done, CHUNK), error) < 0)
+            return -1;
+    return 0;
+}
+
+static int write_block(SandboxArchive *self, const SandboxBlock *block, SandboxError *error)
+{
+    return write_hole(self, block->offset, error) < 0 ? -1 : write_bytes(self, block->data, block->size, error);
+}
+
+static int end_member(SandboxArchive *self, SandboxError *error)
+{
+    return write_hole(self, (uint64_t)archive_entry_size(self->entry), error);
+}
+
+static int write_member(SandboxArchive *self, const SandboxMember *member, SandboxError *error)
+{
+    static const mode_t types[] = {
+        [CORDON_FILE] = AE_IFREG, [CORDON_DIRECTORY] = AE_IFDIR, [CORDON_LINK] = AE_IFLNK, [CORDON_SPECIAL] = AE_IFIFO};
+    IN_LOCALE(self);
+    if (end_member(self, error) < 0)
+        return -1;
+    const SandboxEntry *from = &member->entry;
+    struct archive_entry *entry = archive_entry_clear(self->entry);
+    self->done = 0;
+    archive_entry_copy_pathname(entry, from->path);
+    archive_entry_set_mode(entry, types[from->type] | from->mode);
+    archive_entry_set_size(entry, member->same_as ? 0 : (la_int64_t)from->size);
+    archive_entry_set_mtime(entry, from->modified_ns / BILLION, from->modified_ns % BILLION);
+    if (from->target)
+        archive_entry_copy_symlink(entry, from->target);
+    if (member->same_as)
+        archive_entry_copy_hardlink(entry, member->same_as);
+    if (member->note)
+        archive_entry_xattr_add_entry(entry, NOTE, member->note, strlen(member->note));
+    for (size_t i = 0; i < member->run_count; i++)
+        archive_entry_sparse_add_entry(entry, (la_int64_t)member->runs[i].offset, (la_int64_t)member->runs[i].size);
+    return check_written(self, archive_write_header(self->archive, entry), error);
+}
+
+static int finish(SandboxArchive *self, SandboxError *error)
+{
+    return end_member(self, error) < 0 ? -1 : check_written(self, archive_write_close(self->archive), error);
+}
+
+const SandboxPlugin *cordon_plugin_v1(void)
+{
+    static const SandboxArchives table = {sizeof table, open_reader, read_member, read_block,   open_writer,
+                                          write_member, write_block, finish,      close_archive};
+    static const SandboxPlugin plugin = {.size = sizeof plugin,
+                                         .kind = CORDON_SERVICE,
+                                         .name = "archives",
+                                         .summary = "tar and zip, for snapshots and for backends with remote files",
+                                         .service = &table};
+    return &plugin;
+}

@@ -1,0 +1,24 @@
+"""The options that put a local sandbox on each file route."""
+
+import os
+import shutil
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+from tap import TOP, build, need, write  # noqa: E402
+
+_TAR = write(TOP / "tar.json", {"wrappers": [build("tests/workspace/no-descriptor.c", "no-descriptor.so")]})
+BOTH = ("descriptor", "tar")
+
+
+def route(name):
+    """`busybox` is the tar route with busybox's tools in place of GNU's."""
+    if name == "busybox":
+        need("busybox")
+        tools = os.path.expanduser("~/busybox")
+        os.makedirs(tools, exist_ok=True)
+        for tool in {"sh", "tar", "find", "mv", "rm", "rmdir", "chmod"} - set(os.listdir(tools)):
+            os.symlink(shutil.which("busybox"), f"{tools}/{tool}")
+        options = write("~/busybox.json", {"plugins": {"no-descriptor": {"tools": tools}}})
+        return ["--config", _TAR, "--config", options, "--read", tools]
+    return {"descriptor": [], "tar": ["--config", _TAR], "process": ["--backend", "process", "--unconfined"]}[name]
