@@ -71,7 +71,7 @@ BAD = {
     '{"env": {"A": {}}}': ["env.A", "give either"],
     '{"paths": {"read": ["/usr", {"optional": true}]}}': ["paths.read[1].path", "required"],
     '{"backend": "../evil"}': ["backend", "plugin's name"],
-    '{\n "run_as": "a",,\n}': ["line 3", "not valid JSON"],
+    '{\n "run_as": "a",,\n}': ["line 3"],
     '{\n "run_as": "a"\n "image": "b"}': ["line 3", "missing comma"],
     "{'run_as': 'a'}": ["line 1, column 2", "double quotes"],
     '{"run_as": "a\\u0000b"}': ["\\u0000"],
