@@ -10,6 +10,12 @@
 static void streams_and_status(Trial *trial)
 {
     const SandboxResult *result = trial_sh(trial, trial_open(trial, "{}"), "echo out; echo err >&2; exit 3");
+    trial_expect(trial, !text_equal(result->out, "err\n") || !text_equal(result->err, "out\n"), result,
+                 "each stream in its own sink, but they are swapped");
+    trial_expect(trial, !strstr(result->out, "err\n") && !strstr(result->err, "out\n"), result,
+                 "each stream in its own sink, but they are merged");
+    trial_expect(trial, result->exit_code != 3 << 8, result,
+                 "status 3, but `exit_code` is the raw value from wait(), without WEXITSTATUS");
     trial_expect(trial, text_equal(result->out, "out\n") && text_equal(result->err, "err\n"), result,
                  "\"out\" on stdout alone and \"err\" on stderr alone");
     trial_expect(trial, result->outcome == CORDON_EXITED && result->exit_code == 3, result, "outcome exited, status 3");
@@ -250,21 +256,37 @@ static void generated_files(Trial *trial)
 }
 
 const Check contract_checks[] = {
-    {"stdout, stderr and the status stay apart", 0, 0, streams_and_status},
-    {"output arrives byte for byte", 0, 0, exact_bytes},
-    {"large output keeps its head, its tail and the status", 0, 0, large_output},
-    {"death by a signal shows in the status", 0, 0, death_by_signal},
-    {"code runs", 0, 0, code},
-    {"arguments arrive as given, and a missing program is 127", 0, CORDON_CAN_ARGV, words},
-    {"the environment is the request's alone", 0, CORDON_CAN_ARGV, environment},
-    {"commands start in the workspace, or where asked", 0, CORDON_CAN_ARGV, directory},
-    {"a background process does not hold up the result", 0, CORDON_CAN_ARGV, background},
-    {"files last between calls, and belong to one sandbox", 0, CORDON_CAN_STATE, state},
-    {"input comes from memory or a descriptor, and ends", 0, CORDON_CAN_INPUT, input},
-    {"a terminal has the size that was asked for", 0, CORDON_CAN_TERMINAL, terminal},
-    {"a command can be signalled and cancelled", 0, CORDON_CAN_SIGNALS, signals},
-    {"calls overlap", 0, CORDON_CAN_OVERLAP | CORDON_CAN_STATE, overlap},
-    {"the workspace's descriptor shows the workspace", 0, CORDON_CAN_STATE, descriptor},
-    {"a wrapper's files are made", 0, CORDON_CAN_ARGV, generated_files},
+    {"stdout, stderr and the status stay apart", 0, 0, streams_and_status,
+     "write stdout to `request->out` and stderr to `request->err`, set `outcome` and `exit_code`, and return 0 even "
+     "if the command failed"},
+    {"output arrives byte for byte", 0, 0, exact_bytes,
+     "pass output on with its size, not as a C string, and through no terminal or text encoding"},
+    {"large output keeps its head, its tail and the status", 0, 0, large_output,
+     "give the sinks all of the output, to its end; the core does the capping"},
+    {"death by a signal shows in the status", 0, 0, death_by_signal,
+     "set `outcome` to CORDON_SIGNALED, and `signal` to its number"},
+    {"code runs", 0, 0, code, "with CORDON_CAN_CODE, run `code` as `language`; without it, /bin/sh must be inside"},
+    {"arguments arrive as given, and a missing program is 127", 0, CORDON_CAN_ARGV, words,
+     "keep each word of `argv` apart, and report a missing program as a result, as a shell does", CORDON_CAN_ARGV},
+    {"the environment is the request's alone", 0, CORDON_CAN_ARGV, environment,
+     "give the command exactly `request->env`, and nothing of the host's"},
+    {"commands start in the workspace, or where asked", 0, CORDON_CAN_ARGV, directory,
+     "start in `request->directory`, and make the facts' `workspace`, `home` and `tmp` separate writable directories"},
+    {"a background process does not hold up the result", 0, CORDON_CAN_ARGV, background,
+     "return when the command exits, without waiting for its pipes to close"},
+    {"files last between calls, and belong to one sandbox", 0, CORDON_CAN_STATE, state,
+     "make a workspace in each `create`, and keep it until `dispose`", CORDON_CAN_STATE},
+    {"input comes from memory or a descriptor, and ends", 0, CORDON_CAN_INPUT, input,
+     "feed `input` or `input_fd` while reading the output, and then close the stream", CORDON_CAN_INPUT},
+    {"a terminal has the size that was asked for", 0, CORDON_CAN_TERMINAL, terminal,
+     "open a terminal of `rows` by `columns` when `rows` is above 0, and only then", CORDON_CAN_TERMINAL},
+    {"a command can be signalled and cancelled", 0, CORDON_CAN_SIGNALS, signals,
+     "stream output as it comes, and act on each record from `control_fd`", CORDON_CAN_SIGNALS},
+    {"calls overlap", 0, CORDON_CAN_OVERLAP | CORDON_CAN_STATE, overlap, "hold no lock while a command runs",
+     CORDON_CAN_OVERLAP},
+    {"the workspace's descriptor shows the workspace", 0, CORDON_CAN_STATE, descriptor,
+     "open `workspace_fd` on the directory that commands see, or leave it -1"},
+    {"a wrapper's files are made", 0, CORDON_CAN_ARGV, generated_files,
+     "write the spec's `files` beneath the facts' `etc`, or leave `etc` NULL"},
     {0},
 };

@@ -10,7 +10,10 @@
 static void files(Trial *trial)
 {
     const char *path = trial_file(trial, "host/canary", "private\n"), *word = trial_as_word(trial, path);
-    trial_expect_output(trial, trial_sh(trial, trial_open(trial, "{}"), READ_AND_WRITE, word, word), "");
+    const SandboxResult *result = trial_sh(trial, trial_open(trial, "{}"), READ_AND_WRITE, word, word);
+    trial_expect(trial, !strstr(result->out, "private"), NULL,
+                 arena_format(&trial->arena, "the host's %s to be out of reach, but a command read it", path));
+    trial_expect_output(trial, result, "");
     trial_expect(trial, text_equal(trial_read(trial, "host/canary"), "private\n"), NULL,
                  "the host's file to be unchanged");
     /* A backend on another machine cannot be granted the file, so its control is a file of its own. */
@@ -62,7 +65,8 @@ static void protected_paths(Trial *trial)
     const char *secret = trial_as_json(trial, trial_file(trial, "project/a/secret", "private\n"));
     const char *kept = trial_as_json(trial, trial_file(trial, "project/b/c/kept", "before\n"));
     const char *project = trial_as_json(trial, path_join(&trial->arena, trial->directory, "project"));
-    const char *script = "exec 2>/dev/null; mv a a2; cat a/secret a2/secret; mv b/c b/c2; mv b b2; mkdir -p b/c; "
+    const char *script = "exec 2>/dev/null; ln b/c/kept link && echo linked >link; "
+                         "mv a a2; cat a/secret a2/secret; mv b/c b/c2; mv b b2; mkdir -p b/c; "
                          "rm -f b/c/kept; echo changed >b/c/kept; echo free >other; cat other";
     Sandbox *sandbox =
         trial_open(trial, "{\"workspace\": %s, \"paths\": {\"hide\": %s, \"read\": %s}}", project, secret, kept);

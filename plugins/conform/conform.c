@@ -2,62 +2,156 @@
 #include "conform/conform.h"
 #include "util/json.h"
 #include "util/path.h"
-#include "util/scratch.h"
+#include "util/quantity.h"
 #include "util/text.h"
 
 #include <stdio.h>
 
-static const Check *const tables[] = {contract_checks, file_checks, network_checks, limit_checks};
+enum { PATIENCE_MS = 120000 };
 
-static void report(JsonWriter *json, const Trial *trial, size_t number)
+static const Check *const tables[] = {contract_checks, hygiene_checks, file_checks, network_checks, limit_checks};
+
+typedef struct Run {
+    const SandboxConfig *config;
+    Strings words; /* if any, a check runs only where its title holds one */
+    int64_t patience_ms;
+    JsonWriter *json; /* NULL for TAP */
+    size_t counts[SKIPPED + 1];
+    uint64_t unproved; /* guarantees that are claimed, and that no check has passed or failed */
+} Run;
+
+static size_t total(const Run *run)
+{
+    return run->counts[PASSED] + run->counts[FAILED] + run->counts[SKIPPED];
+}
+
+static const char *title_of(Arena *arena, const Check *check)
+{
+    return arena_format(arena, "%s: %s", check->guarantee ? cordon_guarantee_name(check->guarantee) : "contract",
+                        check->claim);
+}
+
+static const char *mend_for(Arena *arena, const Check *check, const Finding *finding)
+{
+    if (finding->verdict != FAILED || finding->broke)
+        return NULL;
+    const char *name = check->guarantee  ? cordon_guarantee_name(check->guarantee)
+                       : check->optional ? cordon_ability_name(check->optional)
+                                         : NULL;
+    if (!name)
+        return check->mend;
+    char *macro = (char *)arena_format(arena, "CORDON_%s_%s", check->guarantee ? "ENFORCES" : "CAN", name);
+    for (char *c = macro; *c; c++)
+        *c = *c >= 'a' && *c <= 'z' ? (char)(*c - 'a' + 'A') : *c;
+    return arena_format(arena, "%s, or stop claiming %s", check->mend ? check->mend : "enforce it", macro);
+}
+
+static void report(Run *run, const Check *check, const Finding *finding)
 {
     static const char *const verdicts[] = {[PASSED] = "passed", [FAILED] = "failed", [SKIPPED] = "skipped"};
-    const char *guarantee = cordon_guarantee_name(trial->check->guarantee);
-    if (json) {
-        json_begin(json, NULL, '{');
-        json_put_text(json, "guarantee", guarantee);
-        json_put_text(json, "claim", trial->check->claim);
-        json_put_text(json, "verdict", verdicts[trial->verdict]);
-        json_put_text(json, "reason", trial->why);
-        json_end(json, '}');
+    AUTO_ARENA Arena arena = {0};
+    const char *mend = mend_for(&arena, check, finding);
+    run->counts[finding->verdict]++;
+    run->unproved &= finding->verdict == SKIPPED ? UINT64_MAX : ~check->guarantee;
+    if (run->json) {
+        json_begin(run->json, NULL, '{');
+        json_put_text(run->json, "guarantee", cordon_guarantee_name(check->guarantee));
+        json_put_text(run->json, "claim", check->claim);
+        json_put_text(run->json, "verdict", verdicts[finding->verdict]);
+        json_put_text(run->json, "reason", *finding->why ? finding->why : NULL);
+        json_put_text(run->json, "mend", mend);
+        json_end(run->json, '}');
         return;
     }
-    printf("%sok %zu - %s: %s", trial->verdict == FAILED ? "not " : "", number, guarantee ? guarantee : "contract",
-           trial->check->claim);
-    if (trial->why)
-        printf(trial->verdict == SKIPPED ? " # SKIP %.*s" : "\n#   %.*s", (int)strcspn(trial->why, "\n"), trial->why);
+    printf("%sok %zu - %s", finding->verdict == FAILED ? "not " : "", total(run), title_of(&arena, check));
+    Strings lines = strings_split(&arena, finding->why, "\n");
+    EACH_STRING(line, lines.items)
+        printf(finding->verdict == SKIPPED && line == lines.items ? " # SKIP %s" : "\n#   %s", *line);
+    if (mend)
+        printf("\n#   to mend: %s", mend);
     putchar('\n');
-    fflush(stdout);
 }
 
-/* Returns 1 if a check failed. */
-static int run_checks(const SandboxConfig *config, JsonWriter *json, SandboxError *error)
+static void summarize(const Run *run)
 {
-    size_t number = 0;
-    int status = 0;
+    AUTO_BUFFER Buffer names = {0};
+    if (run->json)
+        json_begin(run->json, "unproved", '[');
+    for (uint64_t bit = 1; cordon_guarantee_name(bit); bit <<= 1) {
+        if (!(run->unproved & bit))
+            continue;
+        buffer_join(&names, ", ", cordon_guarantee_name(bit));
+        if (run->json)
+            json_put_text(run->json, NULL, cordon_guarantee_name(bit));
+    }
+    if (run->json) {
+        json_end(run->json, ']');
+        return;
+    }
+    printf("1..%zu\n# %zu passed, %zu failed, %zu skipped\n", total(run), run->counts[PASSED], run->counts[FAILED],
+           run->counts[SKIPPED]);
+    if (names.size)
+        printf("# claimed, but not proved by this run: %s\n", names.data);
+}
+
+static bool is_wanted(const Run *run, const Check *check)
+{
+    AUTO_ARENA Arena arena = {0};
+    EACH_STRING(word, run->words.items)
+        if (strstr(title_of(&arena, check), *word))
+            return true;
+    return !run->words.count;
+}
+
+static void open_once(Trial *trial)
+{
+    Sandbox *sandbox;
+    if (cordon_open(trial->base, &sandbox, &trial->finding->error) < 0)
+        return;
+    trial->finding->claimed = cordon_facts(sandbox)->guarantees;
+    LIST_ADD(&trial->arena, &trial->sandboxes, sandbox);
+}
+
+/* A backend that cannot open is one error, not a failure of every check. */
+static int read_claims(Run *run, SandboxError *error)
+{
+    Finding finding;
+    if (check_apart(run->config, &(Check){.run = open_once}, run->patience_ms, &finding, error) < 0)
+        return -1;
+    if (finding.broke)
+        return cordon_fail(error, CORDON_E_PLUGIN, 0, "open and close a sandbox: %s", finding.why);
+    run->unproved = finding.claimed;
+    *error = finding.error;
+    return error->code ? -1 : 0;
+}
+
+static int run_checks(Run *run, SandboxError *error)
+{
     for (size_t i = 0; i < COUNT(tables); i++) {
         for (const Check *check = tables[i]; check->run; check++) {
-            AUTO(scratch_close) Scratch scratch;
-            if (scratch_open(&scratch, error) < 0)
+            Finding finding;
+            if (!is_wanted(run, check))
+                continue;
+            if (check_apart(run->config, check, run->patience_ms, &finding, error) < 0)
                 return -1;
-            AUTO(trial_end) Trial trial = {config, check, .directory = scratch.path};
-            check->run(&trial);
-            report(json, &trial, ++number);
-            status |= trial.verdict == FAILED;
+            report(run, check, &finding);
         }
     }
-    if (!json)
-        printf("1..%zu\n", number);
-    return status;
+    if (!total(run))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "no check has '%s' in its title", run->words.items[0]);
+    if (run->json)
+        json_end(run->json, ']');
+    summarize(run);
+    return run->counts[FAILED] > 0;
 }
 
-static int run_as_json(const SandboxConfig *config, SandboxError *error)
+static int run_as_json(Run run, SandboxError *error)
 {
     JsonWriter json = {0};
+    run.json = &json;
     json_begin(&json, NULL, '{');
     json_begin(&json, "checks", '[');
-    int status = run_checks(config, &json, error);
-    json_end(&json, ']');
+    int status = run_checks(&run, error);
     json_put_bool(&json, "ok", status == 0);
     json_end(&json, '}');
     AUTO_FREE char *text = json_finish(&json);
@@ -69,20 +163,33 @@ static int run_as_json(const SandboxConfig *config, SandboxError *error)
 static int conform(SandboxConfig *config, int argc, char **argv, SandboxError *error)
 {
     AUTO_ARENA Arena arena = {0};
-    bool json = text_equal(argv[argc - 1], "--json");
-    if (argc - json != 2 || *argv[1] == '-')
+    Run run = {config, .patience_ms = PATIENCE_MS};
+    const char *backend = NULL;
+    bool json = false;
+    for (int i = 1; i < argc; i++) {
+        const char *patience = text_after(argv[i], "--patience=");
+        if (text_equal(argv[i], "--json"))
+            json = true;
+        else if (patience || text_equal(argv[i], "--patience"))
+            run.patience_ms = quantity_duration(patience ? patience : ++i < argc ? argv[i] : "");
+        else if (*argv[i] == '-')
+            return cordon_fail(error, CORDON_E_INVALID, 0, "unknown option '%s'; see `cordon conform --help`", argv[i]);
+        else if (backend)
+            strings_add(&arena, &run.words, argv[i]);
+        else
+            backend = argv[i];
+    }
+    if (run.patience_ms < 0)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "--patience takes a duration such as 30s or 5m");
+    if (!backend)
         return cordon_fail(error, CORDON_E_INVALID, 0,
                            "name one backend, as in `cordon conform namespace` or `cordon conform ./mine.so`");
-    const char *backend =
-        strchr(argv[1], '/') || strstr(argv[1], ".so") ? path_absolute(&arena, NULL, argv[1]) : argv[1];
+    backend = strchr(backend, '/') || strstr(backend, ".so") ? path_absolute(&arena, NULL, backend) : backend;
     /* Unconfined, so that a backend is tested for what it claims, however little that is. */
-    Sandbox *sandbox;
     if (cordon_config_set(config, "backend", backend ? backend : "", "conform", error) < 0 ||
-        cordon_config_set(config, "unconfined", "true", "conform", error) < 0 ||
-        cordon_open(config, &sandbox, error) < 0)
+        cordon_config_set(config, "unconfined", "true", "conform", error) < 0 || read_claims(&run, error) < 0)
         return -1;
-    cordon_close(sandbox);
-    return json ? run_as_json(config, error) : run_checks(config, NULL, error);
+    return json ? run_as_json(run, error) : run_checks(&run, error);
 }
 
 const SandboxPlugin *cordon_plugin_v1(void)
@@ -93,8 +200,10 @@ const SandboxPlugin *cordon_plugin_v1(void)
         .name = "conform",
         .summary = "test that a backend does what it claims",
         .main = conform,
-        .help = "Usage: cordon conform [OPTIONS] BACKEND\n\n"
+        .help = "Usage: cordon conform [OPTIONS] BACKEND [TEXT...]\n\n"
                 "Tests a backend, given by its name or the path of its .so, and prints TAP. What it does not claim is\n"
-                "skipped. The status is 0 if all that it claims is true, and 1 if not."};
+                "skipped. With TEXT, only the checks with that in their titles run. The status is 0 if no check\n"
+                "failed, 1 if one did, and 125 if the backend cannot open a sandbox.\n\n"
+                "  --patience 2m    how long one check may take"};
     return &plugin;
 }

@@ -10,12 +10,23 @@
 
 typedef enum Verdict { PASSED, FAILED, SKIPPED } Verdict;
 
+/* What the process of a check leaves behind, in shared memory. */
+typedef struct Finding {
+    Verdict verdict;
+    char why[2048];
+    enum { STEP_OPEN, STEP_EXECUTE, STEP_DISPOSE, STEP_DONE } step; /* the latest call into the backend */
+    bool broke;                                                     /* the fault is a general one, such as a crash */
+    uint64_t claimed;                                               /* of the first sandbox: its guarantees, */
+    SandboxError error;                                             /* or why it did not open */
+} Finding;
+
 /* One check's surroundings. After its first failure or skip, every call does nothing, and results are empty. */
 typedef struct Trial {
     const SandboxConfig *base;
     const struct Check *check;
     Arena arena;
     const char *directory; /* on the host, empty at first, and removed afterwards */
+    Finding *finding;
     Verdict verdict;
     const char *why;
     const SandboxPlugin *wrapper; /* offered to sandboxes that are opened from now on */
@@ -29,9 +40,15 @@ typedef struct Check {
     const char *claim;
     uint64_t guarantee, abilities; /* it is skipped for a backend that does not claim these */
     void (*run)(Trial *trial);
+    const char *mend;  /* what the author of a backend that fails should do; or NULL */
+    uint64_t optional; /* the ability that the backend could give up instead */
 } Check;
 
-extern const Check contract_checks[], file_checks[], network_checks[], limit_checks[];
+extern const Check contract_checks[], hygiene_checks[], file_checks[], network_checks[], limit_checks[];
+
+/* Runs a check in a process of its own. Fails only if it could not be started. */
+int check_apart(const SandboxConfig *config, const Check *check, int64_t patience_ms, Finding *finding,
+                SandboxError *error);
 
 /* Opens a sandbox with these settings, as JSON, over the user's. A refusal skips the check. */
 Sandbox *trial_open(Trial *trial, const char *format, ...) CORDON_PRINTF(2, 3);

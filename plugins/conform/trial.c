@@ -26,6 +26,7 @@ static Sandbox *open_with(Trial *trial, const char *settings, SandboxError *erro
 {
     SandboxConfig *config = trial->verdict == PASSED ? cordon_config_clone(trial->base) : NULL;
     Sandbox *sandbox = NULL;
+    trial->finding->step = STEP_OPEN;
     cordon_fail(error, CORDON_E_MEMORY, ENOMEM, "copy the config");
     if (config && (!trial->wrapper || cordon_config_add_plugin(config, trial->wrapper, error) == 0) &&
         cordon_config_add_json(config, settings, "the check", error) == 0 && cordon_open(config, &sandbox, error) == 0)
@@ -62,6 +63,7 @@ Sandbox *trial_open_control(Trial *trial, const char *format, ...)
 
 void trial_close(Trial *trial, Sandbox *sandbox)
 {
+    trial->finding->step = STEP_DISPOSE;
     for (size_t i = 0; i < trial->sandboxes.count; i++)
         if (trial->sandboxes.items[i] == sandbox)
             cordon_close(TAKE(trial->sandboxes.items[i]));
@@ -93,8 +95,10 @@ const SandboxResult *trial_execute(Trial *trial, Sandbox *sandbox, const Sandbox
     SandboxError error;
     if (trial->verdict != PASSED)
         return &empty;
+    trial->finding->step = STEP_EXECUTE;
     if (cordon_execute(sandbox, request, &result, &error) < 0) {
         conclude(trial, FAILED, arena_format(&trial->arena, "expected a result, and got an error: %s", error.message));
+        trial->finding->broke = error.code == CORDON_E_PLUGIN;
         return &empty;
     }
     LIST_ADD(&trial->arena, &trial->results, result);
@@ -164,6 +168,7 @@ const char *trial_as_word(Trial *trial, const char *text)
 
 void trial_end(Trial *trial)
 {
+    trial->finding->step = STEP_DISPOSE;
     for (size_t i = 0; i < trial->results.count; i++)
         cordon_result_free(trial->results.items[i]);
     for (size_t i = 0; i < trial->requests.count; i++)

@@ -1,0 +1,9 @@
+# Builds the example plugins against an installed Cordon. For one in an unusual place, set PKG_CONFIG_PATH.
+all: bubble.so snippets.so polite.so
+
+snippets.so: PACKAGES = libcurl libcjson
+
+%.so: %.c
+	$(CC) $(CFLAGS) -shared -fPIC -o $@ $< $$(pkg-config --cflags --libs cordon $(PACKAGES))
+
+.PHONY: all

@@ -1,0 +1,99 @@
+/* A backend with no isolation and one fault, which its options name: {"fault": NAME}. */
+#include <cordon/plugin.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+extern char **environ; /* NOLINT(readability-redundant-declaration) */
+static const char *options;
+
+static int has(const char *fault)
+{
+    return strstr(options, fault) != NULL;
+}
+
+static int write_as_text(void *sink, const void *data, size_t size)
+{
+    return cordon_sink_write(sink, data, strnlen(data, size));
+}
+
+static void spoil(SandboxRequest *request, const SandboxRequest *given)
+{
+    if (has("swapped") || has("merged"))
+        request->err = given->out;
+    if (has("swapped"))
+        request->out = given->err;
+    if (has("prints"))
+        request->out = (SandboxSink){.fd = STDOUT_FILENO};
+    if (has("cuts-at-nul"))
+        request->out = (SandboxSink){write_as_text, (void *)&given->out, -1};
+    if (has("host-variables"))
+        request->env = (const char *const *)environ;
+    if (has("no-input"))
+        request->input = NULL;
+    if (has("no-terminal"))
+        request->rows = 0;
+    if (has("takes-sigpipe"))
+        signal(SIGPIPE, SIG_IGN);
+    if (has("crashes"))
+        raise(SIGKILL);
+    if (has("exits"))
+        exit(0);
+    while (has("hangs"))
+        pause();
+}
+
+static int execute(SandboxBackend *self, const SandboxRequest *given, SandboxResult *result, SandboxError *error)
+{
+    (void)self;
+    SandboxRequest *request = cordon_request_clone(given);
+    spoil(request, given);
+    int status = cordon_spawn(NULL, request, result, error);
+    cordon_request_free(request);
+    if (has("no-outcome"))
+        result->outcome = 0;
+    if (has("raw-status"))
+        result->exit_code <<= 8;
+    if (has("timeout-as-signal") && result->outcome == CORDON_TIMED_OUT)
+        result->outcome = CORDON_SIGNALED;
+    if (has("error-for-failure") && result->exit_code)
+        return cordon_fail(error, CORDON_E_SETUP, 0, "the command failed");
+    return status;
+}
+
+static void dispose(SandboxBackend *self)
+{
+    (void)self;
+    if (has("dies-in-dispose"))
+        raise(SIGKILL);
+}
+
+static int probe(SandboxSetup *setup, SandboxError *error)
+{
+    (void)error;
+    options = setup->options;
+    setup->facts->guarantees =
+        CORDON_ENFORCES_TIMEOUT | (has("claims-files") ? CORDON_ENFORCES_FILES : 0) |
+        (has("claims-network") ? CORDON_ENFORCES_NETWORK : 0) | (has("claims-pids") ? CORDON_ENFORCES_PIDS : 0) |
+        (has("claims-image") ? CORDON_ENFORCES_IMAGE : 0) | (has("claims-the-future") ? CORDON_BIT(63) : 0);
+    setup->facts->abilities = has("no-abilities") ? 0 : CORDON_SPAWN_ABILITIES;
+    setup->facts->abilities |= has("shared-workspace") ? CORDON_CAN_STATE : 0;
+    return has("silent-probe") ? -1 : 0;
+}
+
+static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)
+{
+    (void)error;
+    static SandboxBackend whole = {execute, dispose}, half = {execute, NULL};
+    setup->facts->workspace = setup->facts->home = setup->facts->tmp = getenv("HOME");
+    *backend = has("no-dispose") ? &half : &whole;
+    return has("leaks") && dup(STDIN_FILENO) < 0 ? -1 : 0;
+}
+
+const SandboxPlugin *cordon_plugin_v1(void)
+{
+    static const SandboxPlugin plugin = {sizeof plugin, CORDON_BACKEND, "faulty", .probe = probe, .create = create};
+    return &plugin;
+}
