@@ -1,0 +1,153 @@
+#include "seatbelt/rules.h"
+#include "util/error.h"
+#include "util/path.h"
+#include "util/text.h"
+
+#include <limits.h>
+
+/* sandbox-exec compiles the profile for each command, and takes seconds over thousands of paths. */
+enum { MOST_PATHS = 500, MOST_LINKS = 40 };
+
+#define DATA_VOLUME "/System/Volumes/Data"
+
+/* Not all of /System, which has the user's files beneath it, nor of /etc or /Library, which may hold credentials. */
+static const char *const system_trees[] = {
+    "/bin",
+    "/sbin",
+    "/usr",
+    "/opt/homebrew",
+    "/Applications/Xcode.app",
+    "/Library/Apple",
+    "/Library/Developer/CommandLineTools",
+    "/Library/Frameworks",
+    "/Library/Java",
+    "/Library/Perl",
+    "/Library/Preferences/.GlobalPreferences.plist",
+    "/Library/Preferences/Logging",
+    "/Library/Preferences/com.apple.dt.Xcode.plist",
+    "/Library/Ruby",
+    "/System/Cryptexes",
+    "/System/Library",
+    "/System/Volumes/Preboot/Cryptexes",
+    "/private/etc/group",
+    "/private/etc/hosts",
+    "/private/etc/localtime",
+    "/private/etc/passwd",
+    "/private/etc/protocols",
+    "/private/etc/services",
+    "/private/etc/ssl/cert.pem",
+    "/private/etc/ssl/certs",
+    "/private/etc/ssl/openssl.cnf",
+    "/private/var/db/timezone",
+    "/private/var/db/xcode_select_link",
+    "/private/var/select",
+    NULL,
+};
+
+/* Homebrew keeps its services' data and settings beside its programs, under either prefix. */
+static const char *const brew_prefixes[] = {"/opt/homebrew", "/usr/local", NULL};
+static const Rule brew_rules[] = {
+    {"var", CORDON_HIDE},
+    {"etc", CORDON_HIDE},
+    {"etc/ca-certificates", CORDON_READ},
+    {"etc/fonts", CORDON_READ},
+    {"etc/openssl@3/cert.pem", CORDON_READ},
+    {"etc/openssl@3/certs", CORDON_READ},
+    {"etc/openssl@3/openssl.cnf", CORDON_READ},
+    {"lib/node_modules/npm/npmrc", CORDON_HIDE},
+    {"pip.conf", CORDON_HIDE},
+};
+
+static const char *const resolver_files[] = {"/private/etc/resolv.conf", "/private/var/run/resolv.conf", NULL};
+static const char *const system_links[] = {"/etc", "/tmp", "/var", NULL};
+
+/* A default gives way wherever the user's policy speaks. */
+static void add_default(Arena *arena, Rules *rules, const SandboxSpec *spec, const char *path, uint32_t access)
+{
+    for (const SandboxPath *given = spec->paths; given < spec->paths + spec->path_count; given++)
+        if (!(given->flags & (CORDON_PATH_ALIAS | CORDON_PATH_TOOLCHAIN)) && path_within(path, given->source))
+            return;
+    LIST_ADD(arena, &rules->trees, (Rule){path, access});
+}
+
+static void add_system(Arena *arena, Rules *rules, const SandboxSpec *spec)
+{
+    EACH_STRING(path, system_trees)
+        add_default(arena, rules, spec, *path, CORDON_READ);
+    EACH_STRING(path, spec->network == CORDON_NETWORK_ALL ? resolver_files : NULL)
+        add_default(arena, rules, spec, *path, CORDON_READ);
+    EACH_STRING(prefix, brew_prefixes)
+        for (size_t i = 0; i < COUNT(brew_rules); i++)
+            add_default(arena, rules, spec, path_join(arena, *prefix, brew_rules[i].path), brew_rules[i].access);
+    strings_extend(arena, &rules->links, system_links);
+}
+
+/* Seatbelt sees each link on the way to a path under the real name of its directory. */
+static void add_links(Arena *arena, Rules *rules, const char *path, int *budget)
+{
+    for (const char *at = path; strlen(at) > 1; at = path_parent(arena, at)) {
+        char text[PATH_MAX];
+        ssize_t size = readlink(at, text, sizeof text);
+        const char *parent = size > 0 ? path_real(arena, path_parent(arena, at)) : NULL;
+        const char *link = parent ? path_join(arena, parent, strrchr(at, '/') + 1) : NULL;
+        if (!link || strings_contain(rules->links.items, link) || (*budget)-- <= 0)
+            continue;
+        strings_add(arena, &rules->links, link);
+        add_links(arena, rules, path_join(arena, parent, arena_bytes(arena, text, (size_t)size)), budget);
+    }
+}
+
+static int add_spec(Arena *arena, Rules *rules, const SandboxSpec *spec, SandboxError *error)
+{
+    if (spec->path_count > MOST_PATHS)
+        return cordon_fail(error, CORDON_E_LIMIT, 0,
+                           "the seatbelt backend takes at most %d paths, and the policy has %llu; name the "
+                           "directories that hold them",
+                           MOST_PATHS, (unsigned long long)spec->path_count);
+    for (const SandboxPath *given = spec->paths; given < spec->paths + spec->path_count; given++) {
+        /* Seatbelt knows those files by their usual names, so a rule under this one would match nothing. */
+        if (path_within(given->source, DATA_VOLUME))
+            return cordon_fail(error, CORDON_E_CONFIG, 0, "'%s': name this path without " DATA_VOLUME, given->source);
+        if (given->flags & CORDON_PATH_ALIAS)
+            add_links(arena, rules, given->target, &(int){MOST_LINKS});
+        else if (!text_equal(given->source, given->target))
+            return cordon_fail(error, CORDON_E_REFUSED, 0,
+                               "the seatbelt backend has no mounts, so it cannot show '%s' at '%s'; copy it in instead",
+                               given->source, given->target);
+        else
+            LIST_ADD(arena, &rules->trees, (Rule){given->source, given->access});
+    }
+    return 0;
+}
+
+static int compare_rules(const void *left, const void *right)
+{
+    const Rule *a = left, *b = right;
+    int order = path_compare(a->path, b->path);
+    return order ? order : (int)a->access - (int)b->access;
+}
+
+int rules_collect(Arena *arena, const SandboxSpec *spec, const SandboxFacts *facts, const char *neighbours,
+                  Rules *rules, SandboxError *error)
+{
+    *rules = (Rules){0};
+    if (add_spec(arena, rules, spec, error) < 0)
+        return -1;
+    add_system(arena, rules, spec);
+    LIST_ADD(arena, &rules->trees, (Rule){neighbours, CORDON_HIDE});
+    LIST_ADD(arena, &rules->trees, (Rule){facts->etc, CORDON_READ});
+    const char *const own[] = {facts->home, facts->tmp, spec->workspace ? NULL : facts->workspace, NULL};
+    EACH_STRING(path, own)
+        LIST_ADD(arena, &rules->trees, (Rule){*path, CORDON_WRITE, true});
+    Rule *trees = rules->trees.items;
+    if (arena->failed || !trees)
+        return fail_memory(error);
+    /* Of two rules for one path, the stricter sorts first, and stays. */
+    qsort(trees, rules->trees.count, sizeof *trees, compare_rules);
+    size_t kept = 1;
+    for (size_t i = 1; i < rules->trees.count; i++)
+        if (!text_equal(trees[kept - 1].path, trees[i].path))
+            trees[kept++] = trees[i];
+    rules->trees.count = kept;
+    return 0;
+}
