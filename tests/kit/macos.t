@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from tap import BUILD, ROOT, SOURCE, USER, Skip, equal, host, main, test, write
+from tap import BUILD, ROOT, SOURCE, USER, Skip, contains, equal, host, main, test, write
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cordon-tests"
 ZIG = shutil.which("zig", path=f"{CACHE}/zig/bin:{os.environ['PATH']}")
@@ -77,6 +77,12 @@ def the_macos_sources_compile_and_link():
     link("cordon", *part("core/cli"), "libutil.a", "libcordon.dylib", *cjson)
     for folder in PLUGINS:
         link("plugin.dylib", *part(folder), "libutil.a", "libcordon.dylib", *cjson)
+    try:
+        link("lacking.dylib", *part(PLUGINS[0]), "libutil.a", *cjson)
+    except AssertionError as failure:
+        contains(failure.args[0].stderr, "undefined symbol: _cordon_spawn")
+    else:
+        raise AssertionError("the linker lets a missing symbol pass")
 
 
 main()
