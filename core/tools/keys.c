@@ -1,3 +1,15 @@
 #include "config/keys.h"
 
-const Key tool_keys[] = {{0}};
+static const Key memory_keys[] = {
+    {"path", KEY_PATH, KEY_REQUIRED},
+    {"summary_tokens", KEY_COUNT, .fallback = "1000"},
+    {0},
+};
+
+const Key tool_keys[] = {
+    {"instructions", KEY_TEXT},
+    {"base_instructions", KEY_TEXT},
+    {"skills", KEY_PATH, KEY_LIST},
+    {"memory", KEY_OBJECT, .keys = memory_keys, .shorthand = "path"},
+    {0},
+};

@@ -7,8 +7,8 @@
 
 #define CORDON_MCP_SERVICE "mcp-server"
 
-/* The longest message, in bytes. A transport need keep only one byte more than this of a longer one: `handle` then
- * answers that it is too long. */
+/* The longest message, in bytes. Of a longer one, a transport need keep only this much and the last KiB, where the id
+ * often is: `handle` then answers that it is too long. */
 #define CORDON_MCP_MESSAGE_MAX CORDON_TOOL_ARGUMENTS_MAX
 
 /* One client's requests, whose ids are its own. It serves both revisions that start with `initialize`, and those in

@@ -2,6 +2,7 @@
 #ifndef CORDON_TOOLS_H
 #define CORDON_TOOLS_H
 
+#include <cordon/policy.h>
 #include <cordon/sandbox.h>
 
 /* The table, and the commands that its calls left running. */
@@ -17,8 +18,15 @@ CORDON_API int cordon_tools_open(const SandboxConfig *config, SandboxTools **too
 /* Tools for an open sandbox, under its config. Close them before the sandbox. */
 CORDON_API int cordon_tools_attach(Sandbox *sandbox, SandboxTools **tools, SandboxError *error);
 
+/* Has each call pass one more policy, such as one with validators and listeners. It is borrowed, and replaces one that
+ * was added before. No call may be under way. */
+CORDON_API void cordon_tools_add_policy(SandboxTools *tools, const SandboxPolicy *policy);
+
 /* Opens their own sandbox now, so that the first call need not wait for it. */
 CORDON_API int cordon_tools_prepare(SandboxTools *tools, SandboxError *error);
+
+/* cordon_save() for their sandbox, if one is open. */
+CORDON_API int cordon_tools_save(SandboxTools *tools, SandboxError *error);
 
 /* Ends the commands that still run, and their own sandbox. No call may be under way. */
 CORDON_API void cordon_tools_close(SandboxTools *tools);
@@ -51,7 +59,8 @@ typedef struct SandboxToolCall {
 CORDON_API SandboxToolCall *cordon_tool_call_new(void);
 CORDON_API void cordon_tool_call_free(SandboxToolCall *call);
 
-/* From any thread, before or during the call: ends its command, whose outcome is then "cancelled". */
+/* From any thread, before or during the call: ends its command, whose outcome is then "cancelled". For `write_stdin`
+ * it only ends the wait. */
 CORDON_API void cordon_tool_call_cancel(SandboxToolCall *call);
 
 /* Made by the core, and grows at its end. */
