@@ -117,4 +117,5 @@ static const Command tool_command = {
     .run = call_one,
 };
 
-const Command *const tool_commands[] = {&tools_command, &tool_command, NULL};
+extern const Command mcp_command;
+const Command *const tool_commands[] = {&mcp_command, &tools_command, &tool_command, NULL};

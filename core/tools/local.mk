@@ -9,7 +9,7 @@ libcordon_la_SOURCES += \
 	core/tools/patch.h core/tools/pool.c core/tools/search.c core/tools/session-list.c core/tools/session-report.c \
 	core/tools/session.c core/tools/session.h core/tools/skills.c core/tools/table.c core/tools/toolbox.c \
 	core/tools/tools.h
-cordon_SOURCES += core/cli/tools.c
+cordon_SOURCES += core/cli/mcp.c core/cli/tools.c
 
 BUILT_SOURCES += conf/tools.inc
 dist_conf_DATA += conf/tools.json

@@ -1,0 +1,124 @@
+/* `cordon mcp`. The server is a plugin. A client's entry is made here, where the options are still as they were given.
+ */
+#include "cli/cli.h"
+#include "util/error.h"
+#include "util/path.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <dlfcn.h>
+#include <strings.h>
+
+typedef struct Client {
+    const char *name;
+    const char *section; /* of its JSON file; NULL for TOML */
+} Client;
+
+static const Client clients[] = {{"claude", "mcpServers"},   {"cursor", "mcpServers"}, {"gemini", "mcpServers"},
+                                 {"windsurf", "mcpServers"}, {"vscode", "servers"},    {"codex", NULL}};
+
+static const Option options[] = {
+    {"--print-config", NULL, "print the entry that has an MCP client start Cordon with these options"},
+    {"--client", "NAME", "whose form to print: claude (the default), cursor, gemini, windsurf, vscode or codex"},
+    {0},
+};
+
+static const char *own_path(Arena *arena)
+{
+    Dl_info info;
+    return dladdr(options, &info) && info.dli_fname ? path_find_program(arena, info.dli_fname) : NULL;
+}
+
+static bool names_path(const Given *given)
+{
+    static const char *const kinds[] = {"FILE", "DIR", "PATH", NULL};
+    return strings_contain(kinds, given->option->value) ||
+           (text_equal(given->option->key, "backend") && strchr(given->value, '/'));
+}
+
+/* A client starts its servers in a directory and an environment of its own choice. */
+static int list_arguments(Invocation *invocation, Strings *words, SandboxError *error)
+{
+    static const char *const dropped[] = {"--print-config", "--client", "--json", NULL};
+    static const Option config_option = {"--config", "FILE"};
+    Arena *arena = &invocation->arena;
+    const char *file = option_value(invocation, "--config") ? NULL : system_variable("CORDON_CONFIG");
+    strings_add(arena, words, "mcp");
+    if (file)
+        LIST_ADD(arena, &invocation->options, (Given){&config_option, file});
+    for (size_t i = 0; i < invocation->options.count; i++) {
+        const Given *given = &invocation->options.items[i];
+        if (strings_contain(dropped, given->option->name))
+            continue;
+        strings_add(arena, words, given->option->name);
+        if (!given->option->value)
+            continue;
+        const char *value = names_path(given) ? path_absolute(arena, NULL, given->value) : given->value;
+        if (!value)
+            return cordon_fail(error, CORDON_E_INVALID, errno, "%s: find the working directory", given->option->name);
+        strings_add(arena, words, value);
+    }
+    return 0;
+}
+
+/* A JSON string is a TOML one too. */
+static const char *quote(Arena *arena, const char *text)
+{
+    JsonWriter json = {0};
+    json_put_text(&json, NULL, text);
+    AUTO_FREE char *quoted = json_finish(&json);
+    arena->failed |= !quoted;
+    return quoted ? arena_text(arena, quoted) : "";
+}
+
+static int print_entry(Invocation *invocation, const Client *client, SandboxError *error)
+{
+    Arena *arena = &invocation->arena;
+    Strings words = {0};
+    AUTO_BUFFER Buffer list = {0};
+    if (list_arguments(invocation, &words, error) < 0)
+        return -1;
+    EACH_STRING(word, words.items)
+        buffer_join(&list, ", ", quote(arena, *word));
+    const char *program = own_path(arena), *path = system_variable("PATH");
+    program = quote(arena, program ? program : "cordon");
+    /* It decides which toolchains the sandbox shows. */
+    path = quote(arena, path ? path : "/usr/local/bin:/usr/bin:/bin");
+    if (arena->failed || list.failed)
+        return fail_memory(error);
+    if (!client->section)
+        printf("[mcp_servers.cordon]\ncommand = %s\nargs = [%s]\nenv = { PATH = %s }\n", program, list.data, path);
+    else
+        printf("{\n  \"%s\": {\n    \"cordon\": {\n      \"command\": %s,\n      \"args\": [%s],\n"
+               "      \"env\": {\"PATH\": %s}\n    }\n  }\n}\n",
+               client->section, program, list.data, path);
+    return 0;
+}
+
+static int run(Invocation *invocation, SandboxError *error)
+{
+    const char *name = option_value(invocation, "--client");
+    if (option_value(invocation, "--print-config")) {
+        for (const Client *client = clients; client < clients + COUNT(clients); client++)
+            if (!name || strcasecmp(name, client->name) == 0)
+                return print_entry(invocation, client, error);
+        return cordon_fail(error, CORDON_E_INVALID, 0, "unknown client '%s'; see `cordon mcp --help`", name);
+    }
+    SandboxPlugin plugin = {.size = sizeof plugin};
+    if (name)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "--client goes with --print-config");
+    if (cordon_plugin_load(invocation->config, "mcp", CORDON_COMMAND, &plugin, error) < 0)
+        return -1;
+    if (isatty(STDIN_FILENO))
+        print_progress(NULL, "waiting for an MCP client on standard input; --print-config shows how to set one up");
+    return plugin.main(invocation->config, 1, (char *[]){"mcp", NULL}, error);
+}
+
+const Command mcp_command = {
+    .name = "mcp",
+    .summary = "serve the agent tools over MCP, on standard input and output",
+    .usage = "cordon mcp [OPTIONS]\n       cordon mcp [OPTIONS] --print-config [--client NAME]\n\n"
+             "The connection gets one sandbox, which opens at the first call and ends with the input.",
+    .options = options,
+    .run = run,
+};

@@ -1,0 +1,130 @@
+/* `tools/call`, with its progress and cancellation. What goes wrong with a known tool is a result, which clients show
+ * to the model, and not an error of the protocol. */
+#include "mcp/server.h"
+#include "util/error.h"
+
+DEFINE_SCOPE(call, SandboxToolCall *, cordon_tool_call_free)
+DEFINE_SCOPE(result, SandboxToolResult *, cordon_tool_result_free)
+
+struct Running {
+    Exchange *exchange;
+    SandboxToolCall *call;
+    const cJSON *progress_token;
+    int64_t reports;
+};
+
+void calls_cancel(SandboxMcp *server, const cJSON *id)
+{
+    HOLD(&server->lock);
+    server->stopped |= !id;
+    for (size_t i = 0; i < MOST_CALLS; i++) {
+        const Running *running = server->calls[i];
+        if (running && (!id || cJSON_Compare(id, running->exchange->id, true))) {
+            running->exchange->cancelled = true;
+            cordon_tool_call_cancel(running->call);
+        }
+    }
+}
+
+/* Swaps one slot's content. Returns false if no slot holds `old`. */
+static bool replace(SandboxMcp *server, const Running *old, Running *running)
+{
+    HOLD(&server->lock);
+    if (running && server->stopped) {
+        running->exchange->cancelled = true;
+        return false;
+    }
+    for (size_t i = 0; i < MOST_CALLS; i++) {
+        if (server->calls[i] == old) {
+            server->calls[i] = running;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void on_waiting(void *context)
+{
+    SandboxMcpPeer *peer = ((Running *)context)->exchange->peer;
+    void (*waiting)(void *) = TAKE(peer->waiting);
+    if (waiting)
+        waiting(peer->context);
+}
+
+static void on_progress(void *context, const char *text)
+{
+    Running *running = context;
+    const Exchange *exchange = running->exchange;
+    JsonWriter json = {0};
+    json_begin(&json, NULL, '{');
+    json_put_text(&json, "jsonrpc", "2.0");
+    json_put_text(&json, "method", "notifications/progress");
+    json_begin(&json, "params", '{');
+    rpc_put_token(&json, "progressToken", running->progress_token);
+    json_put_integer(&json, "progress", ++running->reports);
+    if (*text)
+        json_put_text(&json, "message", text);
+    json_end(&json, '}');
+    json_end(&json, '}');
+    AUTO_BUFFER Buffer sent = json.buffer;
+    const SandboxMcpPeer *peer = exchange->peer;
+    if (!sent.failed && peer->send(peer->context, CORDON_MCP_NOTIFICATION, 0, sent.data, sent.size) < 0)
+        calls_cancel(exchange->server, exchange->id);
+}
+
+static void put_result(JsonWriter *json, const SandboxToolResult *result, bool failed)
+{
+    json_begin(json, "content", '[');
+    json_begin(json, NULL, '{');
+    json_put_text(json, "type", "text");
+    json_put_text(json, "text", result->text);
+    json_end(json, '}');
+    if (result->image) {
+        json_begin(json, NULL, '{');
+        json_put_text(json, "type", "image");
+        json_put_text(json, "mimeType", result->image_type);
+        json_put_text(json, "data", result->image);
+        json_end(json, '}');
+    }
+    json_end(json, ']');
+    json_put_raw(json, "structuredContent", result->json ? result->json : "{}");
+    json_put_bool(json, "isError", failed);
+}
+
+static int call_tool(Exchange *exchange, const char *name, SandboxToolResult **result, SandboxError *error)
+{
+    SandboxMcp *server = exchange->server;
+    const cJSON *given = json_member(exchange->params, "arguments");
+    AUTO_BUFFER Buffer arguments = {0};
+    AUTO(call_scope) SandboxToolCall *call = cordon_tool_call_new();
+    if (given && !cJSON_IsNull(given))
+        message_add_json(&arguments, given);
+    if (!call || arguments.failed)
+        return fail_memory(error);
+    Running running = {exchange, call, json_member(json_member(exchange->params, "_meta"), "progressToken")};
+    call->waiting = on_waiting;
+    call->progress = rpc_is_token(running.progress_token) ? on_progress : NULL;
+    call->context = &running;
+    if (!replace(server, NULL, &running))
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "%d calls are under way; wait for one to end", MOST_CALLS);
+    int status = cordon_tools_call(server->tools, name, arguments.data, call, result, error);
+    replace(server, &running, NULL);
+    return status;
+}
+
+void calls_run(Exchange *exchange)
+{
+    const char *name = json_text(exchange->params, "name");
+    AUTO(result_scope) SandboxToolResult *result = NULL;
+    SandboxError error;
+    if (!name) {
+        rpc_fail(exchange, RPC_INVALID_PARAMS, "tools/call needs the tool's `name`, as a string");
+    } else if (call_tool(exchange, name, &result, &error) == 0) {
+        put_result(&exchange->reply, result, false);
+    } else if (!cordon_tools_has(exchange->server->tools, name)) {
+        rpc_fail(exchange, RPC_INVALID_PARAMS, "%s", error.message);
+    } else {
+        AUTO_FREE char *json = cordon_error_json(&error);
+        put_result(&exchange->reply, &(SandboxToolResult){.json = json, .text = error.message}, true);
+    }
+}

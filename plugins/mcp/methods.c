@@ -1,0 +1,114 @@
+/* The methods, and the two ways in which a client picks a revision. */
+#include "mcp/server.h"
+#include "util/text.h"
+
+#include <cordon/cordon.h>
+
+/* From the first of these on there is no `initialize`, and each request names its revision. */
+const char *const mcp_versions[] = {"2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05", NULL};
+static const char *const *const handshake_versions = mcp_versions + 1;
+
+static void put_identity(JsonWriter *json, const char *name)
+{
+    json_begin(json, name, '{');
+    json_put_text(json, "name", "cordon");
+    json_put_text(json, "title", "Cordon sandbox");
+    json_put_text(json, "version", cordon_version());
+    json_end(json, '}');
+}
+
+static void put_versions(JsonWriter *json, const char *name)
+{
+    json_begin(json, name, '[');
+    EACH_STRING(version, mcp_versions)
+        json_put_text(json, NULL, *version);
+    json_end(json, ']');
+}
+
+static void put_offer(Exchange *exchange)
+{
+    AUTO_FREE char *instructions = cordon_tools_instructions(exchange->server->tools);
+    json_put_raw(&exchange->reply, "capabilities", "{\"tools\":{\"listChanged\":false}}");
+    json_put_text(&exchange->reply, "instructions", instructions);
+    exchange->reply.buffer.failed |= !instructions;
+}
+
+/* What is offered depends on the config and the memory, so a client may not keep it. */
+static void put_lifetime(Exchange *exchange)
+{
+    json_put_integer(&exchange->reply, "ttlMs", 0);
+    json_put_text(&exchange->reply, "cacheScope", "private");
+}
+
+static void initialize(Exchange *exchange)
+{
+    const char *asked = json_text(exchange->params, "protocolVersion");
+    json_put_text(&exchange->reply, "protocolVersion",
+                  asked && strings_contain(handshake_versions, asked) ? asked : *handshake_versions);
+    put_identity(&exchange->reply, "serverInfo");
+    put_offer(exchange);
+}
+
+static void discover(Exchange *exchange)
+{
+    exchange->stateless = true;
+    put_versions(&exchange->reply, "supportedVersions");
+    put_offer(exchange);
+    put_lifetime(exchange);
+}
+
+static void list_tools(Exchange *exchange)
+{
+    const char *cursor = json_text(exchange->params, "cursor");
+    AUTO_FREE char *list = cordon_tools_list(exchange->server->tools);
+    if (cursor && *cursor) {
+        rpc_fail(exchange, RPC_INVALID_PARAMS, "the list of tools has one page, so ask for it with no cursor");
+        return;
+    }
+    exchange->reply.buffer.failed |= !list;
+    if (list)
+        buffer_add(&exchange->reply.buffer, list + 1, strlen(list) - 2);
+    if (exchange->stateless)
+        put_lifetime(exchange);
+}
+
+static bool accept_revision(Exchange *exchange)
+{
+    const cJSON *meta = json_member(exchange->params, "_meta"), *named = json_member(meta, META "protocolVersion");
+    const char *version = cJSON_GetStringValue(named);
+    exchange->stateless = named && !(version && strings_contain(handshake_versions, version));
+    if (version && !strings_contain(mcp_versions, version)) {
+        rpc_fail(exchange, RPC_UNSUPPORTED_VERSION, "unsupported protocol version '%.40s'", version);
+        json_begin(&exchange->reply, "data", '{');
+        put_versions(&exchange->reply, "supported");
+        json_put_text(&exchange->reply, "requested", version);
+        json_end(&exchange->reply, '}');
+    } else if (exchange->stateless && (!version || !cJSON_IsObject(json_member(meta, META "clientCapabilities")))) {
+        rpc_fail(exchange, RPC_INVALID_PARAMS,
+                 "`_meta` needs the string " META "protocolVersion and the object " META "clientCapabilities");
+    }
+    return !exchange->code;
+}
+
+void method_answer(Exchange *exchange, const char *method)
+{
+    if (!accept_revision(exchange))
+        return;
+    if (text_equal(method, "tools/call"))
+        calls_run(exchange);
+    else if (text_equal(method, "tools/list"))
+        list_tools(exchange);
+    else if (text_equal(method, "server/discover"))
+        discover(exchange);
+    else if (!exchange->stateless && text_equal(method, "initialize"))
+        initialize(exchange);
+    else if (exchange->stateless || !text_equal(method, "ping"))
+        rpc_fail(exchange, RPC_METHOD_NOT_FOUND, "unknown method '%.100s'; this server has tools/list and tools/call",
+                 method);
+    if (exchange->code || !exchange->stateless)
+        return;
+    json_put_text(&exchange->reply, "resultType", "complete");
+    json_begin(&exchange->reply, "_meta", '{');
+    put_identity(&exchange->reply, META "serverInfo");
+    json_end(&exchange->reply, '}');
+}

@@ -1,0 +1,155 @@
+/* JSON-RPC 2.0, and the service's table. */
+#include "mcp/server.h"
+#include "util/error.h"
+#include "util/text.h"
+
+#include <cordon/plugin.h>
+
+enum { LARGEST_BATCH = 100 };
+
+void rpc_put_token(JsonWriter *json, const char *name, const cJSON *token)
+{
+    json_put_raw(json, name, token ? "" : "null");
+    if (token)
+        message_add_json(&json->buffer, token);
+}
+
+static void begin_reply(Exchange *exchange, const char *part)
+{
+    buffer_free(&exchange->reply.buffer);
+    exchange->reply = (JsonWriter){0};
+    json_begin(&exchange->reply, NULL, '{');
+    json_put_text(&exchange->reply, "jsonrpc", "2.0");
+    rpc_put_token(&exchange->reply, "id", exchange->id);
+    json_begin(&exchange->reply, part, '{');
+}
+
+void rpc_fail(Exchange *exchange, int code, const char *format, ...)
+{
+    AUTO_BUFFER Buffer message = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vformat(&message, format, arguments);
+    va_end(arguments);
+    begin_reply(exchange, "error");
+    json_put_integer(&exchange->reply, "code", exchange->code = code);
+    json_put_text(&exchange->reply, "message", buffer_text(&message));
+}
+
+/* Returns whether there is a reply to send. */
+static bool end_reply(Exchange *exchange)
+{
+    if (exchange->reply.buffer.failed)
+        rpc_fail(exchange, RPC_INTERNAL_ERROR, "out of memory");
+    if (exchange->cancelled || !exchange->reply.buffer.size)
+        return false;
+    json_end(&exchange->reply, '}');
+    json_end(&exchange->reply, '}');
+    return !exchange->reply.buffer.failed;
+}
+
+static void serve(Exchange *exchange, const cJSON *message)
+{
+    const cJSON *id = json_member(message, "id");
+    const char *method = json_text(message, "method");
+    exchange->id = rpc_is_token(id) ? id : NULL;
+    exchange->params = json_member(message, "params");
+    /* This server asks nothing, and answering an error with an error could go on for ever. */
+    if (!method && (json_member(message, "result") || json_member(message, "error")))
+        return;
+    if (!method || id != exchange->id || !text_equal(json_text(message, "jsonrpc"), "2.0")) {
+        rpc_fail(
+            exchange, RPC_INVALID_REQUEST,
+            "a request is an object with \"jsonrpc\": \"2.0\", a `method`, and an `id` that is a string or a number");
+    } else if (!id) {
+        const cJSON *target = json_member(exchange->params, "requestId");
+        if (text_equal(method, "notifications/cancelled") && rpc_is_token(target))
+            calls_cancel(exchange->server, target);
+    } else if (exchange->params && !cJSON_IsObject(exchange->params) && !cJSON_IsNull(exchange->params)) {
+        rpc_fail(exchange, RPC_INVALID_PARAMS, "`params` must be an object");
+    } else {
+        begin_reply(exchange, "result");
+        method_answer(exchange, method);
+    }
+}
+
+static void exchange_end(Exchange *exchange)
+{
+    buffer_free(&exchange->reply.buffer);
+}
+
+/* Only the revision 2025-03-26 has batches. Their requests take turns. */
+static int serve_batch(SandboxMcp *server, const cJSON *batch, SandboxMcpPeer *peer)
+{
+    AUTO_BUFFER Buffer replies = {0};
+    const cJSON *message;
+    cJSON_ArrayForEach(message, batch) {
+        AUTO(exchange_end) Exchange exchange = {server, peer};
+        serve(&exchange, message);
+        if (!end_reply(&exchange))
+            continue;
+        buffer_add_text(&replies, replies.size ? "," : "[");
+        buffer_add(&replies, exchange.reply.buffer.data, exchange.reply.buffer.size);
+    }
+    if (!replies.size)
+        return 0;
+    buffer_add_text(&replies, "]");
+    if (!replies.failed)
+        peer->send(peer->context, CORDON_MCP_REPLY, 0, replies.data, replies.size);
+    return !replies.failed;
+}
+
+static int handle(SandboxMcp *server, const char *text, size_t size, const SandboxMcpPeer *given)
+{
+    SandboxMcpPeer peer = *given;
+    SandboxError error;
+    AUTO(exchange_end) Exchange exchange = {server, &peer};
+    bool too_long = size > CORDON_MCP_MESSAGE_MAX;
+    AUTO_JSON cJSON *message = too_long ? NULL : message_parse(text, size, &error);
+    if (!message)
+        exchange.id = message = salvage_id(text, size);
+    if (too_long)
+        rpc_fail(&exchange, RPC_INVALID_REQUEST, "a message may hold at most 16 MiB; send a large file in parts");
+    else if (exchange.id || !message)
+        rpc_fail(&exchange, error.code == CORDON_E_INVALID ? RPC_PARSE_ERROR : RPC_INVALID_REQUEST, "%s",
+                 error.message);
+    else if (!cJSON_IsArray(message) || !message->child)
+        serve(&exchange, message);
+    else if (cJSON_GetArraySize(message) > LARGEST_BATCH)
+        rpc_fail(&exchange, RPC_INVALID_REQUEST, "a batch may hold at most %d requests", LARGEST_BATCH);
+    else
+        return serve_batch(server, message, &peer);
+    if (!end_reply(&exchange))
+        return 0;
+    peer.send(peer.context, CORDON_MCP_REPLY, exchange.code, exchange.reply.buffer.data, exchange.reply.buffer.size);
+    return 1;
+}
+
+static int open_server(SandboxTools *tools, SandboxMcp **server, SandboxError *error)
+{
+    if (!(*server = malloc(sizeof **server)))
+        return fail_memory(error);
+    **server = (SandboxMcp){tools, PTHREAD_MUTEX_INITIALIZER};
+    return 0;
+}
+
+static void stop(SandboxMcp *server)
+{
+    calls_cancel(server, NULL);
+}
+
+static void close_server(SandboxMcp *server)
+{
+    free(server);
+}
+
+const SandboxPlugin *cordon_plugin_v1(void)
+{
+    static const SandboxMcpService service = {sizeof service, open_server, handle, stop, close_server, mcp_versions};
+    static const SandboxPlugin plugin = {.size = sizeof plugin,
+                                         .kind = CORDON_SERVICE,
+                                         .name = CORDON_MCP_SERVICE,
+                                         .summary = "the Model Context Protocol, for any transport",
+                                         .service = &service};
+    return &plugin;
+}
