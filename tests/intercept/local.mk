@@ -1,0 +1,9 @@
+check_PROGRAMS += tests/intercept/properties
+tests_intercept_properties_SOURCES = tests/intercept/properties.c \
+	plugins/intercept/frames.c plugins/intercept/scrub.c plugins/intercept/secrets.c
+tests_intercept_properties_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/tests/lib
+tests_intercept_properties_LDADD = libutil.la libcordon.la $(CJSON_LIBS)
+tests_intercept_properties_LDFLAGS = -no-install
+
+TESTS += tests/intercept/properties
+SANITIZED_TESTS += tests/intercept/properties

@@ -28,11 +28,12 @@ typedef struct SandboxInterception {
     uint64_t port;
     void *context;
 
-    /* Whether the secret at this position among those given to `open` may go to this host and port. */
+    /* Whether the secret at this position among those given to `open` may go to this host and port. Asked once
+     * a connection, and only when a request holds its placeholder. */
     int (*has_secret)(void *context, uint64_t position);
     /* Returns 0 to allow a request, or -1 with the reason, which the client gets with status 403. The path has no
-     * query, and is as the host will get it; the service has refused one that could climb with `..` in any spelling.
-     * NULL if the host has no method or path rule. */
+     * query, and is as the host will get it: still encoded, and with any `..` in it. NULL if the host has no method or
+     * path rule. */
     int (*check)(void *context, const char *method, const char *path, SandboxError *error);
     /* Returns a new socket that is connected to the host, which the service closes; or -1 with the reason. */
     int (*connect)(void *context, SandboxError *error);

@@ -1,0 +1,308 @@
+/* The host's side of one request. All that comes back is scrubbed before the client is sent any of it. */
+#include "intercept/frames.h"
+#include "intercept/session.h"
+#include "util/io.h"
+#include "util/text.h"
+
+#include <poll.h>
+
+enum { BATCH = 128 << 10, MOST_HEAD = 64 << 10, MOST_EARLY = 8 << 20, CONNECT_SECONDS = 30, NAP_MS = 1000 };
+
+/* They speak of one hop, or would lead the client around this one. */
+static const char *const not_passed[] = {"Connection", "Keep-Alive",        "Trailer",        "Upgrade",
+                                         "Alt-Svc",    "Transfer-Encoding", "Content-Length", NULL};
+
+typedef struct Exchange {
+    Session *session;
+    Request *request;
+    const Plan *plan;
+    struct curl_slist *lines, *route;
+    Frames frames;      /* whose scrubber serves a plain body too */
+    SandboxError fault; /* why the transfer was stopped on this side */
+    char cause[CURL_ERROR_SIZE];
+
+    long status; /* 0 until the final head is whole */
+    Headers headers;
+    size_t head_size;
+    bool encoded, websocket; /* as the head says */
+    bool begun;              /* the client has been sent the head */
+    bool paused;             /* libcurl has stopped asking for a WebSocket's input */
+} Exchange;
+
+static bool scrubs(const Exchange *exchange)
+{
+    return exchange->plan->conceal.count;
+}
+
+static bool upgraded(const Exchange *exchange)
+{
+    return exchange->status == MHD_HTTP_SWITCHING_PROTOCOLS;
+}
+
+static int stop(Exchange *exchange, const char *reason)
+{
+    return cordon_fail(&exchange->fault, CORDON_E_IO, 0, "%s", reason);
+}
+
+/* The length that the client is promised, where the body is still to come. */
+static int64_t promised_length(const Exchange *exchange)
+{
+    curl_off_t length = UNKNOWN_LENGTH;
+    bool head = text_equal(exchange->request->method, "HEAD");
+    if (!exchange->encoded && (head || !exchange->session->job->secrets->resizes))
+        curl_easy_getinfo(exchange->session->easy, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    return length;
+}
+
+/* Sends the client all that has come for it. */
+static int deliver(Exchange *exchange)
+{
+    Session *session = exchange->session;
+    Request *request = exchange->request;
+    Buffer *body = &request->download.buffer;
+    if (body->failed || request->arena.failed)
+        return stop(exchange, "out of memory");
+    if (!exchange->status || (exchange->begun && !body->size))
+        return 0;
+    /* libmicrohttpd cannot answer while a request is still coming. */
+    if (!request->received)
+        return body->size < MOST_EARLY ? 0 : stop(exchange, "the host answers at length before the request has ended");
+    bool first = !exchange->begun;
+    exchange->begun = true;
+    if (upgraded(exchange)) {
+        size_t size = body->size;
+        body->size = 0;
+        return client_send(session, body->data, size);
+    }
+    if (first && client_respond(session, request, (int)exchange->status, &exchange->headers, promised_length(exchange)))
+        return -1;
+    return client_flush(session, request);
+}
+
+static int take_header(Exchange *exchange, const char *line, size_t size)
+{
+    Arena *arena = &exchange->request->arena;
+    AUTO_BUFFER Buffer clean = {0};
+    scrub_all(&exchange->plan->conceal, line, size, &clean);
+    char *colon = clean.failed ? NULL : strchr(clean.data, ':');
+    arena->failed |= clean.failed;
+    if (!colon)
+        return 0;
+    for (char *at = colon; (at = strpbrk(at, "\t\r\n"));)
+        *at = ' ';
+    const char *start = colon + 1 + strspn(colon + 1, " "), *end = start + strlen(start);
+    while (end > start && end[-1] == ' ')
+        end--;
+    Header header = {arena_bytes(arena, clean.data, (size_t)(colon - clean.data)),
+                     arena_bytes(arena, start, (size_t)(end - start))};
+    if (same_word(header.name, "Transfer-Encoding") && !same_word(header.value, "chunked"))
+        return stop(exchange, "the host uses a Transfer-Encoding other than chunked");
+    exchange->websocket |= same_word(header.name, "Upgrade") && same_word(header.value, "websocket");
+    if (scrubs(exchange) && same_word(header.name, "Content-Encoding"))
+        exchange->encoded |= !same_word(header.value, "identity");
+    else if (!among_words(header.name, not_passed))
+        LIST_ADD(arena, &exchange->headers, header);
+    return 0;
+}
+
+static int end_head(Exchange *exchange)
+{
+    long status = 0;
+    curl_easy_getinfo(exchange->session->easy, CURLINFO_RESPONSE_CODE, &status);
+    if (status < MHD_HTTP_OK && status != MHD_HTTP_SWITCHING_PROTOCOLS) {
+        exchange->headers = (Headers){0};
+        return 0;
+    }
+    exchange->status = status;
+    if (!upgraded(exchange))
+        return 0;
+    if (!exchange->plan->websocket || !exchange->websocket)
+        return stop(exchange, "the host switched to a protocol that was not asked for");
+    Buffer *out = &exchange->request->download.buffer;
+    buffer_add_text(out, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n");
+    for (size_t i = 0; i < exchange->headers.count; i++)
+        buffer_format(out, "%s: %s\r\n", exchange->headers.items[i].name, exchange->headers.items[i].value);
+    buffer_add_text(out, "\r\n");
+    return 0;
+}
+
+/* Trailers come here too, and are dropped. */
+static size_t on_head(char *line, size_t one, size_t size, void *context)
+{
+    (void)one;
+    Exchange *exchange = context;
+    int status = 0;
+    if ((exchange->head_size += size) > MOST_HEAD)
+        status = stop(exchange, "the host's headers are over 64 KiB");
+    else if (!exchange->status && (*line == '\r' || *line == '\n'))
+        status = end_head(exchange);
+    else if (!exchange->status && !(size > 5 && memcmp(line, "HTTP/", 5) == 0))
+        status = take_header(exchange, line, size);
+    return status < 0 ? 0 : size;
+}
+
+static size_t on_body(char *data, size_t one, size_t size, void *context)
+{
+    (void)one;
+    Exchange *exchange = context;
+    Buffer *out = &exchange->request->download.buffer;
+    if (!upgraded(exchange) || !scrubs(exchange))
+        scrub_add(&exchange->frames.scrubber, data, size, false, out);
+    else if (frames_add(&exchange->frames, data, size, out) < 0)
+        return 0;
+    return out->size >= BATCH && deliver(exchange) < 0 ? 0 : size;
+}
+
+/* To libcurl, what a WebSocket's client sends is the request's body, with no framing and no known end. */
+static size_t on_upload(char *data, size_t one, size_t size, void *context)
+{
+    (void)one;
+    Exchange *exchange = context;
+    ssize_t got = -1;
+    if (!exchange->plan->websocket) {
+        got = client_read(exchange->session, exchange->request, data, size);
+        return got < 0 ? CURL_READFUNC_ABORT : (size_t)got;
+    }
+    if (exchange->status && !upgraded(exchange))
+        return 0;
+    if (upgraded(exchange) && (got = client_receive(exchange->session, data, size)) > 0)
+        return (size_t)got;
+    exchange->paused = !upgraded(exchange) || (got < 0 && errno == EAGAIN);
+    return exchange->paused ? CURL_READFUNC_PAUSE : CURL_READFUNC_ABORT;
+}
+
+static curl_socket_t on_socket(void *context, curlsocktype purpose, struct curl_sockaddr *address)
+{
+    (void)purpose, (void)address;
+    Exchange *exchange = context;
+    const SandboxInterception *connection = exchange->session->job->connection;
+    return connection->connect(connection->context, &exchange->fault);
+}
+
+static int on_socket_options(void *context, curl_socket_t fd, curlsocktype purpose)
+{
+    (void)context, (void)fd, (void)purpose;
+    return CURL_SOCKOPT_ALREADY_CONNECTED;
+}
+
+static bool append(struct curl_slist **list, const char *text)
+{
+    struct curl_slist *longer = curl_slist_append(*list, text);
+    *list = longer ? longer : *list;
+    return longer;
+}
+
+#define SET(option, value) (curl_easy_setopt(exchange->session->easy, CURLOPT_##option, value) == CURLE_OK)
+
+/* The caller makes the connection, so libcurl is given an address that it need not look up, and never dials. */
+static bool set_way(Exchange *exchange)
+{
+    const HttpJob *job = exchange->session->job;
+    const char *host = job->connection->host, *scheme = job->certificate ? "https" : "http";
+    const char *url = arena_format(&exchange->request->arena, strchr(host, ':') ? "%s://[%s]:%u/" : "%s://%s:%u/",
+                                   scheme, host, (unsigned)job->connection->port);
+    struct curl_blob roots = {job->trust->roots.data, job->trust->roots.size, CURL_BLOB_NOCOPY};
+    return SET(URL, url) && append(&exchange->route, "::127.0.0.1:") && SET(CONNECT_TO, exchange->route) &&
+           SET(PROXY, "") && SET(OPENSOCKETFUNCTION, on_socket) && SET(OPENSOCKETDATA, exchange) &&
+           SET(SOCKOPTFUNCTION, on_socket_options) && SET(CONNECTTIMEOUT, (long)CONNECT_SECONDS) &&
+           SET(CAINFO, (char *)NULL) && (!job->trust->directory || SET(CAPATH, job->trust->directory)) &&
+           (!roots.len || SET(CAINFO_BLOB, &roots)) && SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
+           SET(NOSIGNAL, 1L) && SET(ERRORBUFFER, exchange->cause);
+}
+
+static bool set_request(Exchange *exchange)
+{
+    const Plan *plan = exchange->plan;
+    const char *method = exchange->request->method;
+    EACH_STRING(line, plan->lines.items)
+        if (!append(&exchange->lines, *line))
+            return false;
+    if ((plan->has_body || plan->websocket) &&
+        !(SET(UPLOAD, 1L) && SET(INFILESIZE_LARGE, (curl_off_t)(plan->websocket ? UNKNOWN_LENGTH : plan->length))))
+        return false;
+    /* An empty ACCEPT_ENCODING decodes all that libcurl can, and fails on the rest. */
+    return (!text_equal(method, "HEAD") || SET(NOBODY, 1L)) && (!scrubs(exchange) || SET(ACCEPT_ENCODING, "")) &&
+           SET(CUSTOMREQUEST, method) && SET(REQUEST_TARGET, plan->target) && SET(HTTPHEADER, exchange->lines) &&
+           SET(READFUNCTION, on_upload) && SET(READDATA, exchange) && SET(HEADERFUNCTION, on_head) &&
+           SET(HEADERDATA, exchange) && SET(WRITEFUNCTION, on_body) && SET(WRITEDATA, exchange) &&
+           SET(FORBID_REUSE, (long)plan->websocket) && SET(BUFFERSIZE, (long)BATCH);
+}
+
+/* Waits for the host, or for a WebSocket's input. A client that has only stopped sending still gets its answer. */
+static int wait_for_more(Exchange *exchange)
+{
+    Session *session = exchange->session;
+    bool listens = exchange->paused && upgraded(exchange);
+    struct curl_waitfd client = {(int)session->job->connection->client_fd, listens ? CURL_WAIT_POLLIN : 0, 0};
+    struct pollfd gone = {client.fd, 0, 0};
+    if (exchange->paused && exchange->status && !upgraded(exchange))
+        client.revents = CURL_WAIT_POLLIN;
+    else if (curl_multi_poll(session->multi, &client, 1, NAP_MS, NULL) != CURLM_OK || poll(&gone, 1, 0) > 0)
+        return -1;
+    if (!exchange->paused || !exchange->status || !client.revents)
+        return 0;
+    exchange->paused = false;
+    return curl_easy_pause(session->easy, CURLPAUSE_CONT) == CURLE_OK ? 0 : -1;
+}
+
+static CURLcode transfer(Exchange *exchange)
+{
+    CURLM *multi = exchange->session->multi;
+    if (!set_way(exchange) || !set_request(exchange) || curl_multi_add_handle(multi, exchange->session->easy))
+        return CURLE_FAILED_INIT;
+    for (int count; curl_multi_perform(multi, &count) == CURLM_OK;) {
+        const CURLMsg *end = curl_multi_info_read(multi, &count);
+        if (end)
+            return end->data.result;
+        if (deliver(exchange) < 0 || wait_for_more(exchange) < 0)
+            break;
+    }
+    return CURLE_ABORTED_BY_CALLBACK;
+}
+
+static void explain(Exchange *exchange, CURLcode code)
+{
+    const SandboxInterception *connection = exchange->session->job->connection;
+    const char *cause = exchange->fault.code ? exchange->fault.message
+                        : *exchange->cause   ? exchange->cause
+                                             : curl_easy_strerror(code);
+    AUTO_BUFFER Buffer message = {0};
+    scrub_all(&exchange->plan->conceal, cause, strlen(cause), &message);
+    if (code == CURLE_PEER_FAILED_VERIFICATION) {
+        buffer_add_text(&message, "; if the host has an authority of its own, name it in network.ca_file");
+        connection->refused(connection->context, buffer_text(&message));
+    }
+    int status = exchange->fault.code == CORDON_E_DENIED ? MHD_HTTP_FORBIDDEN : MHD_HTTP_BAD_GATEWAY;
+    client_explain(exchange->session, exchange->request, status, buffer_text(&message));
+}
+
+/* After a failure, the bytes held back are dropped, and the client sees that the body was cut short. */
+static void conclude(Exchange *exchange, CURLcode code)
+{
+    Request *request = exchange->request;
+    Buffer *body = &request->download.buffer;
+    if (upgraded(exchange) && !exchange->fault.code) {
+        deliver(exchange);
+    } else if (!exchange->begun && (code != CURLE_OK || !exchange->status || request->arena.failed)) {
+        explain(exchange, code);
+    } else if (code != CURLE_OK) {
+        request->ending = request->suspended ? 0 : MHD_CONTENT_READER_END_WITH_ERROR;
+    } else {
+        scrub_add(&exchange->frames.scrubber, "", 0, true, body);
+        bool bodiless = text_equal(request->method, "HEAD") || exchange->status == MHD_HTTP_NOT_MODIFIED;
+        if (exchange->begun || client_respond(exchange->session, request, (int)exchange->status, &exchange->headers,
+                                              bodiless ? promised_length(exchange) : (int64_t)body->size) == 0)
+            request->ending = MHD_CONTENT_READER_END_OF_STREAM;
+    }
+}
+
+void exchange_run(Session *session, Request *request, const Plan *plan)
+{
+    Exchange exchange = {session, request, plan, .frames = {{&plan->conceal}}};
+    conclude(&exchange, transfer(&exchange));
+    curl_multi_remove_handle(session->multi, session->easy);
+    curl_easy_reset(session->easy);
+    curl_slist_free_all(exchange.lines);
+    curl_slist_free_all(exchange.route);
+    frames_free(&exchange.frames);
+}

@@ -1,0 +1,240 @@
+/* Checks a request, and plans what the host gets. That is written anew, so the host cannot read it another way. */
+#include "intercept/session.h"
+#include "util/base64.h"
+#include "util/error.h"
+#include "util/text.h"
+
+#include <cordon/policy.h>
+
+#define DIGITS "0123456789"
+#define TOKEN DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ!#$%&'*+-.^_`|~"
+
+/* They speak of one hop, or libcurl writes them. */
+static const char *const not_passed[] = {"Connection", "Keep-Alive",        "Upgrade", "HTTP2-Settings",
+                                         "TE",         "Trailer",           "Expect",  "Content-Length",
+                                         "Host",       "Transfer-Encoding", NULL};
+/* Web frameworks take these in place of the method, or of the path. */
+static const char *const other_methods[] = {"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override", NULL};
+static const char *const other_paths[] = {"X-Original-URL", "X-Rewrite-URL", NULL};
+
+/* A refusal of the service's own, which the caller hears of. */
+static int refuse(const Session *session, int status, SandboxError *error, const char *reason)
+{
+    const SandboxInterception *connection = session->job->connection;
+    cordon_fail(error, CORDON_E_DENIED, 0, "%s", reason);
+    connection->refused(connection->context, error->message);
+    return status;
+}
+
+/* The last value, and how many there are. */
+static const char *find(const Request *request, const char *name, size_t *count)
+{
+    const char *value = NULL;
+    for (size_t i = 0; i < request->headers.count; i++) {
+        if (same_word(request->headers.items[i].name, name)) {
+            value = request->headers.items[i].value;
+            if (count)
+                ++*count;
+        }
+    }
+    return value;
+}
+
+static bool is_token(const char *text)
+{
+    return *text && !text[strspn(text, TOKEN)];
+}
+
+static bool has_control(const char *text)
+{
+    for (; *text; text++)
+        if (((unsigned char)*text < ' ' && *text != '\t') || *text == 0x7F)
+            return true;
+    return false;
+}
+
+static const char *find_fault(const Request *request, Plan *plan)
+{
+    size_t framings = 0, hosts = 0;
+    const char *length = find(request, "Content-Length", &framings);
+    const char *coding = find(request, "Transfer-Encoding", &framings);
+    find(request, "Host", &hosts);
+    for (size_t i = 0; i < request->headers.count; i++)
+        if (request->garbled || !is_token(request->headers.items[i].name) ||
+            has_control(request->headers.items[i].value))
+            return "a request has a malformed header";
+    if (!is_token(request->method) || has_control(request->target) || strpbrk(request->target, " \t#"))
+        return "a request has a malformed method or target";
+    if (same_word(request->method, "CONNECT"))
+        return "a tunnel (CONNECT) cannot pass through a host whose requests are checked";
+    if (hosts > 1)
+        return "a request has more than one Host";
+    if (framings > 1 || (coding && !same_word(coding, "chunked")) ||
+        (length && (!*length || length[strspn(length, DIGITS)] || strlen(length) > 18)))
+        return "a request must give its length once, by Content-Length or by Transfer-Encoding: chunked";
+    plan->length = length ? strtoll(length, NULL, 10) : coding ? UNKNOWN_LENGTH : 0;
+    plan->has_body = framings && !(plan->length == 0 && text_equal(request->method, "HEAD"));
+    if (plan->has_body && text_equal(request->method, "HEAD"))
+        return "a HEAD request cannot have a body";
+    return NULL;
+}
+
+static bool is_own(const Session *session, const char *authority)
+{
+    const SandboxInterception *connection = session->job->connection;
+    SandboxHost host;
+    return cordon_host_parse(authority, strlen(authority), &host, NULL) == 0 &&
+           text_equal(host.name, connection->host) && (!host.port || host.port == connection->port);
+}
+
+/* Every name that the client gave must be the one that it was allowed. */
+static const char *find_other_site(const Session *session, Request *request, Plan *plan)
+{
+    Arena *arena = &request->arena;
+    const char *host = find(request, "Host", NULL), *target = request->target;
+    char name[256];
+    unsigned type;
+    if (session->tls && gnutls_server_name_get(session->tls, name, &(size_t){sizeof name}, &type, 0) == 0 &&
+        !is_own(session, name))
+        return "the TLS server name is another host's";
+    size_t scheme = strncasecmp(target, "http://", 7) == 0 ? 7 : strncasecmp(target, "https://", 8) == 0 ? 8 : 0;
+    size_t authority = scheme ? strcspn(target + scheme, "/?") : 0;
+    if (scheme && !is_own(session, arena_bytes(arena, target + scheme, authority)))
+        return "a request's target is at another host";
+    if (host && !is_own(session, host))
+        return "a request's Host is another host's";
+    target += scheme + authority;
+    plan->target = scheme && *target != '/' ? arena_format(arena, "/%s", target) : target;
+    if (*plan->target != '/' && !(text_equal(target, "*") && text_equal(request->method, "OPTIONS")))
+        return "a request's target is not a path";
+    if (host)
+        strings_add(arena, &plan->lines, arena_format(arena, "Host: %s", host));
+    return NULL;
+}
+
+static int check_rules(const Session *session, Request *request, const Plan *plan, SandboxError *error)
+{
+    const SandboxInterception *connection = session->job->connection;
+    Arena *arena = &request->arena;
+    const char *path = arena_bytes(arena, plan->target, strcspn(plan->target, "?"));
+    if (connection->check(connection->context, request->method, path, error) < 0)
+        return -1;
+    for (size_t i = 0; i < request->headers.count; i++) {
+        const Header *header = &request->headers.items[i];
+        bool other_method = among_words(header->name, other_methods),
+             other_path = among_words(header->name, other_paths);
+        if ((other_method || other_path) &&
+            connection->check(connection->context, other_method ? header->value : request->method,
+                              other_path ? arena_bytes(arena, header->value, strcspn(header->value, "?")) : path,
+                              error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* A client that speaks plain HTTP to a port meant for TLS must not put the value on the wire. */
+static bool is_private_way(const Session *session)
+{
+    static const char *const local[] = {"localhost", "127.0.0.1", "::1", NULL};
+    const SandboxInterception *connection = session->job->connection;
+    return session->tls || connection->port == 80 || strings_contain(local, connection->host);
+}
+
+/* The secrets that the text holds placeholders of, and that may go to this host. */
+static Swaps find_secrets(Session *session, Arena *arena, const char *text, size_t size)
+{
+    const SandboxInterception *connection = session->job->connection;
+    Swaps found = {0};
+    for (size_t i = 0; i < session->job->secrets->list.count; i++) {
+        const Swap *reveal = &session->job->secrets->list.items[i].reveal;
+        if (!memmem(text, size, reveal->from, reveal->from_size))
+            continue;
+        if (!(session->asked & CORDON_BIT(i)) && connection->has_secret(connection->context, i))
+            session->granted |= CORDON_BIT(i);
+        session->asked |= CORDON_BIT(i);
+        if (session->granted & CORDON_BIT(i))
+            LIST_ADD(arena, &found, *reveal);
+    }
+    return found;
+}
+
+/* The header's value with the secrets in it; or the value itself, if it has none. */
+static const char *reveal(Session *session, Arena *arena, const Header *header, Plan *plan)
+{
+    AUTO_BUFFER Buffer decoded = {0}, revealed = {0}, encoded = {0};
+    Swaps found = find_secrets(session, arena, header->value, strlen(header->value));
+    if (found.count) {
+        scrub_all(&found, header->value, strlen(header->value), &revealed);
+        arena->failed |= revealed.failed;
+        return arena_text(arena, buffer_text(&revealed));
+    }
+    if (strncasecmp(header->value, "Basic ", 6) != 0 || plan->conceal.count == MOST_SWAPS)
+        return header->value;
+    const char *given = header->value + 6 + strspn(header->value + 6, " ");
+    base64_decode(&decoded, given);
+    found = find_secrets(session, arena, buffer_text(&decoded), decoded.size);
+    if (!found.count)
+        return header->value;
+    scrub_all(&found, decoded.data, decoded.size, &revealed);
+    text_add_base64(&encoded, buffer_text(&revealed), revealed.size);
+    arena->failed |= revealed.failed || encoded.failed;
+    const char *real = arena_text(arena, buffer_text(&encoded));
+    /* An echo then gives back just what the client sent. Credentials that were not padded keep the real length. */
+    if (!arena->failed && (session->job->secrets->resizes || strlen(given) == encoded.size))
+        LIST_ADD(arena, &plan->conceal, (Swap){real, given, encoded.size, strlen(given)});
+    return arena_format(arena, "Basic %s", real);
+}
+
+/* With secrets about, only what can be scrubbed is asked for. A range of compressed bytes cannot be decoded. */
+static const char *passed_value(const Session *session, const Request *request, const Header *header)
+{
+    if (among_words(header->name, not_passed) || strncasecmp(header->name, "Proxy-", 6) == 0)
+        return NULL;
+    if (!session->job->secrets->list.count)
+        return header->value;
+    if (same_word(header->name, "Accept-Encoding"))
+        return strstr(header->value, "gzip") && !find(request, "Range", NULL) ? "gzip" : "identity";
+    return same_word(header->name, "Sec-WebSocket-Extensions") ? NULL : header->value;
+}
+
+/* Returns whether a secret is among them. */
+static bool plan_headers(Session *session, Request *request, Plan *plan)
+{
+    Arena *arena = &request->arena;
+    bool secret = false;
+    for (size_t i = 0; i < session->job->secrets->conceal.count; i++)
+        LIST_ADD(arena, &plan->conceal, session->job->secrets->conceal.items[i]);
+    for (size_t i = 0; i < request->headers.count; i++) {
+        Header header = {request->headers.items[i].name, passed_value(session, request, &request->headers.items[i])};
+        if (!header.value)
+            continue;
+        const char *value = reveal(session, arena, &header, plan);
+        secret |= value != header.value;
+        /* To libcurl, "Name;" is an empty header, and "Name:" leaves out one of its own. */
+        strings_add(arena, &plan->lines, arena_format(arena, "%s%s%s", header.name, *value ? ": " : ";", value));
+    }
+    strings_extend(arena, &plan->lines, (const char *const[]){"Accept:", "Accept-Encoding:", "Expect:", NULL});
+    plan->websocket = same_word(find(request, "Upgrade", NULL), "websocket") && text_equal(request->method, "GET") &&
+                      plan->length == 0 && request->received;
+    if (plan->websocket)
+        strings_extend(arena, &plan->lines,
+                       (const char *const[]){"Connection: Upgrade", "Upgrade: websocket", "Transfer-Encoding:", NULL});
+    return secret;
+}
+
+int request_plan(Session *session, Request *request, Plan *plan, SandboxError *error)
+{
+    const char *reason = find_fault(request, plan);
+    if (reason)
+        return refuse(session, MHD_HTTP_BAD_REQUEST, error, reason);
+    if ((reason = find_other_site(session, request, plan)))
+        return refuse(session, MHD_HTTP_FORBIDDEN, error, reason);
+    if (session->job->connection->check && check_rules(session, request, plan, error) < 0)
+        return MHD_HTTP_FORBIDDEN;
+    if (plan_headers(session, request, plan) && !is_private_way(session))
+        return refuse(session, MHD_HTTP_FORBIDDEN, error, "a secret is not sent over plain HTTP; use https://");
+    if (!request->arena.failed)
+        return 0;
+    fail_memory(error);
+    return MHD_HTTP_INTERNAL_SERVER_ERROR;
+}

@@ -1,0 +1,171 @@
+#include "intercept/secrets.h"
+#include "util/error.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <sys/param.h>
+
+enum { SHORTEST_VALUE = 4, LONGEST_VALUE = 16384, LEAST_RANDOM = 16, SHORTEST_BASE64 = 8, MOST_SPELLINGS = 10 };
+
+_Static_assert(MOST_SECRETS *MOST_SPELLINGS < MOST_SWAPS, "room for every spelling, and for Basic credentials");
+
+#define ALPHANUMERIC "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define SPACE " \t\r\n"
+
+static const char *read_value(Arena *arena, const char *text, SandboxError *error)
+{
+    text = text_skip_bom(text);
+    text += strspn(text, SPACE);
+    size_t size = strlen(text);
+    while (size && strchr(SPACE, text[size - 1]))
+        size--;
+    if (size < SHORTEST_VALUE || size > LONGEST_VALUE) {
+        cordon_fail(error, CORDON_E_CONFIG, 0, "its value must have from %d to %d bytes", SHORTEST_VALUE,
+                    LONGEST_VALUE);
+        return NULL;
+    }
+    for (size_t i = 0; i < size; i++) {
+        if ((unsigned char)text[i] < ' ' || text[i] == 0x7F) {
+            cordon_fail(error, CORDON_E_CONFIG, 0,
+                        "its value holds a line break or another control character, which no header can carry");
+            return NULL;
+        }
+    }
+    return arena_bytes(arena, text, size);
+}
+
+/* As long as the value where that leaves enough chance in it, so that a scrubbed body keeps its length. */
+static const char *make_placeholder(Arena *arena, const char *prefix, size_t value_size, SandboxError *error)
+{
+    if (!prefix)
+        prefix = value_size < LEAST_RANDOM + sizeof "cordon_" && value_size >= LEAST_RANDOM ? "" : "cordon_";
+    size_t start = strlen(prefix), size = MAX(value_size, start + LEAST_RANDOM);
+    unsigned char *text = arena_alloc(arena, size + 1);
+    if (!text)
+        return "";
+    for (size_t at = 0; at < size; at += 256) {
+        if (system_random(text + at, MIN(size - at, 256)) < 0) {
+            cordon_fail(error, CORDON_E_SETUP, errno, "make a placeholder");
+            return NULL;
+        }
+    }
+    for (size_t i = 0; i < size; i++)
+        text[i] = i < start ? prefix[i] : ALPHANUMERIC[text[i] % (sizeof ALPHANUMERIC - 1)];
+    return (const char *)text;
+}
+
+/* The characters that the text alone decides, where it starts `shift` bytes into a group of three. */
+static char *spell_base64(Arena *arena, const char *text, size_t shift)
+{
+    AUTO_BUFFER Buffer encoded = {0};
+    const char *shifted = arena_format(arena, "%*s%s", (int)shift, "", text);
+    text_add_base64(&encoded, shifted, strlen(shifted));
+    size_t start = (shift * 8 + 5) / 6, end = strlen(shifted) * 8 / 6;
+    arena->failed |= encoded.failed;
+    return (char *)(arena->failed ? "" : arena_bytes(arena, encoded.data + start, end - start));
+}
+
+static const char *for_url(Arena *arena, const char *base64)
+{
+    char *text = (char *)arena_text(arena, base64);
+    for (char *at = text; (at = strpbrk(at, "+/"));)
+        *at = *at == '+' ? '-' : '_';
+    return text;
+}
+
+/* With a backslash before each of `special`; or, if that is NULL, percent-encoded. */
+static const char *spell_escaped(Arena *arena, const char *text, const char *special)
+{
+    AUTO_BUFFER Buffer out = {0};
+    for (; *text; text++) {
+        buffer_add(&out, "\\", special && strchr(special, *text));
+        if (special || strchr(ALPHANUMERIC "-._~", *text))
+            buffer_add(&out, text, 1);
+        else
+            buffer_format(&out, "%%%02X", (unsigned char)*text);
+    }
+    arena->failed |= out.failed;
+    return arena_text(arena, buffer_text(&out));
+}
+
+/* What stands in for a longer spelling is padded to its length. */
+static void conceal(Arena *arena, Secrets *secrets, const char *from, const char *to)
+{
+    for (size_t i = 0; i < secrets->conceal.count; i++)
+        if (text_equal(secrets->conceal.items[i].from, from))
+            return;
+    size_t from_size = strlen(from), to_size = MAX(strlen(to), from_size);
+    char *padded = arena_alloc(arena, to_size);
+    if (arena->failed)
+        return;
+    memset(padded, '_', to_size);
+    memcpy(padded, to, strnlen(to, to_size));
+    secrets->resizes |= to_size != from_size;
+    LIST_ADD(arena, &secrets->conceal, (Swap){from, padded, from_size, to_size});
+}
+
+static void conceal_spellings(Arena *arena, Secrets *secrets, const char *value, const char *placeholder)
+{
+    conceal(arena, secrets, value, placeholder);
+    conceal(arena, secrets, spell_escaped(arena, value, NULL), placeholder);
+    conceal(arena, secrets, spell_escaped(arena, value, "\"\\"), placeholder);
+    conceal(arena, secrets, spell_escaped(arena, value, "\"\\/"), placeholder);
+    for (size_t shift = 0; shift < 3; shift++) {
+        const char *from = spell_base64(arena, value, shift), *to = spell_base64(arena, placeholder, shift);
+        /* A shorter one would turn up by chance, and spoil the data around it. */
+        if (strlen(from) < SHORTEST_BASE64)
+            continue;
+        conceal(arena, secrets, from, to);
+        conceal(arena, secrets, for_url(arena, from), for_url(arena, to));
+    }
+}
+
+/* Git asks the helper once a host wants credentials, and sends them as Basic, where the placeholder is swapped. */
+static int tell_git(SandboxSpec *spec, const char *const *hosts, const char *placeholder, SandboxError *error)
+{
+    AUTO_BUFFER Buffer config = {0};
+    for (const SandboxFile *file = spec->files; file < spec->files + spec->file_count; file++)
+        if (text_equal(file->name, "gitconfig"))
+            buffer_add(&config, file->data, file->size);
+    EACH_STRING(each, hosts) {
+        const char *host = *each, *colon = strrchr(host, ':');
+        if (host[strspn(host, ALPHANUMERIC "-._*:[]")])
+            return cordon_fail(error, CORDON_E_CONFIG, 0, "git cannot take the host '%s'", host);
+        int name_size = (int)(colon && !strchr(colon, ']') ? (size_t)(colon - host) : strlen(host));
+        buffer_format(&config,
+                      "[credential \"https://%s\"]\n\tusername = x-access-token\n"
+                      "\thelper = \"!f() { echo password=%s; }; f\"\n",
+                      text_equal(host, "*") ? "" : host, placeholder);
+        if (!strchr(host, '*'))
+            buffer_format(&config, "[url \"https://%s/\"]\n\tinsteadOf = git@%.*s:\n\tinsteadOf = ssh://git@%.*s/\n",
+                          host, name_size, host, name_size, host);
+    }
+    if (config.failed)
+        return fail_memory(error);
+    return cordon_spec_add_file(spec, &(SandboxFile){"gitconfig", config.data, config.size, "GIT_CONFIG_SYSTEM"},
+                                error);
+}
+
+int secrets_add(Arena *arena, Secrets *secrets, const SandboxInterceptSecret *given, SandboxSpec *spec,
+                SandboxError *error)
+{
+    const char *prefix = given->prefix, *value = read_value(arena, given->value, error);
+    if (!value)
+        return -1;
+    if (secrets->list.count == MOST_SECRETS)
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "a sandbox has at most %d secrets", MOST_SECRETS);
+    if (prefix && (prefix[strspn(prefix, ALPHANUMERIC "-._")] || strstr(prefix, value)))
+        return cordon_fail(error, CORDON_E_CONFIG, 0,
+                           "its prefix must be letters, digits, dots, _ and -, and must not hold its value");
+    const char *placeholder = make_placeholder(arena, prefix, strlen(value), error);
+    if (!placeholder)
+        return -1;
+    Swap reveal = {placeholder, value, strlen(placeholder), strlen(value)};
+    LIST_ADD(arena, &secrets->list, (Secret){arena_text(arena, given->variable), reveal});
+    conceal_spellings(arena, secrets, value, placeholder);
+    if (arena->failed)
+        return fail_memory(error);
+    if (cordon_spec_set_variable(spec, given->variable, placeholder, error) < 0)
+        return -1;
+    return given->git_hosts && *given->git_hosts ? tell_git(spec, given->git_hosts, placeholder, error) : 0;
+}
