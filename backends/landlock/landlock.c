@@ -6,6 +6,7 @@
 
 #include <linux/landlock.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 
 typedef struct Landlock {
     Local local;
@@ -34,7 +35,15 @@ static int pick_version(const cJSON *options, SandboxError *error)
     return (int)(most >= 0 && most < version ? most : version);
 }
 
-static int send_setup(Landlock *sandbox, int version, SandboxError *error)
+/* With no cgroup, RLIMIT_NPROC still stops a fork bomb. It counts all of the user's threads, so it is no guarantee. */
+static uint64_t rough_pids(const Local *local, const cJSON *options)
+{
+    struct sysinfo machine;
+    bool exact = limits_predict(&local->limited, json_text(options, "cgroup"), false) & CORDON_ENFORCES_PIDS;
+    return exact || !local->limited.pids || sysinfo(&machine) < 0 ? 0 : machine.procs + local->limited.pids;
+}
+
+static int send_setup(Landlock *sandbox, const cJSON *options, int version, SandboxError *error)
 {
     Local *local = &sandbox->local;
     const SandboxSpec *spec = local->setup->spec;
@@ -43,6 +52,7 @@ static int send_setup(Landlock *sandbox, int version, SandboxError *error)
         return -1;
     /* What the sandbox makes is the caller's, on the host's disk, so it may not be set-id. */
     GuestSetup setup = {.flags = GUEST_DENY_SET_ID | (spec->network == CORDON_NETWORK_ALL ? GUEST_HOST_NETWORK : 0),
+                        .pids = rough_pids(local, options),
                         .landlock = (uint64_t)version,
                         .proxy_port = facts->proxy_port,
                         .workspace = facts->workspace};
@@ -61,9 +71,15 @@ static int start(Local *local, const cJSON *options, const char *guest, int cont
     close(control);
     /* RLIMIT_NPROC would count the caller's other processes, so even the default limit takes a cgroup. */
     local->limited.asked |= CORDON_ENFORCES_PIDS;
-    if (status < 0 || send_setup(sandbox, version, error) < 0 || local_finish(local, options, error) < 0)
+    /* A guest that the memory limit killed would leave its commands running. */
+    local->limits.join_each = true;
+    if (status < 0 || send_setup(sandbox, options, version, error) < 0 || local_finish(local, options, error) < 0)
         return -1;
     local->setup->facts->make_socket = NULL;
+    /* The guest finds processes there, and a command could hide as the guest now does. */
+    if (access(arena_format(&local->arena, "/proc/%d/stat", (int)local->child.pid), R_OK) < 0)
+        return cordon_fail(error, CORDON_E_UNAVAILABLE, 0,
+                           "/proc hides processes, so commands could not be ended; mount it without hidepid");
     return 0;
 }
 

@@ -49,6 +49,7 @@ static void add_system(Arena *arena, MountPlan *rules)
             add_around(arena, rules, system.items[i].source, system.items[i].flags, &masks);
     EACH_STRING(path, shared)
         add(arena, rules, *path, 0);
+    add(arena, rules, "/dev/ptmx", MOUNT_DEVICE);
 }
 
 /* With no capabilities, root is one more user to what another owns. */
@@ -66,9 +67,23 @@ static int check_owner(const SandboxPath *rule, SandboxError *error)
                        rule->source, (unsigned)status.st_uid);
 }
 
+/* Unless the user grants the host's, the guest keeps the names in /dev/shm beside the private /tmp. */
+static int add_shared_memory(Arena *arena, const SandboxSpec *spec, const char *tmp, MountPlan *rules,
+                             SandboxError *error)
+{
+    for (const SandboxPath *rule = spec->paths; rule < spec->paths + spec->path_count; rule++)
+        if (rule->access != CORDON_HIDE && text_equal(rule->source, "/dev/shm"))
+            return 0;
+    const char *path = path_join(arena, path_parent(arena, tmp), "shm");
+    LIST_ADD(arena, rules, (MountStep){MOUNT_PRIVATE, MOUNT_WRITABLE, path, "/dev/shm"});
+    return mkdir(path, 0700) < 0 ? cordon_fail(error, CORDON_E_SETUP, errno, "make '%s'", path) : 0;
+}
+
 int rules_plan(Arena *arena, const SandboxSpec *spec, const SandboxFacts *facts, MountPlan *rules, SandboxError *error)
 {
     add_system(arena, rules);
+    if (add_shared_memory(arena, spec, facts->tmp, rules, error) < 0)
+        return -1;
     add(arena, rules, facts->etc, MOUNT_GRANTED);
     add(arena, rules, facts->home, MOUNT_GRANTED | MOUNT_WRITABLE);
     add(arena, rules, facts->tmp, MOUNT_GRANTED | MOUNT_WRITABLE);

@@ -1,4 +1,5 @@
-/* What Landlock is to allow, as the steps of a plan: MOUNT_BIND for a path, and MOUNT_HIDE for only the names in it. */
+/* What Landlock is to allow, as the steps of a plan: MOUNT_BIND for a path, MOUNT_HIDE for only the names in it, and
+ * MOUNT_PRIVATE for the directory that stands in for /dev/shm. */
 #ifndef CORDON_LANDLOCK_RULES_H
 #define CORDON_LANDLOCK_RULES_H
 

@@ -105,14 +105,13 @@ static int set_memory(int group, bool unified, const SandboxSpec *spec)
     return errno == ENOENT ? io_write_setting(group, "memory.swappiness", "0") : -1;
 }
 
-static int set_limit(int kind, int group, bool unified, const SandboxSpec *spec)
+static int set_limit(int kind, int group, bool unified, bool holds_guest, const SandboxSpec *spec)
 {
     uint64_t quota = spec->millicpus * (PERIOD_US / 1000);
     if (kind == LIMIT_MEMORY)
         return set_memory(group, unified, spec);
-    /* On version 2, the guest is one more. */
     if (kind == LIMIT_PIDS)
-        return io_write_setting(group, "pids.max", "%" PRIu64, MIN(spec->pids + unified, MOST_PIDS));
+        return io_write_setting(group, "pids.max", "%" PRIu64, MIN(spec->pids + holds_guest, MOST_PIDS));
     return unified ? io_write_setting(group, "cpu.max", "%" PRIu64 " %d", quota, PERIOD_US)
                    : io_write_setting(group, "cpu.cfs_quota_us", "%" PRIu64, quota);
 }
@@ -141,7 +140,7 @@ static void open_kind(Limits *limits, Arena *arena, const SandboxSpec *spec, int
     if (fresh &&
         (limits->joins[kind] = openat(group, place->unified ? "cgroup.procs" : "tasks", O_WRONLY | O_CLOEXEC)) < 0)
         return;
-    if (set_limit(kind, group, place->unified, spec) == 0)
+    if (set_limit(kind, group, place->unified, place->unified && !limits->join_each, spec) == 0)
         note_enforced(limits, kind, group, place->unified);
 }
 
@@ -169,7 +168,7 @@ void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const ch
             open_kind(limits, arena, spec, kind, &place, pid);
         unified |= place.unified;
     }
-    limits->join_each = !unified;
+    limits->join_each |= !unified;
     /* A scope takes milliseconds, so only a limit that the user set gets one. */
     if (unified && !limits->enforced && (spec->asked & (CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_CPUS)) &&
         scope_likely())

@@ -15,7 +15,8 @@ typedef struct Limits {
     const char *made[LIMIT_KINDS]; /* directories to remove */
     int joins[LIMIT_KINDS];        /* for a process to write "0" to; -1 where there is none */
     int counters[LIMIT_KINDS];     /* files that count how often a limit was hit */
-    bool join_each;                /* joining is quick, so each command does, and the guest is safe from the limits */
+    bool join_each;                /* each command joins, so the guest is safe from the limits. Set where joining is
+                                    * quick; set it beforehand to insist */
 } Limits;
 
 void limits_init(Limits *limits);

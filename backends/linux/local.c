@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <string.h>
 #include <sys/pidfd.h>
 
 static int execute(SandboxBackend *self, const SandboxRequest *request, SandboxResult *result, SandboxError *error)
@@ -74,13 +75,13 @@ int local_spawn(const char *const *argv, const int *fds, int count, Child *child
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
-    sigset_t children;
+    sigset_t all;
     posix_spawn_file_actions_init(&actions);
     posix_spawnattr_init(&attributes);
-    /* Out of reach of the terminal's signals, and able to wait for its children whatever the host ignores. */
-    sigemptyset(&children);
-    sigaddset(&children, SIGCHLD);
-    posix_spawnattr_setsigdefault(&attributes, &children);
+    /* Out of reach of the terminal's signals, and able to wait for its children whatever the host ignores.
+     * sigfillset() would leave out glibc's own two signals, which commands would then inherit as ignored. */
+    memset(&all, 0xff, sizeof all);
+    posix_spawnattr_setsigdefault(&attributes, &all);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF);
     int cause = arrange_descriptors(&actions, fds, count);
     if (!cause)

@@ -1,1 +1,2 @@
-TESTS += tests/linux/conformance.t
+TESTS += tests/linux/conformance.t tests/linux/landlock.t tests/linux/work.t
+SANITIZED_TESTS += tests/linux/landlock.t

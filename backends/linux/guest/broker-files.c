@@ -4,8 +4,10 @@
 #include "linux/mounts.h"
 #include "util/text.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <linux/seccomp.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -31,6 +33,13 @@ static const Shape shapes[] = {
 #endif
 };
 
+/* Through no link of /proc's: one could lead into another mount namespace, where the same path is another file. */
+static int open_plainly(int directory, const char *path, int flags)
+{
+    struct open_how how = {.flags = (uint64_t)flags, .resolve = RESOLVE_NO_MAGICLINKS};
+    return KERNEL(openat2, directory, path, &how, sizeof how);
+}
+
 static int open_subject(const Shape *shape, const __u64 *arguments, int process)
 {
     int fd = shape->fd == NONE ? AT_FDCWD : (int)arguments[shape->fd];
@@ -46,12 +55,15 @@ static int open_subject(const Shape *shape, const __u64 *arguments, int process)
     if (!memchr(path, 0, (size_t)size))
         return -1;
     /* C libraries reach a descriptor's file by these names, which here would mean the guest's own. */
-    if (text_after(path, "/proc/self/"))
-        return openat(process, text_after(path, "/proc/self/"), how);
-    if (text_after(path, "/dev/fd/"))
-        return openat(process, text_after(path, "/dev/"), how);
-    if (*path == '/')
-        return open(path, how);
+    char *rest = path;
+    const char *number = text_after(path, "/proc/self/fd/");
+    if ((number || (number = text_after(path, "/dev/fd/"))) && isdigit((unsigned char)*number)) {
+        fd = (int)strtol(number, &rest, 10);
+        rest += strspn(rest, "/");
+        named = *rest;
+    }
+    if (*rest == '/')
+        return open_plainly(AT_FDCWD, rest, how);
     if (fd != AT_FDCWD || !named)
         snprintf(start, sizeof start, "fd/%d", fd);
     AUTO_FD int base = openat(process, start, O_PATH | O_CLOEXEC);
@@ -59,7 +71,7 @@ static int open_subject(const Shape *shape, const __u64 *arguments, int process)
         errno = errno == ENOENT ? EBADF : EPERM;
         return -1;
     }
-    return !named || (!*path && (flags & AT_EMPTY_PATH)) ? take_fd(&base) : openat(base, path, how);
+    return !named || (!*rest && (flags & AT_EMPTY_PATH)) ? take_fd(&base) : open_plainly(base, rest, how);
 }
 
 static bool writable(const GuestSetup *setup, const char *handle)
@@ -96,6 +108,13 @@ static int set_times(const char *handle, Change change, int process, uint64_t ad
     return utimensat(AT_FDCWD, handle, times, 0);
 }
 
+/* truncate() would wait for a command that holds a lease on the file. */
+static int set_size(const char *handle, off_t size)
+{
+    AUTO_FD int fd = open(handle, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+    return fd < 0 ? -1 : ftruncate(fd, size);
+}
+
 int broker_change_file(const GuestSetup *setup, const struct seccomp_notif *call, int process)
 {
     const Shape *shape = shapes;
@@ -118,7 +137,7 @@ int broker_change_file(const GuestSetup *setup, const struct seccomp_notif *call
     case OWNER:
         return fchownat(file, "", (uid_t)value[0], (gid_t)value[1], AT_EMPTY_PATH);
     case SIZE:
-        return truncate(handle, (off_t)value[0]);
+        return set_size(handle, (off_t)value[0]);
     default:
         return set_times(handle, shape->change, process, value[0]);
     }

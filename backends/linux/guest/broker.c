@@ -14,7 +14,9 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-enum { GO_ON = 1, IOPRIO_PROCESS = 1 };
+/* Newer than the headers that we build with. */
+#define SET_LISTENER_FLAGS SECCOMP_IOW(4, __u64)
+enum { WAKE_IN_STEP = 1, IOPRIO_PROCESS = 1 };
 
 static struct {
     sem_t started, listening;
@@ -36,7 +38,7 @@ static int refuse(int cause)
 static int judge_target(pid_t id)
 {
     if (!id || processes_hold(id))
-        return GO_ON;
+        return BROKER_GO_ON;
     return kill(id, 0) < 0 ? -1 : refuse(EPERM);
 }
 
@@ -47,6 +49,12 @@ ssize_t broker_read(int process, uint64_t address, void *data, size_t size)
         return refuse(EPERM);
     ssize_t done = pread(memory, data, size, (off_t)address);
     return done <= 0 ? refuse(EFAULT) : done;
+}
+
+int broker_give(const struct seccomp_notif *call, int fd, int flags)
+{
+    struct seccomp_notif_addfd gift = {call->id, SECCOMP_ADDFD_FLAG_SEND, (uint32_t)fd, 0, flags & O_CLOEXEC};
+    return ask(SECCOMP_IOCTL_NOTIF_ADDFD, &gift) < 0 ? -1 : BROKER_ANSWERED;
 }
 
 /* The command's socket gives way to one that is connected to the proxy. */
@@ -81,17 +89,18 @@ static int act_for(const GuestSetup *setup, struct seccomp_notif *call)
     /* While the call still waits, its id has not passed to another process. */
     if (process < 0 || ask(SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) < 0)
         return -1;
-    return call->data.nr == SYS_connect ? connect_to_proxy(setup, call, process)
-                                        : broker_change_file(setup, call, process);
+    if (call->data.nr == SYS_connect)
+        return connect_to_proxy(setup, call, process);
+    int verdict = broker_use_device(call, process);
+    return verdict == BROKER_NOT_MINE ? broker_change_file(setup, call, process) : verdict;
 }
 
-/* Returns 0 if the call was made, GO_ON, or -1 with errno. */
 static int answer(const GuestSetup *setup, struct seccomp_notif *call)
 {
     int first = (int)call->data.args[0], second = (int)call->data.args[1];
     switch (call->data.nr) {
     case SYS_kill:
-        return (pid_t)call->pid == getpid() ? GO_ON : judge_target(first);
+        return (pid_t)call->pid == getpid() ? BROKER_GO_ON : judge_target(first);
     case SYS_tkill:
     case SYS_tgkill:
     case SYS_rt_sigqueueinfo:
@@ -118,6 +127,8 @@ static void *serve_calls(void *setup)
     broker.id = KERNEL(gettid, 0);
     sem_post(&broker.started);
     RETRY(sem_wait(&broker.listening));
+    /* Since Linux 6.6: the caller and the broker take turns on one processor, which is several times as quick. */
+    syscall(SYS_ioctl, broker.listener, SET_LISTENER_FLAGS, (long)WAKE_IN_STEP);
     for (;;) {
         struct seccomp_notif call = {0};
         if (ask(SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) {
@@ -128,10 +139,12 @@ static void *serve_calls(void *setup)
             return NULL;
         }
         int verdict = answer(setup, &call);
+        if (verdict == BROKER_ANSWERED)
+            continue;
         ask(SECCOMP_IOCTL_NOTIF_SEND,
             &(struct seccomp_notif_resp){.id = call.id,
                                          .error = verdict < 0 ? -errno : 0,
-                                         .flags = verdict == GO_ON ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0});
+                                         .flags = verdict == BROKER_GO_ON ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0});
     }
 }
 

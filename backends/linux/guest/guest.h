@@ -51,11 +51,20 @@ int landlock_filter(const GuestSetup *setup, pid_t broker);
 pid_t broker_start(const GuestSetup *setup);
 void broker_listen(int listener);
 
-/* broker-files.c: makes a change of mode, owner, times or size for a command, where it may write. */
+/* What became of a call: one of these, 0 if it was made, or -1 with errno. `process` is a directory in /proc. */
+enum { BROKER_GO_ON = 1, BROKER_ANSWERED, BROKER_NOT_MINE };
 struct seccomp_notif;
-int broker_change_file(const GuestSetup *setup, const struct seccomp_notif *call, int process);
-/* `process` is a directory in /proc. Returns how many bytes could be read. */
+/* Answers with a copy of `fd`, which is close-on-exec if `flags` say so. */
+int broker_give(const struct seccomp_notif *call, int fd, int flags);
+/* Returns how many bytes could be read. */
 ssize_t broker_read(int process, uint64_t address, void *data, size_t size);
+
+/* broker-files.c: makes a change of mode, owner, times or size for a command, where it may write. */
+int broker_change_file(const GuestSetup *setup, const struct seccomp_notif *call, int process);
+
+/* broker-devices.c: new terminals, and the names in /dev/shm, which it keeps in `directory`. */
+int broker_keep_shared(const char *directory);
+int broker_use_device(const struct seccomp_notif *call, int process);
 
 /* main.c */
 void guest_receive_setup(GuestSetup *setup);

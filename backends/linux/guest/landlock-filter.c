@@ -104,6 +104,26 @@ static void guard_files(Program *program, const GuestSetup *setup)
     }
 }
 
+/* The calls by which C libraries reach /dev/shm and a new terminal, and as few others as can be told from them. */
+static void offer_devices(Program *program)
+{
+    RULE(ASK, ioctl, IS(1, TIOCGPTPEER));
+#ifdef SYS_open
+    EACH(ASK, SYS_link, SYS_unlink);
+#else
+    RULE(ASK, linkat, IS(0, AT_FDCWD));
+    RULE(ASK, unlinkat, IS(0, AT_FDCWD), IS(2, 0));
+#endif
+    static const uint32_t ways[][2] = {{O_ACCMODE | O_EXCL, O_RDWR | O_EXCL},
+                                       {O_NOFOLLOW | O_DIRECTORY | O_PATH | O_NOCTTY, O_NOFOLLOW}};
+    for (size_t i = 0; i < COUNT(ways); i++) {
+        RULE(ASK, openat, IS(0, AT_FDCWD), MASKED(2, ways[i][0], ways[i][1]));
+#ifdef SYS_open
+        RULE(ASK, open, MASKED(1, ways[i][0], ways[i][1]));
+#endif
+    }
+}
+
 static void guard_signals(Program *program, const GuestSetup *setup, pid_t broker)
 {
     static const int senders[] = {SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, -1};
@@ -130,6 +150,9 @@ static void guard_processes(Program *program)
 {
     static const int by_id[] = {SYS_prlimit64,      SYS_sched_setaffinity,  SYS_sched_setattr,
                                 SYS_sched_setparam, SYS_sched_setscheduler, -1};
+    /* Were the broker ever gone, a listener of a command's own could answer in its place. */
+    RULE(FAIL(EBUSY), seccomp, IS(0, SECCOMP_SET_MODE_FILTER),
+         MASKED(1, SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_NEW_LISTENER));
     RULE(ALLOW, prlimit64, IS(2, 0), HIGH_IS_ZERO(2));
     for (const int *number = by_id; *number >= 0; number++)
         add(program, ALLOW, *number, (const Test[MOST_TESTS]){IS(0, 0)});
@@ -174,6 +197,7 @@ int landlock_filter(const GuestSetup *setup, pid_t broker)
     Program program = {0};
     load_number(&program);
     guard_files(&program, setup);
+    offer_devices(&program);
     guard_signals(&program, setup, broker);
     guard_processes(&program);
     guard_sockets(&program, setup);

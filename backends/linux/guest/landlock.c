@@ -66,6 +66,11 @@ static void make_file_rules(const GuestSetup *setup)
         guest_forbidden("make a Landlock ruleset");
     for (const MountStep *step = setup->plan.items; step < setup->plan.items + setup->plan.count; step++) {
         struct stat status;
+        if (step->kind == MOUNT_PRIVATE) {
+            if (broker_keep_shared(step->source) < 0)
+                guest_fail("open '%s'", step->source);
+            continue;
+        }
         AUTO_FD int fd = step->flags & (MOUNT_GRANTED | MOUNT_EXACT) ? mount_open_exact(AT_FDCWD, step->source)
                                                                      : open(step->source, O_PATH | O_CLOEXEC);
         if (fd < 0 && !(step->flags & MOUNT_GRANTED))

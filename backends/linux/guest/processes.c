@@ -89,6 +89,14 @@ bool processes_hold(pid_t id)
     return false;
 }
 
+/* A signal to a group cannot be outrun by a fork within it. */
+static bool kill_with_group(pid_t pid)
+{
+    pid_t group = getpgid(pid);
+    bool found = kill(pid, SIGKILL) == 0;
+    return (group > 1 && group != getpgrp() && kill(-group, SIGKILL) == 0) || found;
+}
+
 bool processes_kill_all(void)
 {
     /* One call reaches them all at once, which no fork can outrun. */
@@ -97,7 +105,7 @@ bool processes_kill_all(void)
     bool found = false;
     AUTO_DIR DIR *listing = opendir("/proc");
     for (pid_t pid; (pid = next_process(listing));)
-        found |= kill(pid, SIGKILL) == 0;
+        found |= kill_with_group(pid);
     return found;
 }
 
@@ -116,14 +124,14 @@ static const char *read_about(DIR *listing, pid_t pid, const char *file, char te
 
 bool processes_kill(const Command *command)
 {
-    if (command->alone && getpid() == 1)
+    if (command->alone)
         return processes_kill_all();
     bool found = command->pid && kill(command->pid, SIGKILL) == 0;
     if (command->pid)
         kill(-command->pid, SIGKILL);
     AUTO_DIR DIR *listing = opendir("/proc");
     for (pid_t pid; (pid = next_process(listing));)
-        found |= tag_belongs(tag_of(pid), command) && kill(pid, SIGKILL) == 0;
+        found |= tag_belongs(tag_of(pid), command) && kill_with_group(pid);
     return found || !listing;
 }
 

@@ -115,7 +115,8 @@ static int64_t tend(Server *server)
             begin_ending(command, CORDON_TIMED_OUT);
         if (command->reported)
             continue;
-        bool dying = command->ending && processes_kill(command);
+        /* A search can miss a process that keeps forking, but some ancestor of it is always our child. */
+        bool dying = command->ending && (processes_kill(command) || (command->alone && server->has_children));
         if (command->ending ? !dying || now >= command->deadline : !command->pid)
             report_end(command);
         else
