@@ -113,7 +113,7 @@ static int check_deny(Question *question, SandboxDecision *decision)
             return decision_refuse(decision, "denied",
                                    "%s '%s' in network.deny; only removing that rule (--deny-host) would allow it",
                                    is_narrow(rule) ? "matches the methods and paths of" : "matches", rule->text);
-        decision->must_inspect = true;
+        decision->must_inspect = decision->has_request_rules = true;
     }
     return 1;
 }
@@ -139,6 +139,7 @@ static int check_allow(Question *question, SandboxDecision *decision, bool *name
         fits |= allows_request(rule, question);
         whole |= !is_narrow(rule);
     }
+    decision->has_request_rules |= !whole;
     decision->must_inspect |= !whole;
     if (!best)
         return decision_refuse(decision, "not-in-allow-list", "not in network.allow; --allow-host %s would allow it",
@@ -238,6 +239,17 @@ int cordon_policy_check_secret(const SandboxPolicy *policy, const char *name, co
 const char *cordon_policy_secret_name(const SandboxPolicy *policy, size_t index)
 {
     return index < policy->secrets.count ? policy->secrets.items[index] : NULL;
+}
+
+int cordon_policy_host_rule(const SandboxPolicy *policy, size_t index, SandboxHostRule *found)
+{
+    size_t allowed = policy->allow.count;
+    if (index >= allowed + policy->deny.count)
+        return 0;
+    const Rule *rule = index < allowed ? &policy->allow.items[index] : &policy->deny.items[index - allowed];
+    *found = (SandboxHostRule){rule->pattern.kind == PATTERN_NAME ? rule->pattern.name : NULL, rule->secret,
+                               rule->pattern.port, index >= allowed, is_narrow(rule)};
+    return 1;
 }
 
 const char *cordon_policy_pinned_address(const SandboxPolicy *policy, const char *host)

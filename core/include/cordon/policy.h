@@ -14,7 +14,7 @@ typedef struct SandboxDecision {
     int32_t allowed;
     int32_t must_sandbox; /* a tool: its arguments run in a sandbox, and its own body never does */
     int32_t must_inspect; /* a host: it has a secret or a method or path rule, so each request must be checked too */
-    int32_t reserved;
+    int32_t has_request_rules; /* of those two, it has a method or path rule */
     /* Static text. If allowed, "allowed" or "requires-sandbox". If not, "denied", "not-in-allow-list", "validator",
      * "private-address" or "malformed". */
     const char *reason;
@@ -77,6 +77,17 @@ CORDON_API int cordon_policy_check_secret(const SandboxPolicy *policy, const cha
 
 /* The variable of each secret in turn, and NULL past the last. */
 CORDON_API const char *cordon_policy_secret_name(const SandboxPolicy *policy, size_t index);
+/* A rule about hosts, as its enforcer needs it. Groups are spelled out. The texts last as long as the policy. Frozen.
+ */
+typedef struct SandboxHostRule {
+    const char *name;   /* the one name or address that it covers; NULL for a pattern or a range */
+    const char *secret; /* the variable whose host this is, or NULL */
+    uint32_t port;      /* 0 if none was written */
+    uint16_t denies, has_request_rules;
+} SandboxHostRule;
+
+/* Gives each rule in turn, and returns 0 past the last. */
+CORDON_API int cordon_policy_host_rule(const SandboxPolicy *policy, size_t index, SandboxHostRule *rule);
 /* The address that `network.resolve` gives the name, or NULL. */
 CORDON_API const char *cordon_policy_pinned_address(const SandboxPolicy *policy, const char *host);
 

@@ -1,0 +1,120 @@
+/* Logs each command before it starts and after it ends. Variables, input and output stay out of the log. */
+#include "common/journal.h"
+#include "util/error.h"
+
+typedef struct Audit {
+    SandboxBackend backend;
+    SandboxBackend *inner;
+    int log;
+} Audit;
+
+static int log_start(const Audit *audit, const SandboxRequest *request, const SandboxResult *result,
+                     SandboxError *error)
+{
+    JsonWriter line = journal_begin("start", result->id);
+    json_put_text(&line, "backend", result->backend);
+    json_begin(&line, "argv", '[');
+    EACH_STRING(word, request->argv)
+        json_put_text(&line, NULL, *word);
+    json_end(&line, ']');
+    if (request->code) {
+        json_put_text(&line, "language", request->language);
+        json_put_text(&line, "code", request->code);
+    }
+    json_put_text(&line, "directory", request->directory);
+    if (request->user)
+        json_put_text(&line, "user", request->user);
+    json_begin(&line, "enforced", '[');
+    for (uint64_t bit = 1; cordon_guarantee_name(bit); bit <<= 1)
+        if (result->enforced & bit)
+            json_put_text(&line, NULL, cordon_guarantee_name(bit));
+    json_end(&line, ']');
+    return journal_write(audit->log, &line, error);
+}
+
+static int log_end(const Audit *audit, const SandboxResult *result, SandboxError *error)
+{
+    JsonWriter line = journal_begin("end", result->id);
+    json_put_text(&line, "outcome", cordon_outcome_name(result->outcome));
+    if (result->outcome == CORDON_EXITED)
+        json_put_integer(&line, "exit_code", result->exit_code);
+    if (result->outcome == CORDON_SIGNALED)
+        json_put_integer(&line, "signal", result->signal);
+    json_put_thousandths(&line, "cpu_ms", result->cpu_us);
+    json_put_integer(&line, "peak_memory", (int64_t)result->peak_memory);
+    json_begin(&line, "denied", '[');
+    for (size_t i = 0; i < result->denied_count; i++) {
+        json_begin(&line, NULL, '{');
+        json_put_text(&line, "kind", result->denied[i].kind);
+        json_put_text(&line, "target", result->denied[i].target);
+        json_put_text(&line, "reason", result->denied[i].reason);
+        json_end(&line, '}');
+    }
+    json_end(&line, ']');
+    return journal_write(audit->log, &line, error);
+}
+
+static int execute(SandboxBackend *self, const SandboxRequest *request, SandboxResult *result, SandboxError *error)
+{
+    const Audit *audit = (Audit *)self;
+    /* What cannot be logged does not run. */
+    if (log_start(audit, request, result, error) < 0)
+        return -1;
+    if (audit->inner->execute(audit->inner, request, result, error) < 0) {
+        JsonWriter line = journal_begin("error", result->id);
+        json_put_text(&line, "code", cordon_error_name(error->code));
+        json_put_text(&line, "message", error->message);
+        journal_write(audit->log, &line, NULL);
+        return -1;
+    }
+    /* The command has run, so its result is still owed to the caller. */
+    SandboxError cause;
+    if (log_end(audit, result, &cause) < 0)
+        cordon_result_deny(result, "file", "audit", "the command's end was not logged: %s", cause.message);
+    return 0;
+}
+
+static void dispose(SandboxBackend *self)
+{
+    ((Audit *)self)->inner = NULL;
+}
+
+static void release(void *state)
+{
+    close_fd(&((Audit *)state)->log);
+    free(state);
+}
+
+static int prepare(SandboxSetup *setup, SandboxError *error)
+{
+    Audit *audit = malloc(sizeof *audit);
+    if (!audit)
+        return fail_memory(error);
+    *audit = (Audit){{execute, dispose}, NULL, -1};
+    setup->state = audit;
+    setup->release = release;
+    if (journal_open(setup, &audit->log, error) < 0)
+        return -1;
+    return audit->log < 0 ? cordon_fail(error, CORDON_E_CONFIG, 0, "the audit wrapper needs a file; pass --audit FILE")
+                          : 0;
+}
+
+static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)
+{
+    (void)error;
+    Audit *audit = setup->state;
+    audit->inner = setup->inner;
+    *backend = &audit->backend;
+    return 0;
+}
+
+const SandboxPlugin *cordon_plugin_v1(void)
+{
+    static const SandboxPlugin plugin = {.size = sizeof plugin,
+                                         .kind = CORDON_WRAPPER,
+                                         .name = "audit",
+                                         .summary = "log each command as a line of JSON",
+                                         .prepare = prepare,
+                                         .create = create};
+    return &plugin;
+}

@@ -1,0 +1,240 @@
+/* The way to a host: look its name up once, check each address, and connect to one that was checked. */
+#include "egress/egress.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+
+enum { MOST_ADDRESSES = 12, PATIENCE_MS = 30000, PROXIED_LOOK_UP_MS = 2000, HEAD_START_MS = 250 };
+
+typedef struct Addresses {
+    int status; /* of getaddrinfo() */
+    size_t count;
+    Endpoint items[MOST_ADDRESSES];
+} Addresses;
+
+typedef struct LookUp {
+    SandboxHost host;
+    int answer;
+} LookUp;
+
+static void *run_look_up(void *context)
+{
+    AUTO_FREE LookUp *look_up = context;
+    AUTO_FD int answer = look_up->answer;
+    struct addrinfo *list = NULL;
+    Addresses found;
+    char port[12];
+    memset(&found, 0, sizeof found);
+    snprintf(port, sizeof port, "%u", look_up->host.port);
+    found.status = getaddrinfo(look_up->host.name, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &list);
+    for (const struct addrinfo *item = list; item && found.count < MOST_ADDRESSES; item = item->ai_next)
+        if (item->ai_family == AF_INET || item->ai_family == AF_INET6)
+            memcpy(&found.items[found.count++], item->ai_addr, item->ai_addrlen);
+    if (list)
+        freeaddrinfo(list);
+    send(answer, &found, sizeof found, MSG_NOSIGNAL);
+    return NULL;
+}
+
+/* The resolver cannot be interrupted, so it runs on a thread that shares nothing and that nobody waits for. */
+static int look_up_name(Connection *connection, const SandboxHost *host, int patience_ms, Addresses *found,
+                        SandboxError *error)
+{
+    int ends[2];
+    if (system_socket_pair(ends) < 0)
+        return cordon_fail(error, CORDON_E_IO, errno, "look up the name");
+    AUTO_FD int near = ends[0], far = ends[1];
+    AUTO_FREE LookUp *look_up = malloc(sizeof *look_up);
+    pthread_t thread;
+    if (!look_up)
+        return fail_memory(error);
+    *look_up = (LookUp){*host, far};
+    if (thread_start(&thread, run_look_up, look_up) < 0)
+        return cordon_fail(error, CORDON_E_IO, errno, "look up the name");
+    look_up = NULL;
+    far = -1;
+    pthread_detach(thread);
+    int ready = connection_poll(connection, (struct pollfd[2]){{near, POLLIN}}, 1, deadline_after(patience_ms));
+    if (ready <= 0 || io_read_exactly(near, found, sizeof *found) < 0)
+        return cordon_fail(error, CORDON_E_IO, ready ? errno : ETIMEDOUT, "look up the name");
+    return found->count ? 0 : cordon_fail(error, CORDON_E_IO, 0, "look up the name: %s", gai_strerror(found->status));
+}
+
+static int find_addresses(Connection *connection, const SandboxHost *host, int patience_ms, Addresses *found,
+                          SandboxError *error)
+{
+    *found = (Addresses){0};
+    if (text_equal(host->name, "localhost")) {
+        found->count = 2;
+        endpoint_parse("127.0.0.1", host->port, &found->items[0]);
+        endpoint_parse("::1", host->port, &found->items[1]);
+        return 0;
+    }
+    found->count = endpoint_parse(host->name, host->port, found->items);
+    return found->count ? 0 : look_up_name(connection, host, patience_ms, found, error);
+}
+
+DEFINE_SCOPE(interfaces, struct ifaddrs *, freeifaddrs)
+
+static bool is_own(const struct ifaddrs *interfaces, const char *address)
+{
+    char text[INET6_ADDRSTRLEN];
+    const char *mapped = text_after(address, "::ffff:");
+    for (; interfaces; interfaces = interfaces->ifa_next) {
+        const struct sockaddr *own = interfaces->ifa_addr;
+        if (!own || (own->sa_family != AF_INET && own->sa_family != AF_INET6))
+            continue;
+        Endpoint endpoint = {.any = *own};
+        memcpy(&endpoint, own, endpoint_size(&endpoint));
+        if (text_equal(endpoint_address(&endpoint, text), mapped ? mapped : address))
+            return true;
+    }
+    return false;
+}
+
+/* Keeps the addresses that the policy allows, and fails if that leaves none. */
+static int keep_allowed(const Connection *connection, Addresses *found, SandboxError *error)
+{
+    AUTO(interfaces_scope) struct ifaddrs *interfaces = NULL;
+    size_t kept = 0;
+    for (size_t i = 0; i < found->count; i++) {
+        char text[INET6_ADDRSTRLEN];
+        SandboxDecision decision;
+        SandboxDestination to = {connection->to.name, endpoint_address(&found->items[i], text),
+                                 .port = connection->to.port};
+        if (!endpoint_is_loopback(&found->items[i]) && !interfaces && getifaddrs(&interfaces) < 0)
+            return cordon_fail(error, CORDON_E_IO, errno, "list this machine's own addresses");
+        to.own_address = is_own(interfaces, to.address);
+        if (cordon_policy_check_host(connection->egress->policy, &to, &decision))
+            found->items[kept++] = found->items[i];
+        else if (i == 0)
+            cordon_fail(error, CORDON_E_DENIED, 0, "%s", decision.message);
+    }
+    found->count = kept;
+    return kept ? 0 : -1;
+}
+
+static int begin_attempt(const Connection *connection, const Endpoint *endpoint)
+{
+    SandboxError error = {0};
+    int family = endpoint->any.sa_family;
+    AUTO_FD int fd = connection->kind == DOOR_PUBLISH
+                         ? doors_socket_inside(connection->egress, family, SOCK_STREAM, &error)
+                         : socket_new(family);
+    if (fd < 0 || socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1) < 0 ||
+        (connect(fd, &endpoint->any, endpoint_size(endpoint)) < 0 && errno != EINPROGRESS))
+        return -1;
+    return take_fd(&fd);
+}
+
+/* Each address gets a head start on the next, so that a dead route costs little. The winner moves to the front. */
+static int connect_first(Connection *connection, Addresses *found, SandboxError *error)
+{
+    struct pollfd attempts[MOST_ADDRESSES + 1];
+    int64_t deadline = deadline_after(PATIENCE_MS);
+    size_t begun = 0, pending = 0;
+    int winner = -1, cause = 0;
+    while (winner < 0 && (pending || begun < found->count)) {
+        if (begun < found->count) {
+            attempts[begun] = (struct pollfd){begin_attempt(connection, &found->items[begun]), POLLOUT};
+            if (attempts[begun++].fd < 0) {
+                cause = cause ? cause : errno;
+                continue;
+            }
+            pending++;
+        }
+        bool last = begun == found->count;
+        int ready = connection_poll(connection, attempts, begun, last ? deadline : deadline_after(HEAD_START_MS));
+        if (ready < 0 || (!ready && last)) {
+            cause = ready ? errno : ETIMEDOUT;
+            break;
+        }
+        for (size_t i = 0; winner < 0 && i < begun; i++) {
+            int fault = 0;
+            if (!attempts[i].revents)
+                continue;
+            if (getsockopt(attempts[i].fd, SOL_SOCKET, SO_ERROR, &fault, &(socklen_t){sizeof fault}) == 0 && !fault) {
+                winner = take_fd(&attempts[i].fd);
+                found->items[0] = found->items[i];
+            }
+            cause = cause ? cause : fault;
+            close_fd(&attempts[i].fd);
+            pending--;
+        }
+    }
+    for (size_t i = 0; i < begun; i++)
+        close_fd(&attempts[i].fd);
+    return winner >= 0 ? winner : cordon_fail(error, CORDON_E_IO, cause, "connect");
+}
+
+static int dial_upstream(Connection *connection, const Upstream *upstream, const char *name, SandboxError *error)
+{
+    Addresses found;
+    AUTO_FD int fd = find_addresses(connection, &upstream->host, PATIENCE_MS, &found, error) < 0
+                         ? -1
+                         : connect_first(connection, &found, error);
+    if (fd < 0 || upstream_connect(connection, upstream, fd, name, error) < 0)
+        return cordon_fail_within(error, "the proxy in $%s", upstream->variable);
+    return take_fd(&fd);
+}
+
+/* `way` gets the address that was connected to, or the variable that names the proxy. */
+static int dial(Connection *connection, char way[static INET6_ADDRSTRLEN], SandboxError *error)
+{
+    const Egress *egress = connection->egress;
+    const Upstream *upstream = upstream_for(egress, &connection->to);
+    const char *pinned = cordon_policy_pinned_address(egress->policy, connection->to.name);
+    SandboxHost host = connection->to;
+    Addresses found;
+    if (pinned)
+        snprintf(host.name, sizeof host.name, "%s", pinned);
+    /* Behind a proxy, this machine may know no outside names. What it does know still counts. */
+    if (find_addresses(connection, &host, upstream ? PROXIED_LOOK_UP_MS : PATIENCE_MS, &found, error) < 0) {
+        if (!upstream || (error->os_error && error->os_error != ETIMEDOUT))
+            return -1;
+    } else if (keep_allowed(connection, &found, error) < 0) {
+        return -1;
+    }
+    /* Another machine's loopback is not the one that was meant. */
+    if (upstream && (host_is_local(upstream->host.name) || !found.count || !endpoint_is_loopback(found.items))) {
+        snprintf(way, INET6_ADDRSTRLEN, "$%s", upstream->variable);
+        return dial_upstream(connection, upstream, host.name, error);
+    }
+    int fd = connect_first(connection, &found, error);
+    endpoint_address(found.items, way);
+    return fd;
+}
+
+int dial_host(Connection *connection, SandboxError *error)
+{
+    char way[INET6_ADDRSTRLEN];
+    AUTO_FD int fd = dial(connection, way, error);
+    if (fd >= 0 && report_event(connection->egress, "connect", &connection->to, "via", way, error) == 0)
+        return take_fd(&fd);
+    /* The client sees only a reset, so the cause must come from here. */
+    if (error->code != CORDON_E_DENIED)
+        cordon_fail_within(error, "is allowed, but could not be reached");
+    if (error->os_error != ECANCELED)
+        report_denial(connection->egress, "network", &connection->to, error->message);
+    return -1;
+}
+
+int dial_inside(Connection *connection, SandboxError *error)
+{
+    Addresses found;
+    char way[INET6_ADDRSTRLEN];
+    AUTO_FD int fd = find_addresses(connection, &connection->to, 0, &found, error) < 0
+                         ? -1
+                         : connect_first(connection, &found, error);
+    if (fd < 0 || report_event(connection->egress, "accept", &connection->to, "via", endpoint_address(found.items, way),
+                               error) < 0)
+        return -1;
+    return take_fd(&fd);
+}

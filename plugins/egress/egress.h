@@ -1,0 +1,173 @@
+/* The egress wrapper: the only way in and out of a sandbox that has no network.
+ *
+ * One thread owns the doors, which are the listeners, and the DNS stub. Each connection gets a thread of its own, so
+ * one that stalls holds up no other. */
+#ifndef CORDON_EGRESS_H
+#define CORDON_EGRESS_H
+
+#include "egress/inspect.h"
+#include "egress/sockets.h"
+#include "util/json.h"
+#include "util/thread.h"
+
+#include <cordon/intercept.h>
+#include <cordon/policy.h>
+#include <stdatomic.h>
+
+#define STUB_ADDRESS "127.0.0.53"
+
+enum { NAME_SIZE = sizeof((SandboxHost){0}.name), TARGET_SIZE = NAME_SIZE + 8 };
+
+typedef enum DoorKind {
+    DOOR_HOST,   /* inside, for one allowed host and port */
+    DOOR_PROXY,  /* on the host, for clients that name their destination */
+    DOOR_PUBLISH /* on the host, for one port inside */
+} DoorKind;
+
+typedef struct Door {
+    int fd;
+    DoorKind kind;
+    SandboxHost to;
+    uint32_t address; /* that the stub gave the name; 0 for a door that stays */
+    int64_t used;
+} Door;
+
+/* The proxy that this machine itself sits behind. */
+typedef struct Upstream {
+    const char *variable; /* that named it; NULL if there is none */
+    SandboxHost host;
+    const char *credentials; /* a header line, or empty */
+} Upstream;
+
+/* A command that is running. */
+typedef struct Running {
+    struct Running *next;
+    SandboxResult *result;
+    char unreached[NAME_SIZE]; /* the last name that was looked up, until something connects to it */
+} Running;
+
+typedef struct Egress {
+    SandboxBackend backend;
+    const SandboxSetup *setup;
+    Arena arena;
+    SandboxPolicy *policy;
+    LIST(uint32_t) ports; /* all that some rule allows */
+    cJSON *published;
+    int log;
+    Upstream secure, plain;
+    SandboxPolicy *no_proxy; /* its deny rules are the entries of NO_PROXY */
+    const SandboxInterceptService *service;
+    SandboxInterceptor *interceptor;
+    bool enforces_itself; /* the backend has an allowlist of its own */
+    bool carries;         /* allowed traffic comes through here */
+
+    /* As an explicit proxy. */
+    int proxy_listener;
+    const char *authorization;
+    Strings proxy_variables;
+
+    /* The door thread's own, once it runs. */
+    Buffer doors;
+    int stub;
+    uint32_t names_given;
+
+    pthread_t door_thread;
+    int stop[2]; /* readable once the sandbox is closing */
+    atomic_int pipes;
+
+    pthread_mutex_t lock;
+    pthread_cond_t idle;
+    struct Connection *connections;
+    size_t connection_count;
+    bool closing, has_ended;
+    pthread_t ended; /* the last thread to end, which nobody has joined yet */
+
+    pthread_mutex_t report_lock;
+    Running *running;
+} Egress;
+
+typedef struct Connection {
+    struct Connection *next, **link;
+    Egress *egress;
+    int client;
+    DoorKind kind;
+    SandboxHost to;
+    bool intercepted;
+    int64_t last_call; /* once the sandbox is closing, when to give up; until then 0 */
+} Connection;
+
+DEFINE_SCOPE(policy, SandboxPolicy *, cordon_policy_free)
+
+/* egress.c. NULL if memory ran out, and otherwise a JSON null for a key that is not set. */
+cJSON *egress_setting(const Egress *egress, const char *key);
+
+/* doors.c */
+int doors_start(Egress *egress, SandboxError *error);
+void doors_stop(Egress *egress);
+int doors_socket_inside(const Egress *egress, int domain, int type, SandboxError *error);
+/* Takes over the door's listener. */
+int doors_add(Egress *egress, Door door, SandboxError *error);
+/* How many descriptors this process may have. */
+size_t descriptor_limit(void);
+
+static inline Door *door_at(const Egress *egress, size_t index)
+{
+    return index < egress->doors.size / sizeof(Door) ? (Door *)egress->doors.data + index : NULL;
+}
+
+/* names.c: the stub, and the doors to allowed hosts. */
+int names_open(Egress *egress, SandboxError *error);
+void names_answer(Egress *egress);
+
+/* connection.c. Starting takes over `client`. */
+void connection_start(Egress *egress, const Door *door, int client);
+void connections_end(Egress *egress);
+/* As poll(), where `fds` has room for one more. When the sandbox closes, it fails with ECANCELED, unless the client
+ * has left bytes to deliver. */
+struct pollfd;
+int connection_poll(Connection *connection, struct pollfd *fds, size_t count, int64_t deadline);
+
+/* dial.c. Both return a connected socket. The first checks each address, and reports what it did. */
+int dial_host(Connection *connection, SandboxError *error);
+int dial_inside(Connection *connection, SandboxError *error);
+
+/* upstream.c */
+int upstream_read(Egress *egress, SandboxError *error);
+/* NULL to connect directly. */
+const Upstream *upstream_for(const Egress *egress, const SandboxHost *host);
+int upstream_connect(Connection *connection, const Upstream *upstream, int fd, const char *name, SandboxError *error);
+
+/* tunnel.c: carries both directions to their end. `first` is taken over, and stands before what the client sends. */
+void tunnel_run(Connection *connection, int server, Inspection *inspection, Buffer *first);
+
+/* proxy.c */
+int proxy_open(Egress *egress, SandboxFacts *facts, SandboxError *error);
+Strings proxy_environment(const Egress *egress, Arena *arena, const char *const *env);
+/* Sets the connection's destination, or answers the client and fails. The head is copied, and stays unread. */
+int proxy_read_request(Connection *connection, Buffer *head);
+/* The head as its host should get it. */
+Buffer proxy_rewrite(const Buffer *head);
+/* Copies an HTTP head from a socket, and leaves it unread. */
+int head_peek(Connection *connection, int fd, Buffer *head, int64_t deadline);
+void head_discard(int fd, size_t size);
+void http_refuse(int fd, const char *status, const char *fields, const char *why);
+
+/* secrets.c */
+int secrets_prepare(Egress *egress, SandboxSetup *setup, SandboxError *error);
+void secrets_serve(Connection *connection, bool has_request_rules);
+
+/* report.c: results, and the audit log. */
+void report_begin(Egress *egress, Running *running);
+void report_end(Egress *egress, Running *running);
+void report_denial(Egress *egress, const char *kind, const SandboxHost *host, const char *why);
+void report_request_denial(Egress *egress, const SandboxHost *host, const char *method, const char *path,
+                           const char *why);
+void report_look_up(Egress *egress, const char *name);
+void report_arrival(Egress *egress, const char *name);
+/* Logs an event with one further member. What cannot be logged must not go ahead. */
+int report_event(Egress *egress, const char *event, const SandboxHost *host, const char *name, const char *value,
+                 SandboxError *error);
+/* NAME:PORT or [IPV6]:PORT; the name alone for port 0. */
+const char *target_text(const char *name, uint32_t port, char text[static TARGET_SIZE]);
+
+#endif

@@ -1,0 +1,164 @@
+/* The explicit proxy, for a backend that shares this machine's network and can open one port of it. Any local program
+ * can reach that port, so clients must show a token. */
+#include "egress/egress.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <poll.h>
+#include <sys/param.h>
+
+enum { PATIENCE_MS = 10000, LONGEST_PEEK = 32 << 10 };
+
+static void set_variables(Egress *egress, const char *url)
+{
+    static const char *const proxies[] = {"http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY",
+                                          "all_proxy",  "ALL_PROXY",  NULL};
+    egress->proxy_variables = (Strings){0};
+    EACH_STRING(name, proxies)
+        strings_add(&egress->arena, &egress->proxy_variables, arena_format(&egress->arena, "%s=%s", *name, url));
+    strings_extend(&egress->arena, &egress->proxy_variables,
+                   (const char *const[]){"no_proxy=", "NO_PROXY=", "NODE_USE_ENV_PROXY=1", NULL});
+}
+
+int proxy_open(Egress *egress, SandboxFacts *facts, SandboxError *error)
+{
+    Endpoint endpoint;
+    unsigned char token[16];
+    endpoint_parse("127.0.0.1", 0, &endpoint);
+    close_fd(&egress->proxy_listener);
+    if ((egress->proxy_listener = socket_new(AF_INET)) < 0 || socket_listen(egress->proxy_listener, &endpoint) < 0 ||
+        getsockname(egress->proxy_listener, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0 ||
+        system_random(token, sizeof token) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "open the sandbox's proxy on 127.0.0.1");
+    facts->proxy_port = ntohs(endpoint.v4.sin_port);
+    AUTO_BUFFER Buffer credentials = {0}, encoded = {0};
+    buffer_add_text(&credentials, "cordon:");
+    for (size_t i = 0; i < sizeof token; i++)
+        buffer_format(&credentials, "%02x", token[i]);
+    text_add_base64(&encoded, credentials.data, credentials.size);
+    egress->authorization = arena_text(&egress->arena, buffer_text(&encoded));
+    set_variables(egress, arena_format(&egress->arena, "http://%s@127.0.0.1:%u", buffer_text(&credentials),
+                                       (unsigned)facts->proxy_port));
+    return credentials.failed || encoded.failed || egress->arena.failed ? fail_memory(error) : 0;
+}
+
+Strings proxy_environment(const Egress *egress, Arena *arena, const char *const *env)
+{
+    Strings merged = {0};
+    strings_extend(arena, &merged, egress->proxy_variables.items);
+    EACH_STRING(entry, env) {
+        bool replaced = false;
+        EACH_STRING(own, egress->proxy_variables.items)
+            replaced |= strncmp(*entry, *own, strcspn(*own, "=") + 1) == 0;
+        if (!replaced)
+            strings_add(arena, &merged, *entry);
+    }
+    return merged;
+}
+
+int head_peek(Connection *connection, int fd, Buffer *head, int64_t deadline)
+{
+    char *room = buffer_reserve(head, LONGEST_PEEK);
+    size_t seen = 0, whole = 0;
+    while (room && !whole) {
+        /* What was peeked at stays readable, so only more than that may end the wait. */
+        if (seen && socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, (int)seen + 1) < 0)
+            return -1;
+        int ready = connection_poll(connection, (struct pollfd[2]){{fd, POLLIN}}, 1, deadline);
+        ssize_t size = ready > 0 ? recv(fd, room, LONGEST_PEEK, MSG_PEEK) : ready;
+        if (size < 0)
+            return -1;
+        whole = head_size(room, (size_t)size);
+        if (!whole && ((size_t)size == seen || !ready || size == LONGEST_PEEK)) {
+            errno = !ready ? ETIMEDOUT : size == LONGEST_PEEK ? EMSGSIZE : ECONNRESET;
+            return -1;
+        }
+        if (whole && seen && socket_set(fd, SOL_SOCKET, SO_RCVLOWAT, 1) < 0)
+            return -1;
+        seen = (size_t)size;
+    }
+    if (room)
+        buffer_commit(head, whole);
+    return room ? 0 : -1;
+}
+
+void head_discard(int fd, size_t size)
+{
+    char unwanted[4096];
+    for (ssize_t got; size && (got = recv(fd, unwanted, MIN(size, sizeof unwanted), 0)) > 0;)
+        size -= (size_t)got;
+}
+
+void http_refuse(int fd, const char *status, const char *fields, const char *why)
+{
+    AUTO_BUFFER Buffer answer = {0};
+    buffer_format(&answer,
+                  "HTTP/1.1 %s\r\n%sContent-Type: text/plain\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n"
+                  "cordon: %s\n",
+                  status, fields, strlen("cordon: \n") + strlen(why), why);
+    if (!answer.failed)
+        send(fd, answer.data, answer.size, 0);
+}
+
+/* Takes as long whichever byte differs. */
+static bool shows_token(const Egress *egress, Span value)
+{
+    size_t scheme = strlen("Basic "), size = strlen(egress->authorization);
+    if (!span_starts(value, "Basic ") || value.size != scheme + size)
+        return false;
+    unsigned difference = 0;
+    for (size_t i = 0; i < size; i++)
+        difference |= (unsigned char)(value.data[scheme + i] ^ egress->authorization[i]);
+    return !difference;
+}
+
+static int turn_away(const Connection *connection, size_t unread, const char *status, const char *fields,
+                     const char *why)
+{
+    head_discard(connection->client, unread);
+    http_refuse(connection->client, status, fields, why);
+    return -1;
+}
+
+int proxy_read_request(Connection *connection, Buffer *text)
+{
+    if (head_peek(connection, connection->client, text, deadline_after(PATIENCE_MS)) < 0)
+        return turn_away(connection, LONGEST_HEAD, "400 Bad Request", "", "send a whole head, of at most 32 KiB");
+    Head head = head_read(text->data, text->size);
+    Span name, value;
+    bool known = false, tunnel = text_after(text->data, "CONNECT ");
+    int status;
+    while ((status = head_next(&head, &name, &value)) > 0)
+        known |= span_is(name, "Proxy-Authorization") && shows_token(connection->egress, value);
+    if (!known)
+        return turn_away(connection, text->size, "407 Proxy Authentication Required",
+                         "Proxy-Authenticate: Basic realm=\"cordon\"\r\n", "give the credentials in $HTTPS_PROXY");
+    Span host = tunnel ? head.target : head.authority;
+    if (status < 0 || !(tunnel || span_is(head.scheme, "http")) || !span_starts(head.version, "HTTP/1.") ||
+        cordon_host_parse(host.data, host.size, &connection->to, NULL) < 0 || (tunnel && !connection->to.port))
+        return turn_away(connection, text->size, "400 Bad Request", "",
+                         "ask for CONNECT HOST:PORT, or for an http:// URL");
+    connection->to.port = connection->to.port ? connection->to.port : 80;
+    return 0;
+}
+
+/* The client's next request may be for another host, so the server is asked to close after this one. */
+Buffer proxy_rewrite(const Buffer *text)
+{
+    Buffer out = {0};
+    Head head = head_read(text->data, text->size);
+    Span name, value;
+    bool upgrade = false;
+    buffer_format(&out, "%.*s %s%.*s %.*s\r\n", (int)head.method.size, head.method.data,
+                  span_starts(head.path, "/") ? "" : "/", (int)head.path.size, head.path.data, (int)head.version.size,
+                  head.version.data);
+    while (head_next(&head, &name, &value) > 0) {
+        upgrade |= span_is(name, "Upgrade");
+        if (!span_starts(name, "Proxy-") && !span_is(name, "Connection"))
+            buffer_format(&out, "%.*s: %.*s\r\n", (int)name.size, name.data, (int)value.size, value.data);
+    }
+    buffer_format(&out, "Connection: %s\r\n\r\n", upgrade ? "Upgrade" : "close");
+    return out;
+}

@@ -1,0 +1,127 @@
+#include "egress/sockets.h"
+#include "util/io.h"
+
+#include <fcntl.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+enum { BACKLOG = 4096 };
+
+bool endpoint_parse(const char *address, uint32_t port, Endpoint *endpoint)
+{
+    *endpoint = (Endpoint){.v6 = {.sin6_family = AF_INET6, .sin6_port = htons((uint16_t)port)}};
+    if (strchr(address, ':'))
+        return inet_pton(AF_INET6, address, &endpoint->v6.sin6_addr) == 1;
+    endpoint->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
+    return inet_pton(AF_INET, address, &endpoint->v4.sin_addr) == 1;
+}
+
+const char *endpoint_address(const Endpoint *endpoint, char text[static INET6_ADDRSTRLEN])
+{
+    int family = endpoint->any.sa_family;
+    const void *address = family == AF_INET ? (const void *)&endpoint->v4.sin_addr : &endpoint->v6.sin6_addr;
+    return inet_ntop(family, address, text, INET6_ADDRSTRLEN) ? text : "";
+}
+
+socklen_t endpoint_size(const Endpoint *endpoint)
+{
+    return endpoint->any.sa_family == AF_INET ? sizeof endpoint->v4 : sizeof endpoint->v6;
+}
+
+bool endpoint_is_loopback(const Endpoint *endpoint)
+{
+    return endpoint->any.sa_family == AF_INET ? ntohl(endpoint->v4.sin_addr.s_addr) >> 24 == 127
+                                              : IN6_IS_ADDR_LOOPBACK(&endpoint->v6.sin6_addr);
+}
+
+int socket_set(int fd, int level, int name, int value)
+{
+    return setsockopt(fd, level, name, &value, sizeof value);
+}
+
+int socket_listen(int fd, const Endpoint *endpoint)
+{
+    if (socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) < 0 || bind(fd, &endpoint->any, endpoint_size(endpoint)) < 0)
+        return -1;
+    return listen(fd, BACKLOG);
+}
+
+void socket_abort(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+}
+
+#ifdef __linux__
+
+int socket_new(int domain)
+{
+    return socket(domain, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+int socket_accept(int listener)
+{
+    return accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+}
+
+bool socket_has_unsent(int fd)
+{
+    int size = 0;
+    return ioctl(fd, TIOCOUTQ, &size) == 0 && size > 0;
+}
+
+int socket_add_address(int fd, const Endpoint *endpoint, unsigned number)
+{
+    enum { LOOPBACK_INDEX = 1 };
+    if (endpoint->any.sa_family == AF_INET6) {
+        struct {
+            struct in6_addr address;
+            uint32_t prefix;
+            int device;
+        } request = {endpoint->v6.sin6_addr, 128, LOOPBACK_INDEX};
+        /* The address is tentative for a moment, and could not be bound. */
+        return socket_set(fd, IPPROTO_IP, IP_FREEBIND, 1) < 0 ? -1 : ioctl(fd, SIOCSIFADDR, &request);
+    }
+    struct ifreq request = {.ifr_addr = endpoint->any}, mask;
+    snprintf(request.ifr_name, sizeof request.ifr_name, "lo:%u", number);
+    mask = request;
+    memcpy(&mask.ifr_netmask, &(struct sockaddr_in){AF_INET, 0, {INADDR_BROADCAST}}, sizeof mask.ifr_netmask);
+    return ioctl(fd, SIOCSIFADDR, &request) < 0 ? -1 : ioctl(fd, SIOCSIFNETMASK, &mask);
+}
+
+#else
+
+static int adopt(int made)
+{
+    AUTO_FD int fd = made;
+    if (fd < 0 || fcntl(fd, F_SETFD, FD_CLOEXEC) < 0 || io_set_nonblocking(fd) < 0 ||
+        socket_set(fd, SOL_SOCKET, SO_NOSIGPIPE, 1) < 0)
+        return -1;
+    return take_fd(&fd);
+}
+
+int socket_new(int domain)
+{
+    return adopt(socket(domain, SOCK_STREAM, 0));
+}
+
+int socket_accept(int listener)
+{
+    return adopt(accept(listener, NULL, NULL));
+}
+
+bool socket_has_unsent(int fd)
+{
+    int size = 0;
+    return getsockopt(fd, SOL_SOCKET, SO_NWRITE, &size, &(socklen_t){sizeof size}) == 0 && size > 0;
+}
+
+int socket_add_address(int fd, const Endpoint *endpoint, unsigned number)
+{
+    (void)fd, (void)endpoint, (void)number;
+    errno = ENOTSUP;
+    return -1;
+}
+
+#endif
