@@ -161,6 +161,16 @@ static int add_header(HttpLink *link, const char *line, SandboxError *error)
     return longer ? 0 : fail_memory(error);
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
+static int allow_once(void *context, char *far, char *near, int far_port, int near_port)
+{
+    (void)far, (void)near, (void)far_port, (void)near_port;
+    HttpStream *stream = context;
+    bool again = stream->sent;
+    stream->sent = true;
+    return again ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+}
+
 int http_stream_open(HttpStream *stream, HttpClient *client, const HttpRequest *request, SandboxError *error)
 {
     if (begin(stream, client, request->path, error) < 0)
@@ -185,6 +195,8 @@ int http_stream_open(HttpStream *stream, HttpClient *client, const HttpRequest *
             return -1;
     if (text_equal(request->method, "HEAD"))
         curl_easy_setopt(link->easy, CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(link->easy, CURLOPT_PREREQFUNCTION, request->once ? allow_once : NULL);
+    curl_easy_setopt(link->easy, CURLOPT_PREREQDATA, stream);
     curl_easy_setopt(link->easy, CURLOPT_HTTPHEADER, link->headers);
     curl_easy_setopt(link->easy, CURLOPT_WRITEFUNCTION, take_body);
     curl_easy_setopt(link->easy, CURLOPT_WRITEDATA, stream);
@@ -207,6 +219,8 @@ static int explain(const HttpStream *stream, CURLcode code, SandboxError *error)
         return cordon_fail(error, CORDON_E_LIMIT, 0, "%s sent too large a reply", name);
     if (code == CURLE_OUT_OF_MEMORY || code == CURLE_WRITE_ERROR)
         return fail_memory(error);
+    if (stream->sent && (code == CURLE_ABORTED_BY_CALLBACK || code == CURLE_COULDNT_CONNECT))
+        return cordon_fail(error, CORDON_E_LOST, 0, "lost the connection to %s before its answer", name);
     if (code == CURLE_COULDNT_CONNECT && os_error)
         return cordon_fail(error, CORDON_E_UNAVAILABLE, (int)os_error, "connect to %s", name);
     if (!sent || code == CURLE_COULDNT_CONNECT)

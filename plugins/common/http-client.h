@@ -37,6 +37,7 @@ typedef struct HttpRequest {
     const char *content_type;   /* of the body; NULL is JSON */
     size_t limit;               /* of reply bytes held at once; 0 is the default */
     int64_t timeout_ms;         /* for http_call(); 0 is the client's patience */
+    bool once;                  /* never send it again, as libcurl would if a kept connection died before the reply */
 } HttpRequest;
 
 typedef struct HttpReply {
@@ -71,7 +72,7 @@ typedef struct HttpStream {
     HttpClient *client;
     struct HttpLink *link;
     size_t limit;
-    bool fresh, ended, too_large;
+    bool fresh, ended, too_large, sent;
 } HttpStream;
 
 enum HttpEvent { HTTP_DATA = 1, HTTP_END, HTTP_WATCHED, HTTP_DEADLINE };
