@@ -1,0 +1,234 @@
+/* The plugin: its options, the choice of a route, and what each can promise on a given engine. */
+#include "docker/docker.h"
+#include "util/error.h"
+#include "util/schema.h"
+#include "util/text.h"
+#include "util/thread.h"
+
+#include <sys/utsname.h>
+
+#define DEFAULT_IMAGE "docker.io/library/debian:stable-slim"
+#define CGROUP_LIMITS (CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_PIDS | CORDON_ENFORCES_CPUS)
+#define COMMON_GUARANTEES                                                                                              \
+    (CORDON_ENFORCES_FILES | CORDON_ENFORCES_NETWORK | CORDON_ENFORCES_DISK | CORDON_ENFORCES_USER |                   \
+     CORDON_ENFORCES_IMAGE | CORDON_ENFORCES_TIMEOUT | CGROUP_LIMITS)
+
+#ifdef __linux__
+#define BEST_ROUTE (&guest_route)
+#else
+#define BEST_ROUTE (&api_route)
+#endif
+
+static const Key keys[] = {{"host", KEY_TEXT},
+                           {"context", KEY_TEXT},
+                           {"tls", KEY_PATH},
+                           {"image", KEY_TEXT},
+                           {"pull", KEY_CHOICE, .choices = (const char *const[]){"never", "missing", "always", NULL}},
+                           {"route", KEY_CHOICE, .choices = (const char *const[]){"auto", "guest", "api", NULL}},
+                           {"runtime", KEY_TEXT},
+                           {"network", KEY_TEXT},
+                           {"cgroup", KEY_TEXT},
+                           {"timeout", KEY_DURATION},
+                           {0}};
+
+static cJSON *read_options(const SandboxSetup *setup, SandboxError *error)
+{
+    return schema_options(keys, setup->options, "backends.docker", setup->options_directory, error);
+}
+
+/* Whether the container's processes are those of the engine's own kernel. gVisor's and Kata's are not. */
+static bool shares_kernel(const Engine *engine, const cJSON *options)
+{
+    static const char *const native[] = {"runc", "crun", "youki", "io.containerd.runc.v2", "nvidia", NULL};
+    const char *name = json_text(options, "runtime");
+    name = name ? name : json_text(engine->info, "DefaultRuntime");
+    const char *path = name ? json_text(json_member(json_member(engine->info, "Runtimes"), name), "path") : NULL;
+    return strings_contain(native, name) ||
+           strings_contain(native, path && strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
+}
+
+/* Why the guest cannot be used, or NULL. */
+static const char *guest_obstacle(const Engine *engine, const cJSON *options)
+{
+    struct utsname here;
+    const char *route = json_text(options, "route");
+    if (text_equal(route, "api"))
+        return "backends.docker.route says so";
+    if (BEST_ROUTE == &api_route)
+        return "the engine has a kernel of its own";
+    if (!engine->http.unix_socket)
+        return "the engine is remote";
+    if (!shares_kernel(engine, options))
+        return "the runtime has a kernel of its own";
+    if (uname(&here) < 0 || !text_equal(json_text(engine->info, "KernelVersion"), here.release) ||
+        (!text_equal(route, "guest") && !text_equal(json_text(engine->info, "Name"), here.nodename)))
+        return "the engine is on another machine, or outside this container";
+    if (engine_has(engine, "userns"))
+        return "the engine remaps users";
+    return engine_has(engine, "selinux") ? "the engine uses SELinux" : NULL;
+}
+
+static void promise(const Route *route, const Engine *engine, const cJSON *options, SandboxFacts *facts)
+{
+    facts->guarantees = COMMON_GUARANTEES | route->guarantees;
+    facts->abilities = CORDON_SPAWN_ABILITIES | CORDON_CAN_STATE | route->abilities;
+    if (!engine->info)
+        return;
+    if (!cJSON_IsTrue(json_member(engine->info, "MemoryLimit")))
+        facts->guarantees &= ~CORDON_ENFORCES_MEMORY;
+    if (!cJSON_IsTrue(json_member(engine->info, "CpuCfsQuota")))
+        facts->guarantees &= ~CORDON_ENFORCES_CPUS;
+    /* Around another kernel, a cgroup counts that kernel's threads. */
+    if (!cJSON_IsTrue(json_member(engine->info, "PidsLimit")) || !shares_kernel(engine, options))
+        facts->guarantees &= ~CORDON_ENFORCES_PIDS;
+    if (text_equal(json_text(engine->info, "CgroupDriver"), "none"))
+        facts->guarantees &= ~CGROUP_LIMITS;
+}
+
+/* The core would refuse these too, but could not say that the route is the cause. */
+static int refuse_without_guest(const SandboxSpec *spec, const char *obstacle, SandboxError *error)
+{
+    uint64_t lacking = spec->needs & (CORDON_ENFORCES_ALLOWLIST | CORDON_ENFORCES_SECRETS | CORDON_ENFORCES_CPU_TIME |
+                                      CORDON_ENFORCES_HOST_PATHS | CORDON_ENFORCES_PROTECTED_PATHS);
+    AUTO_BUFFER Buffer names = {0};
+    for (uint64_t left = lacking; left; left &= left - 1)
+        buffer_join(&names, "' or '", cordon_guarantee_name(left & -left));
+    if (!lacking)
+        return 0;
+    return cordon_fail(error, CORDON_E_REFUSED, 0,
+                       "the docker backend cannot enforce '%s' through the Engine API alone, which it uses because %s; "
+                       "%s, or use a local engine with runc",
+                       buffer_text(&names), obstacle,
+                       lacking & CORDON_ENFORCES_HOST_PATHS ? "copy files with --in and --out" : "drop that rule");
+}
+
+static int check_route(const SandboxSetup *setup, const cJSON *options, const char *obstacle, SandboxError *error)
+{
+    if (obstacle && text_equal(json_text(options, "route"), "guest"))
+        return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "backends.docker.route is 'guest', but %s", obstacle);
+    return obstacle && !setup->survey ? refuse_without_guest(setup->spec, obstacle, error) : 0;
+}
+
+/* A run leaves the engine to `create`, so that it is asked once. */
+static int probe(SandboxSetup *setup, SandboxError *error)
+{
+    AUTO_JSON cJSON *options = read_options(setup, error);
+    AUTO(engine_close) Engine engine = {.http = HTTP_CLIENT};
+    if (!options || engine_locate(&engine, options, error) < 0 || (setup->survey && engine_connect(&engine, error) < 0))
+        return -1;
+    const char *obstacle = setup->survey ? guest_obstacle(&engine, options) : NULL;
+    promise(obstacle ? &api_route : BEST_ROUTE, &engine, options, setup->facts);
+    return check_route(setup, options, obstacle, error);
+}
+
+static int execute(SandboxBackend *self, const SandboxRequest *request, SandboxResult *result, SandboxError *error)
+{
+    Container *container = (Container *)self;
+    if (container->route->execute(container, request, result, error) == 0)
+        return 0;
+    /* PID 1 shares the limit, and is the kernel's victim when files alone fill the memory. */
+    if (error->code != CORDON_E_LOST || !container_ran_out_of_memory(container))
+        return -1;
+    __atomic_store_n(&container->survived_memory_limit, true, __ATOMIC_RELAXED);
+    result->outcome = CORDON_OUT_OF_MEMORY;
+    return 0;
+}
+
+static void close_route(Container *container)
+{
+    if (!container->route->close(container) && container->name)
+        container_remove(container->engine, container->name);
+    arena_free(&container->arena);
+    free(container);
+}
+
+static void release(Container *parts)
+{
+    if (parts->engine)
+        engine_close(parts->engine);
+    free(parts->engine);
+    cJSON_Delete(parts->options);
+    cJSON_Delete(parts->image);
+}
+
+static void dispose(SandboxBackend *self)
+{
+    AUTO(release) Container parts = *(Container *)self;
+    close_route((Container *)self);
+}
+
+/* The image's variables, but for those that describe its own user. */
+static const char *const *image_variables(Arena *arena, const cJSON *image)
+{
+    static const char *const ours[] = {"HOME", "USER", "LOGNAME", "TMPDIR", "CORDON_WORKSPACE", NULL};
+    Strings all = json_strings(arena, json_member(json_member(image, "Config"), "Env")), kept = {0};
+    EACH_STRING(entry, all.items)
+        if (strchr(*entry, '=') && !strings_contain(ours, arena_bytes(arena, *entry, strcspn(*entry, "="))))
+            strings_add(arena, &kept, *entry);
+    return kept.items;
+}
+
+static Container *open_route(const Container *parts, const Route *route, SandboxError *error)
+{
+    SandboxFacts *facts = parts->setup->facts, before = *facts;
+    Container *container = calloc(1, route->size);
+    if (!container) {
+        fail_memory(error);
+        return NULL;
+    }
+    *container = *parts;
+    container->route = route;
+    promise(route, parts->engine, parts->options, facts);
+    facts->env = image_variables(&container->arena, parts->image);
+    if (route->open(container, error) == 0)
+        return container;
+    /* An engine that has stalled would only make the error wait for a second time. */
+    if (error->code == CORDON_E_LOST)
+        container->name = NULL;
+    close_route(container);
+    *facts = before;
+    return NULL;
+}
+
+static Container *open_best(const Container *parts, const char *obstacle, SandboxError *error)
+{
+    Container *container = open_route(parts, obstacle ? &api_route : BEST_ROUTE, error);
+    if (container || obstacle || error->code != CORDON_E_UNSUPPORTED)
+        return container;
+    obstacle = "the engine does not see this machine's files, or those in $TMPDIR";
+    return check_route(parts->setup, parts->options, obstacle, error) < 0 ? NULL : open_route(parts, &api_route, error);
+}
+
+static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)
+{
+    AUTO(release) Container parts = {{execute, dispose}, .setup = setup, .options = read_options(setup, error)};
+    if (!parts.options)
+        return -1;
+    if (!(parts.engine = malloc(sizeof(Engine))))
+        return fail_memory(error);
+    if (engine_locate(parts.engine, parts.options, error) < 0 || engine_connect(parts.engine, error) < 0)
+        return -1;
+    const char *obstacle = guest_obstacle(parts.engine, parts.options);
+    const char *image = setup->spec->image ? setup->spec->image : json_text(parts.options, "image");
+    if (check_route(setup, parts.options, obstacle, error) < 0 ||
+        !(parts.image = image_obtain(parts.engine, image ? image : DEFAULT_IMAGE, json_text(parts.options, "pull"),
+                                     setup, error)))
+        return -1;
+    pthread_t sweeper;
+    bool sweeping = thread_start(&sweeper, orphans_remove, parts.engine) == 0;
+    Container *container = open_best(&parts, obstacle, error);
+    if (sweeping)
+        pthread_join(sweeper, NULL);
+    if (!container)
+        return -1;
+    parts = (Container){0};
+    *backend = &container->backend;
+    return 0;
+}
+
+const SandboxPlugin *cordon_plugin_v1(void)
+{
+    static const SandboxPlugin plugin = {sizeof plugin,  CORDON_BACKEND,  "docker", "a container on Docker or Podman",
+                                         .probe = probe, .create = create};
+    return &plugin;
+}

@@ -1,0 +1,131 @@
+/* Which engine to use. One that was named is never swapped for another. */
+#include "common/docker-config.h"
+#include "docker/engine.h"
+#include "util/error.h"
+#include "util/path.h"
+#include "util/schema.h"
+#include "util/system.h"
+#include "util/text.h"
+#include "util/tree.h"
+
+#include <fcntl.h>
+
+enum { PLAIN_PORT = 2375, TLS_PORT = 2376 };
+
+typedef struct Endpoint {
+    const char *host;
+    const char *certificates; /* a directory, which turns TLS on; or NULL */
+} Endpoint;
+
+static const char *existing(Arena *arena, const char *directory, const char *name)
+{
+    const char *path = directory ? path_join(arena, directory, name) : NULL;
+    return path && access(path, F_OK) == 0 ? path : NULL;
+}
+
+/* A context's folder is named by a hash of its name, which the file in it repeats. */
+static int read_context(Arena *arena, const char *name, Endpoint *endpoint, SandboxError *error)
+{
+    const char *directory = docker_config_directory(arena), *all = existing(arena, directory, "contexts/meta");
+    AUTO_DIR DIR *listing = all ? opendir(all) : NULL;
+    for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
+        AUTO_JSON cJSON *meta =
+            docker_config_read(arena_format(arena, "contexts/meta/%s/meta.json", entry->d_name), NULL);
+        const char *host = json_text(json_member(json_member(meta, "Endpoints"), "docker"), "Host");
+        if (!host || !text_equal(json_text(meta, "Name"), name))
+            continue;
+        *endpoint =
+            (Endpoint){arena_text(arena, host),
+                       existing(arena, directory, arena_format(arena, "contexts/tls/%s/docker", entry->d_name))};
+        return 0;
+    }
+    return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "there is no Docker context '%s'; see `docker context ls`",
+                       name);
+}
+
+static const char *usual_socket(Arena *arena)
+{
+    const char *runtime = system_variable("XDG_RUNTIME_DIR");
+    const char *const places[][2] = {{"/var/run", "docker.sock"},
+                                     {runtime, "docker.sock"},
+                                     {path_home(arena), ".docker/run/docker.sock"},
+                                     {runtime, "podman/podman.sock"},
+                                     {"/run", "podman/podman.sock"}};
+    const char *path = NULL;
+    for (size_t i = 0; !path && i < COUNT(places); i++)
+        path = existing(arena, places[i][0], places[i][1]);
+    return arena_format(arena, "unix://%s", path ? path : "/var/run/docker.sock");
+}
+
+static int choose(Arena *arena, const cJSON *options, Endpoint *endpoint, SandboxError *error)
+{
+    const char *context = json_text(options, "context");
+    endpoint->host = json_text(options, "host");
+    if (endpoint->host && context)
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "backends.docker: give `host` or `context`, not both");
+    if (endpoint->host || (!context && (endpoint->host = system_variable("DOCKER_HOST")))) {
+        const char *named = system_variable("DOCKER_CERT_PATH");
+        if (system_variable("DOCKER_TLS_VERIFY") || system_variable("DOCKER_TLS"))
+            endpoint->certificates = named ? named : docker_config_directory(arena);
+        return 0;
+    }
+    context = context ? context : system_variable("DOCKER_CONTEXT");
+    AUTO_JSON cJSON *config = context ? NULL : docker_config_read("config.json", error);
+    if (!context && !config)
+        return -1;
+    context = context ? context : json_text(config, "currentContext");
+    if (context && *context && !text_equal(context, "default"))
+        return read_context(arena, context, endpoint, error);
+    endpoint->host = usual_socket(arena);
+    return 0;
+}
+
+static int use_tcp(Engine *engine, const char *address, const char *certificates, SandboxError *error)
+{
+    Arena *arena = &engine->arena;
+    HttpClient *http = &engine->http;
+    address = arena_bytes(arena, address, strcspn(address, "/"));
+    if (!*address || *address == ':' || strpbrk(address, "@?# "))
+        return cordon_fail(error, CORDON_E_CONFIG, 0,
+                           "a Docker engine's address must be tcp://HOST or tcp://HOST:PORT");
+    if (certificates && access(certificates, X_OK) < 0)
+        return cordon_fail(error, CORDON_E_CONFIG, errno, "find the certificates for %s in '%s'", http->name,
+                           certificates);
+    bool has_port = strchr(strchr(address, ']') ? strchr(address, ']') : address, ':');
+    http->base = arena_format(arena, "http%s://%s%s", certificates ? "s" : "", address,
+                              has_port ? "" : arena_format(arena, ":%d", certificates ? TLS_PORT : PLAIN_PORT));
+    http->ca_file = existing(arena, certificates, "ca.pem");
+    http->cert_file = existing(arena, certificates, "cert.pem");
+    http->key_file = existing(arena, certificates, "key.pem");
+    return 0;
+}
+
+int engine_locate(Engine *engine, const cJSON *options, SandboxError *error)
+{
+    *engine = (Engine){.http = HTTP_CLIENT, .version = ""};
+    Arena *arena = &engine->arena;
+    Endpoint endpoint = {"", NULL};
+    if (choose(arena, options, &endpoint, error) < 0)
+        return -1;
+    const char *socket = text_after(endpoint.host, "unix://"), *address = text_after(endpoint.host, "tcp://");
+    const char *certificates = json_text(options, "tls") ? json_text(options, "tls") : endpoint.certificates;
+    int64_t patience = schema_amount(KEY_DURATION, json_member(options, "timeout"));
+    engine->http.patience_ms = patience > 0 ? patience : HTTP_DEFAULT_PATIENCE_MS;
+    engine->http.name = arena_format(arena, "the Docker engine at %s", endpoint.host);
+    engine->http.direct = true;
+    if (address || (!strchr(endpoint.host, '/') && strchr(endpoint.host, ':'))) {
+        if (use_tcp(engine, address ? address : endpoint.host, certificates, error) < 0)
+            return -1;
+    } else if (socket && *socket) {
+        engine->http.base = "http://localhost";
+        engine->http.unix_socket = path_absolute(arena, NULL, socket);
+        if (!engine->http.unix_socket)
+            return cordon_fail(error, CORDON_E_CONFIG, errno, "find '%s'", socket);
+    } else {
+        return cordon_fail(error, CORDON_E_UNAVAILABLE, 0,
+                           "the Docker host '%s' is neither unix://PATH nor tcp://HOST:PORT; to go through ssh, "
+                           "forward the engine's socket with `ssh -L`",
+                           endpoint.host);
+    }
+    return arena->failed ? fail_memory(error) : 0;
+}

@@ -1,0 +1,74 @@
+/* A Docker engine, or Podman in its place: where it is, what it can do, and calls to it. */
+#ifndef CORDON_DOCKER_ENGINE_H
+#define CORDON_DOCKER_ENGINE_H
+
+#include "common/http-client.h"
+
+#include <cordon/plugin.h>
+
+typedef struct Engine {
+    Arena arena;
+    HttpClient http;
+    const char *version; /* goes before each path, such as "/v1.41" */
+    bool podman;
+    cJSON *info;
+} Engine;
+
+/* endpoint.c. Fills in `http` from the options, or else as the `docker` command would. Nothing is dialled. */
+int engine_locate(Engine *engine, const cJSON *options, SandboxError *error);
+
+/* Agrees on a version, and fetches `info`. */
+int engine_connect(Engine *engine, SandboxError *error);
+void engine_close(Engine *engine);
+
+/* As http_json(). `body` may be NULL. Safe from several threads at once. */
+cJSON *engine_ask(Engine *engine, const char *method, const char *body, SandboxError *error, const char *path, ...)
+    CORDON_PRINTF(5, 6);
+
+/* For a call whose answer does not matter. */
+static inline int engine_done(cJSON *answer)
+{
+    int status = answer ? 0 : -1;
+    cJSON_Delete(answer);
+    return status;
+}
+
+/* Whether `info` lists a security option, such as "rootless". */
+bool engine_has(const Engine *engine, const char *option);
+
+/* image.c. Returns the engine's description of the image, after a pull if `policy` calls for one. */
+cJSON *image_obtain(Engine *engine, const char *name, const char *policy, const SandboxSetup *setup,
+                    SandboxError *error);
+
+/* attachment.c. A connection that has become a process's standard streams. */
+typedef struct Attachment {
+    HttpStream stream;
+    int fd;
+    bool framed; /* otherwise it is a terminal, and all is standard output */
+    Buffer held;
+    size_t used;       /* of `held` */
+    size_t frame_left; /* bytes still to come in this frame */
+    int frame_kind;
+} Attachment;
+
+enum { STREAM_OUT = 1, STREAM_ERR };
+
+typedef struct Piece {
+    int kind;
+    const char *data; /* lasts until the next read */
+    size_t size;
+} Piece;
+
+/* Start from {0}. It must not move while open. `body` may be "". */
+int attachment_open(Attachment *attachment, Engine *engine, const char *path, const char *body, bool framed,
+                    SandboxError *error);
+/* Returns 1 with a piece, 0 if none has come by the deadline, and -1 at the end. The caller holds GUARD_PIPES. */
+int attachment_read(Attachment *attachment, Piece *piece, int64_t deadline);
+/* Sends all of it, or fails with errno: ETIMEDOUT at the deadline. */
+int attachment_write(Attachment *attachment, const char *data, size_t size, int64_t deadline);
+void attachment_close(Attachment *attachment);
+
+/* For a read or write that did not succeed: the engine has `stalled`, or else closed the connection. Returns -1. */
+int attachment_fail(const Attachment *attachment, bool stalled, SandboxError *error);
+
+#endif

@@ -1,0 +1,221 @@
+/* The guest route, for an engine that shares this kernel and these files. The engine builds the sandbox, and has no
+ * part in running commands. */
+#include "docker/binds.h"
+#include "linux/cgroups.h"
+#include "linux/client.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/path.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#define GUEST_INSIDE "/.cordon/guest"
+#define SOCKET_INSIDE "/.cordon/socket"
+
+enum { RECHECK_MS = 250 };
+
+typedef struct LocalContainer {
+    Container container;
+    Scratch scratch;
+    Guest guest;
+    Limits limits; /* for its counters */
+    bool ready;
+} LocalContainer;
+
+/* Root's sandbox acts as the owner of what it was granted, the workspace above all. */
+static void become_owner(const GuestSetup *setup, Blueprint *blueprint)
+{
+    int best = 0;
+    for (const MountStep *step = setup->plan.items; step < setup->plan.items + setup->plan.count; step++) {
+        int rank = text_equal(step->target, setup->workspace) ? 3 : step->flags & MOUNT_WRITABLE ? 2 : 1;
+        struct stat status;
+        if (step->kind != MOUNT_BIND || rank <= best || lstat(step->source, &status) < 0)
+            continue;
+        /* What all may read takes no owner's rights. */
+        if (rank == 1 && (status.st_mode & S_IROTH))
+            continue;
+        best = rank;
+        blueprint->uid = status.st_uid;
+        blueprint->gid = status.st_gid;
+    }
+}
+
+/* Ids inside are the host's own, except under a rootless engine, where 0 is its user and no other is of use. */
+static void choose_identity(Container *container, const GuestSetup *setup, Blueprint *blueprint)
+{
+    SandboxFacts *facts = container->setup->facts;
+    bool as_root = text_equal(container->setup->spec->user, "root"),
+         rootless = engine_has(container->engine, "rootless");
+    blueprint->uid = geteuid() ? geteuid() : UNUSED_ID;
+    blueprint->gid = geteuid() ? getegid() : UNUSED_ID;
+    if (geteuid() == 0)
+        become_owner(setup, blueprint);
+    if (rootless || (as_root && !setup->plan.count))
+        blueprint->uid = blueprint->gid = 0;
+    if (as_root && blueprint->uid)
+        facts->guarantees &= ~CORDON_ENFORCES_USER;
+    if (geteuid() == 0 && !rootless) {
+        facts->owner_uid = blueprint->uid;
+        facts->owner_gid = blueprint->gid;
+    }
+}
+
+/* Of the generated /etc, the image keeps its own rules for names, and the engine's network its own resolver. */
+static MountPlan plan_etc(Container *container, const Blueprint *blueprint)
+{
+    Arena *arena = &container->arena;
+    const char *network = container_network(container, blueprint);
+    bool resolves = !text_equal(network, "none") && !text_equal(network, "host");
+    MountPlan all = {0}, kept = {0};
+    plan_add_etc(arena, &all, container->setup->spec, &(GuestSetup){.uid = blueprint->uid, .gid = blueprint->gid},
+                 container->setup->facts->home);
+    Strings taken = {0};
+    strings_extend(arena, &taken, blueprint->bound.items);
+    strings_extend(arena, &taken, (const char *const[]){"/etc/host.conf", "/etc/nsswitch.conf", NULL});
+    if (resolves)
+        strings_extend(arena, &taken, (const char *const[]){"/etc/hosts", "/etc/resolv.conf", NULL});
+    /* Of two files with one name, the later wins. */
+    for (size_t i = all.count; i-- > 0;) {
+        if (!strings_contain(taken.items, all.items[i].target))
+            LIST_ADD(arena, &kept, all.items[i]);
+        strings_add(arena, &taken, all.items[i].target);
+    }
+    return kept;
+}
+
+/* The directory is the caller's alone, so only the container gets at the socket, through its mount. */
+static int listen_for_guest(const Scratch *scratch, SandboxError *error)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/socket", scratch->lock);
+    AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||
+        fchmodat(scratch->lock, "socket", 0666, 0) < 0 || listen(fd, 1) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "make a socket in '%s'", scratch->path);
+    return take_fd(&fd);
+}
+
+static int accept_guest(LocalContainer *local, int listener, SandboxError *error)
+{
+    Container *container = &local->container;
+    int64_t deadline = deadline_after(container->engine->http.patience_ms);
+    while (io_wait(listener, POLLIN, deadline_after(RECHECK_MS)) == 0) {
+        AUTO_JSON cJSON *found =
+            engine_ask(container->engine, "GET", NULL, error, "/containers/%s/json", container->name);
+        if (!found && error->code != CORDON_E_NOT_FOUND)
+            return -1;
+        if (!cJSON_IsTrue(json_member(json_member(found, "State"), "Running")) || clock_us() >= deadline)
+            return cordon_fail(error, CORDON_E_SETUP, 0,
+                               "Cordon's guest did not come up in the container on %s; raise its limits, or set "
+                               "backends.docker.route to 'api'",
+                               container->engine->http.name);
+    }
+    local->guest.control = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    shutdown(listener, SHUT_RDWR);
+    return local->guest.control < 0 ? cordon_fail(error, CORDON_E_SETUP, errno, "accept the guest") : 0;
+}
+
+/* Nothing has run inside yet, and above the container's root there is only that root again. */
+static int open_root(const LocalContainer *local)
+{
+    int at = fcntl(local->guest.workspace, F_DUPFD_CLOEXEC, 0);
+    for (const char *slash = local->container.setup->facts->workspace; (slash = strchr(slash, '/')); slash++) {
+        AUTO_FD int below = at;
+        at = openat(below, "..", O_PATH | O_CLOEXEC);
+    }
+    return at;
+}
+
+static int open_counter(int root, const char *version_2, const char *version_1)
+{
+    AUTO_FD int groups = openat(root, "sys/fs/cgroup", O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    int fd = openat(groups, version_2, O_RDONLY | O_CLOEXEC);
+    return fd >= 0 ? fd : openat(groups, version_1, O_RDONLY | O_CLOEXEC);
+}
+
+static int greet(LocalContainer *local, const GuestSetup *planned, const Blueprint *blueprint, SandboxError *error)
+{
+    SandboxFacts *facts = local->container.setup->facts;
+    /* RLIMIT_NPROC would count the uid's processes on the whole machine, so the guest gets no `pids`. */
+    GuestSetup setup = {.flags = planned->flags, .workspace = planned->workspace};
+    setup.flags |= planned->plan.count && geteuid() == 0 ? GUEST_DENY_SET_ID : 0;
+    uint64_t watched = facts->guarantees & CORDON_ENFORCES_MEMORY ? 0 : local->container.setup->spec->memory;
+    facts->guarantees |= watched ? CORDON_ENFORCES_MEMORY_WATCH : 0;
+    if (guest_send_setup(&local->guest, &setup, NULL, error) < 0 ||
+        guest_send_limits(&local->guest, NULL, 0, false, watched, error) < 0 ||
+        guest_await(&local->guest, facts, error) < 0)
+        return -1;
+    local->ready = true;
+    AUTO_FD int root = open_root(local);
+    local->limits.counters[LIMIT_MEMORY] = open_counter(root, "memory.events", "memory/memory.oom_control");
+    local->limits.counters[LIMIT_PIDS] = open_counter(root, "pids.events", "pids/pids.events");
+    /* The caller could not work on root's files, so they travel through commands. */
+    if (geteuid() && !blueprint->uid && !engine_has(local->container.engine, "rootless"))
+        facts->workspace_fd = -1;
+    return binds_verify(&planned->plan, root, error);
+}
+
+static int open_local(Container *container, SandboxError *error)
+{
+    LocalContainer *local = (LocalContainer *)container;
+    Arena *arena = &container->arena;
+    local->guest = GUEST_NONE;
+    limits_init(&local->limits);
+    GuestSetup setup = {0};
+    Blueprint blueprint = {(const char *const[]){GUEST_INSIDE, SOCKET_INSIDE, NULL}, .own_processes = 1,
+                           .open_network = "host"};
+    const char *program = scratch_open(&local->scratch, error) < 0 ? NULL : guest_program(arena, error);
+    if (!program || binds_plan(container, &local->scratch, &setup, error) < 0 ||
+        binds_add(container, &local->scratch, &setup.plan, &blueprint, error) < 0)
+        return -1;
+    choose_identity(container, &setup, &blueprint);
+    MountPlan etc = plan_etc(container, &blueprint);
+    AUTO_FD int listener = listen_for_guest(&local->scratch, error);
+    if (listener < 0 || binds_add(container, &local->scratch, &etc, &blueprint, error) < 0)
+        return -1;
+    blueprint_add_mount(arena, &blueprint, program, GUEST_INSIDE, false);
+    blueprint_add_mount(arena, &blueprint, path_join(arena, local->scratch.path, "socket"), SOCKET_INSIDE, false);
+    if (container_create(container, &blueprint, error) < 0) {
+        error->code = strstr(error->message, "source path does not exist") ? CORDON_E_UNSUPPORTED : error->code;
+        return -1;
+    }
+    if (container_start(container, error) < 0 || accept_guest(local, listener, error) < 0)
+        return -1;
+    return greet(local, &setup, &blueprint, error);
+}
+
+static int execute(Container *container, const SandboxRequest *request, SandboxResult *result, SandboxError *error)
+{
+    LocalContainer *local = (LocalContainer *)container;
+    LimitHits before = limits_hits(&local->limits);
+    if (guest_execute(&local->guest, request, result, error) < 0)
+        return error->code == CORDON_E_LOST
+                   ? cordon_fail_within(error, "the container on %s", container->engine->http.name)
+                   : -1;
+    limits_review(&local->limits, before, container->setup->spec, result);
+    if (before.memory || result->outcome == CORDON_OUT_OF_MEMORY)
+        __atomic_store_n(&container->survived_memory_limit, true, __ATOMIC_RELAXED);
+    return 0;
+}
+
+static bool close_local(Container *container)
+{
+    LocalContainer *local = (LocalContainer *)container;
+    limits_close(&local->limits);
+    bool left = local->ready && guest_leave(&local->guest);
+    guest_close(&local->guest);
+    scratch_close(&local->scratch);
+    return left;
+}
+
+const Route guest_route = {sizeof(LocalContainer),
+                           GUEST_GUARANTEES | CORDON_ENFORCES_HOST_PATHS | CORDON_ENFORCES_PROTECTED_PATHS,
+                           CORDON_CAN_STORE,
+                           open_local,
+                           execute,
+                           close_local};

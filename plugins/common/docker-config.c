@@ -1,0 +1,137 @@
+#include "common/docker-config.h"
+#include "common/image-reference.h"
+#include "util/base64.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/path.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <cordon/plugin.h>
+#include <fcntl.h>
+
+/* A helper may have to wait for its user to unlock a keychain. */
+enum { LARGEST_FILE = 4 << 20, HELPER_MS = 60000 };
+
+#define DEFAULT_REGISTRY_KEY "https://index.docker.io/v1/"
+
+extern char **environ; /* NOLINT(readability-redundant-declaration): macOS has no header for it */
+
+const char *docker_config_directory(Arena *arena)
+{
+    const char *named = system_variable("DOCKER_CONFIG");
+    return path_absolute(arena, NULL, named ? named : "~/.docker");
+}
+
+cJSON *docker_config_read(const char *name, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    AUTO_BUFFER Buffer text = {0};
+    const char *directory = docker_config_directory(&arena),
+               *path = directory ? path_join(&arena, directory, name) : "";
+    if (access(path, F_OK) == 0 && io_read_file(AT_FDCWD, path, &text, LARGEST_FILE) < 0) {
+        cordon_fail(error, CORDON_E_CONFIG, errno, "read '%s'", path);
+        return NULL;
+    }
+    cJSON *json = json_parse(buffer_text(&text), text.size, error);
+    if (!json)
+        cordon_fail_within(error, "%s", path);
+    return json;
+}
+
+static const cJSON *entry_for(Arena *arena, const cJSON *table, const char *registry)
+{
+    const cJSON *entry, *found = NULL;
+    cJSON_ArrayForEach(entry, table)
+        if (entry->string && text_equal(image_registry_of(arena, entry->string), registry) &&
+            (!found || text_equal(entry->string, registry) || text_equal(entry->string, DEFAULT_REGISTRY_KEY)))
+            found = entry;
+    return found;
+}
+
+static const char *copy_member(Arena *arena, const cJSON *object, const char *name)
+{
+    const char *text = json_text(object, name);
+    return text && *text ? arena_text(arena, text) : NULL;
+}
+
+static int collect(void *context, const void *data, size_t size)
+{
+    Buffer *into = context;
+    buffer_add(into, data, size);
+    return into->size > LARGEST_FILE ? -1 : 0;
+}
+
+static int ask_helper(Arena *arena, const char *helper, const char *registry, RegistryCredentials *credentials,
+                      SandboxError *error)
+{
+    const char *name = arena_format(arena, "docker-credential-%s", helper);
+    const char *program = strchr(name, '/') ? NULL : path_find_program(arena, name);
+    if (!program)
+        return cordon_fail(error, CORDON_E_CONFIG, 0,
+                           "Docker's config.json keeps credentials with '%s', which is not on PATH", name);
+    const char *server = text_equal(registry, IMAGE_DEFAULT_REGISTRY) ? DEFAULT_REGISTRY_KEY : registry;
+    AUTO_BUFFER Buffer said = {0}, complaint = {0};
+    SandboxRequest request = {.size = sizeof request,
+                              .argv = (const char *const[]){program, "get", NULL},
+                              .env = (const char *const *)environ,
+                              .input = server,
+                              .input_size = strlen(server),
+                              .input_fd = -1,
+                              .control_fd = -1,
+                              .out = {collect, &said, -1},
+                              .err = {collect, &complaint, -1},
+                              .timeout_ms = HELPER_MS};
+    SandboxResult result = {.size = sizeof result};
+    if (cordon_spawn(NULL, &request, &result, error) < 0)
+        return -1;
+    if (strstr(buffer_text(&said), "credentials not found"))
+        return 0;
+    AUTO_JSON cJSON *answer = cJSON_Parse(buffer_text(&said));
+    if (result.outcome != CORDON_EXITED || result.exit_code || !json_text(answer, "Secret"))
+        return cordon_fail(error, CORDON_E_SETUP, 0, "'%s get' failed for %s; run it to see why", name, server);
+    const char *user = copy_member(arena, answer, "Username"), *secret = copy_member(arena, answer, "Secret");
+    if (text_equal(user, "<token>"))
+        credentials->identity_token = secret;
+    else if (user && secret)
+        *credentials = (RegistryCredentials){user, secret};
+    return 0;
+}
+
+static int read_entry(Arena *arena, const cJSON *entry, RegistryCredentials *credentials, SandboxError *error)
+{
+    const char *encoded = copy_member(arena, entry, "auth");
+    AUTO_BUFFER Buffer pair = {0};
+    if ((credentials->identity_token = copy_member(arena, entry, "identitytoken")))
+        return 0;
+    if (!encoded) {
+        if (copy_member(arena, entry, "username") && copy_member(arena, entry, "password"))
+            *credentials =
+                (RegistryCredentials){copy_member(arena, entry, "username"), copy_member(arena, entry, "password")};
+        return 0;
+    }
+    const char *colon = base64_decode(&pair, encoded) ? strchr(buffer_text(&pair), ':') : NULL;
+    if (!colon)
+        return cordon_fail(error, CORDON_E_CONFIG, 0,
+                           "in Docker's config.json, `auth` of '%s' is not USER:PASSWORD in base64; log in again",
+                           entry->string);
+    *credentials =
+        (RegistryCredentials){arena_bytes(arena, pair.data, (size_t)(colon - pair.data)), arena_text(arena, colon + 1)};
+    return 0;
+}
+
+int docker_config_credentials(Arena *arena, const char *registry, RegistryCredentials *credentials, SandboxError *error)
+{
+    *credentials = (RegistryCredentials){0};
+    AUTO_JSON cJSON *config = docker_config_read("config.json", error);
+    if (!config)
+        return -1;
+    const char *helper = cJSON_GetStringValue(entry_for(arena, json_member(config, "credHelpers"), registry));
+    helper = helper ? helper : json_text(config, "credsStore");
+    if (helper && *helper && ask_helper(arena, helper, registry, credentials, error) < 0)
+        return -1;
+    if (!credentials->user && !credentials->identity_token &&
+        read_entry(arena, entry_for(arena, json_member(config, "auths"), registry), credentials, error) < 0)
+        return -1;
+    return arena->failed ? fail_memory(error) : 0;
+}
