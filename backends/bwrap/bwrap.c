@@ -132,13 +132,17 @@ static int start(Local *local, const cJSON *options, const char *guest, int cont
     int fds[FD_COUNT] = {complaints, control, ends[1], -1};
     if (status == 0)
         status = spawn(sandbox, program, guest, fds, error);
-    for (int i = CONTROL; i < FD_COUNT; i++)
-        close_fd(&fds[i]);
+    close_fd(&fds[CONTROL]);
+    close_fd(&fds[INFO]);
+    AUTO_FD int guest_file = fds[GUEST_FILE];
     if (status < 0)
         return -1;
     if (send_setup(sandbox, error) < 0 || find_guest(info, &local->child, error) < 0 ||
         local_finish(local, options, error) < 0)
         return explain(complaints, error);
+    /* As the guest does for the host's tree, so that no command can run /proc/self/exe. */
+    if (guest_file >= 0 && mount_restrict(guest_file, MOUNT_ATTR_NOEXEC, 0) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "close the way to '%s'", guest);
     return 0;
 }
 

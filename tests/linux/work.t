@@ -117,6 +117,7 @@ def bwrap_builds_the_namespace_backends_sandbox():
     script = "id; hostname; cut -d' ' -f5,6 /proc/self/mountinfo; cat /proc/sys/net/ipv4/ip_unprivileged_port_start"
     equal(*(output(script, "--workspace", ".", "--backend", name) for name in ("bwrap", "namespace")))
     assert sh("ls /proc/1/fd/", "--backend", "bwrap").returncode not in (0, 125)
+    equal(cordon("run", "--backend", "bwrap", "/proc/self/exe").returncode, 126)
 
 
 @test(users=[ROOT])
