@@ -1,0 +1,44 @@
+"""Runs untrusted code under one policy, on whichever isolation the machine has.
+
+>>> import cordon
+>>> cordon.run_code("print(6 * 7)", "python").stdout
+'42\\n'
+
+A failed command is a Result; a failed sandbox raises Error. For asyncio, import cordon.aio.
+"""
+
+from ._abi import Error, lib as _lib
+from ._command import Pipe as _Pipe, Process
+from ._files import Entry, Match
+from ._policy import Decision, Event, Policy
+from ._result import Change, Denial, Result, Usage
+from ._sandbox import Backend, Pool, Runtime, Sandbox, Validation, backends, run, run_code
+from ._tools import ToolResult, Tools
+
+PIPE = _Pipe.PIPE
+__version__: str = _lib.version().decode()
+
+__all__ = [
+    "PIPE",
+    "Backend",
+    "Change",
+    "Decision",
+    "Denial",
+    "Entry",
+    "Error",
+    "Event",
+    "Match",
+    "Policy",
+    "Pool",
+    "Process",
+    "Result",
+    "Runtime",
+    "Sandbox",
+    "ToolResult",
+    "Tools",
+    "Usage",
+    "Validation",
+    "backends",
+    "run",
+    "run_code",
+]

@@ -1,0 +1,210 @@
+"""Sandboxes, the pool, and the calls that use a fresh sandbox once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from . import _abi
+from ._abi import Error, StrPath, call, encode, lib, load_json, make, take
+from ._command import Command, Control, File, Input, Output, Pipe, Process, Seconds, execute
+from ._config import with_config
+from ._files import Files
+from ._jobs import Handle, Job, Owner, perform
+from ._result import Result
+
+# The arguments of a one-off call that belong to its command. The rest are the config's.
+_PER_CALL = ("args", "stdin", "stdout", "stderr", "workdir", "tty", "track_changes")
+
+
+class Validation(NamedTuple):
+    valid: bool
+    errors: list[str]
+    warnings: list[str]
+    language: str
+
+
+class Runtime(NamedTuple):
+    name: str
+    version: str | None
+    available: bool
+
+
+class Backend(NamedTuple):
+    name: str
+    available: bool
+    reason: str | None
+    enforces: list[str]
+    abilities: list[str]
+
+
+def _close(sandbox: int) -> None:
+    try:
+        call(lib.save, sandbox)
+    finally:
+        lib.close(sandbox)
+
+
+class Sandbox(Files, Owner):
+    """An open sandbox. Keyword arguments are the config's keys, or options such as `timeout` and `memory`.
+
+    Its files last until it is closed, and several threads may use it at once.
+    """
+
+    __module__ = "cordon"
+
+    def __init__(self, **config: Any) -> None:
+        perform(lambda job: self._adopt(with_config(config, partial(make, lib.open)), _close))
+
+    def _adopt(self, pointer: int, release: Callable[[int], object]) -> "Sandbox":
+        self._handle = Handle("sandbox", pointer, release)
+        facts = _abi.SandboxFacts.from_address(lib.facts(pointer))
+        self._signals = bool(facts.abilities & _abi.CORDON_CAN_SIGNALS)
+        self.backend: str = lib.backend_name(pointer).decode()
+        self.workspace: str = _abi.decode_path(facts.workspace)
+        return self
+
+    def _execute(self, command: Command) -> Result:
+        return self._handle.use(
+            lambda pointer, job: execute(pointer, job, command, Control(self._signals)),
+            callable(command.stdout) or callable(command.stderr),
+        )
+
+    def run(
+        self,
+        argv: Sequence[StrPath],
+        *,
+        stdin: Input | None = None,
+        stdout: Output | None = None,
+        stderr: Output | None = None,
+        env: Mapping[str, StrPath] | None = None,
+        workdir: StrPath | None = None,
+        user: str | None = None,
+        tty: tuple[int, int] | None = None,
+        timeout: Seconds | None = None,
+        cpu_time: Seconds | None = None,
+        max_output: int | None = None,
+        track_changes: bool = False,
+    ) -> Result:
+        """Runs a command to its end. A stream with a function or a file goes there as it comes, and is not captured."""
+        limits = timeout, cpu_time, max_output, track_changes
+        return self._execute(Command(argv, None, None, stdin, stdout, stderr, env, workdir, user, tty, *limits))
+
+    def run_code(
+        self,
+        code: str | bytes,
+        language: str | None = None,
+        *,
+        args: Sequence[StrPath] = (),
+        stdin: Input | None = None,
+        stdout: Output | None = None,
+        stderr: Output | None = None,
+        env: Mapping[str, StrPath] | None = None,
+        workdir: StrPath | None = None,
+        user: str | None = None,
+        tty: tuple[int, int] | None = None,
+        timeout: Seconds | None = None,
+        cpu_time: Seconds | None = None,
+        max_output: int | None = None,
+        track_changes: bool = False,
+    ) -> Result:
+        """As run(), for source text, which is compiled first if its language needs that."""
+        limits = timeout, cpu_time, max_output, track_changes
+        return self._execute(Command(args, code, language, stdin, stdout, stderr, env, workdir, user, tty, *limits))
+
+    def start(
+        self,
+        argv: Sequence[StrPath] = (),
+        *,
+        code: str | bytes | None = None,
+        language: str | None = None,
+        stdin: Input | Pipe | None = None,
+        stdout: File | Pipe | None = None,
+        stderr: File | Pipe | None = None,
+        env: Mapping[str, StrPath] | None = None,
+        workdir: StrPath | None = None,
+        user: str | None = None,
+        tty: tuple[int, int] | None = None,
+        timeout: Seconds | None = None,
+        cpu_time: Seconds | None = None,
+        max_output: int | None = None,
+        track_changes: bool = False,
+    ) -> Process:
+        """Starts a command, or code, in the background. A failure to start is raised by its wait()."""
+        if callable(stdout) or callable(stderr):
+            raise TypeError("start() takes cordon.PIPE or a file for output; run() takes a function")
+        streams: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
+        rest = env, workdir, user, tty, timeout, cpu_time, max_output, track_changes
+        command = Command(argv, code, language, streams["stdin"], streams["stdout"], streams["stderr"], *rest)
+        return Process(self._handle, command, self._signals, [name for name in streams if streams[name] is Pipe.PIPE])
+
+    def _json(self, function: Any, *arguments: object) -> Any:
+        return load_json(self._handle.use(lambda pointer, job: take(make(function, pointer, *arguments))))
+
+    def validate(self, code: str | bytes, language: str | None = None) -> Validation:
+        """Checks the syntax, without running the code."""
+        found = self._json(lib.validate, encode(code), _abi.encode_optional(language))
+        return Validation(*map(found.get, Validation._fields))
+
+    def runtimes(self) -> list[Runtime]:
+        return [Runtime(*map(each.get, Runtime._fields)) for each in self._json(lib.runtimes)["runtimes"]]
+
+
+def _once(opener: Callable[[], Sandbox], method: Callable[..., Result], *given: object, **options: Any) -> Result:
+    def work(job: Job[Result]) -> Result:
+        with opener() as sandbox:
+            return method(sandbox, *given, **options)
+
+    return perform(work, any(map(callable, options.values())))
+
+
+class Pool(Owner):
+    """Keeps `ready` sandboxes open ahead of need. None is ever used twice."""
+
+    __module__ = "cordon"
+
+    def __init__(self, ready: int = 4, **config: Any) -> None:
+        count = _abi.unsigned("ready", ready)
+        self._handle = perform(
+            lambda job: Handle("pool", with_config(config, lambda it: make(lib.pool_open, it, count)), lib.pool_close)
+        )
+
+    def _discard(self, sandbox: int) -> None:
+        try:
+            self._handle.call(lib.pool_discard, sandbox)
+        except Error:
+            lib.close(sandbox)
+
+    def take(self) -> Sandbox:
+        """A fresh sandbox, which is the caller's to close. It may outlive the pool."""
+        sandbox = Sandbox.__new__(Sandbox)
+        return self._handle.use(lambda pool, job: sandbox._adopt(make(lib.pool_take, pool), self._discard))
+
+    @property
+    def ready(self) -> int:
+        return self._handle.use(lambda pool, job: int(lib.pool_ready(pool)))
+
+    def run(self, /, argv: Sequence[StrPath], **options: Any) -> Result:
+        """Sandbox.run() in a fresh sandbox."""
+        return _once(self.take, Sandbox.run, argv, **options)
+
+    def run_code(self, /, code: str | bytes, language: str | None = None, **options: Any) -> Result:
+        """Sandbox.run_code() in a fresh sandbox."""
+        return _once(self.take, Sandbox.run_code, code, language, **options)
+
+
+def run(argv: Sequence[StrPath], **config: Any) -> Result:
+    """Runs a command in a fresh sandbox. It takes the keyword arguments of Sandbox() and of Sandbox.run()."""
+    options = {name: config.pop(name) for name in _PER_CALL if name in config}
+    return _once(lambda: Sandbox(**config), Sandbox.run, argv, **options)
+
+
+def run_code(code: str | bytes, language: str | None = None, **config: Any) -> Result:
+    """Runs code in a fresh sandbox. It takes the keyword arguments of Sandbox() and of Sandbox.run_code()."""
+    options = {name: config.pop(name) for name in _PER_CALL if name in config}
+    return _once(lambda: Sandbox(**config), Sandbox.run_code, code, language, **options)
+
+
+def backends(**config: Any) -> list[Backend]:
+    """Each installed backend: whether it works here, and what it enforces."""
+    found = load_json(perform(lambda job: take(with_config(config, partial(make, lib.backends)))))
+    return [Backend(*map(each.get, Backend._fields)) for each in found["backends"]]
