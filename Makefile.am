@@ -63,6 +63,7 @@ lint: $(BUILT_SOURCES)
 .PHONY: lint
 
 include conf/local.mk
+include conf/shipping.mk
 include core/local.mk
 include backends/local.mk
 include plugins/local.mk

@@ -23,6 +23,7 @@ PKG_CHECK_MODULES([CJSON], [libcjson])
 PKG_CHECK_MODULES([CURL], [libcurl])
 PKG_CHECK_MODULES([ARCHIVE], [libarchive])
 PKG_CHECK_MODULES([OPENSSL], [libssl libcrypto])
+PKG_CHECK_MODULES([GNUTLS], [gnutls])
 PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd])
 PKG_CHECK_MODULES([ZLIB], [zlib])
 PKG_CHECK_MODULES([ZSTD], [libzstd])
@@ -33,6 +34,9 @@ AC_ARG_VAR([SECCOMP_FOR_BUILD], [flags that link libseccomp into those programs]
 AS_IF([test "$cross_compiling" = yes], [: "${CC_FOR_BUILD=cc}"], [: "${CC_FOR_BUILD=$CC}"])
 : "${SECCOMP_FOR_BUILD=-lseccomp}"
 AS_IF([test "$linux$cross_compiling" = yesno], [PKG_CHECK_MODULES([SECCOMP], [libseccomp >= 2.5])])
+
+AC_CHECK_PROG([LOWDOWN], [lowdown], [lowdown])
+AM_CONDITIONAL([MAN_PAGES], [test -n "$LOWDOWN"])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [WERROR=-Werror])

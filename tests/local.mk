@@ -37,3 +37,4 @@ include tests/kit/local.mk
 include tests/agents/local.mk
 include tests/python/local.mk
 include tests/remote/local.mk
+include tests/system/local.mk

@@ -20,6 +20,7 @@ static const Command *command_at(size_t index)
 
 /* Listed here so that help need not load them. */
 static const char *const plugin_commands[][2] = {
+    {"serve", "serve sandboxes over HTTP: E2B's protocol, REST and MCP"},
     {"conform", "test that a backend does what it claims"},
 };
 
@@ -112,7 +113,7 @@ int main(int argc, char **argv)
 {
     /* Otherwise a socket of ours could take a closed stream's number, and get the command's output. */
     for (int fd = 0; fd < 3; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+        if (fcntl(fd, F_GETFD) < 0 && errno == EBADF && open("/dev/null", O_RDWR) != fd)
             return STATUS_CORDON_FAILED;
     Invocation invocation = {0};
     SandboxError error = {0};

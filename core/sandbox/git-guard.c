@@ -13,10 +13,11 @@
 
 enum { DEEPEST_MODULE = 16 };
 
+/* In doubt it does, so that a passing fault cannot leave a file unguarded. */
 static bool exists(const char *path)
 {
     struct stat status;
-    return lstat(path, &status) == 0;
+    return lstat(path, &status) == 0 || (errno != ENOENT && errno != ENOTDIR && errno != EACCES);
 }
 
 /* The real path that a one-line file such as `commondir` points to, or NULL. */

@@ -46,14 +46,19 @@ bool grants_writable(const Spec *spec, const char *path)
     return rule && rule->access == CORDON_WRITE;
 }
 
+static int fail_missing(const char *option, const char *path, SandboxError *error)
+{
+    return cordon_fail(error, CORDON_E_CONFIG, errno, "--%s '%s'%s", option, path,
+                       errno == ENOENT ? " must exist; check the path, or make it first" : "");
+}
+
 static int add(Spec *spec, const char *spelled, uint32_t access, const char *option, bool optional, SandboxError *error)
 {
     const char *real = path_real(&spec->arena, spelled);
     if (!real && optional && (errno == ENOENT || errno == ENOTDIR))
         return 0;
     if (!real)
-        return cordon_fail(error, CORDON_E_CONFIG, errno, "--%s '%s'%s", option, spelled,
-                           errno == ENOENT ? " must exist; check the path, or make it first" : "");
+        return fail_missing(option, spelled, error);
     if (text_equal(real, "/") || path_within(real, "/proc") || text_equal(real, "/dev"))
         return cordon_fail(error, CORDON_E_CONFIG, 0,
                            "--%s '%s': the sandbox has its own; name the directories or devices that you mean", option,
@@ -70,16 +75,19 @@ static int add_workspace(Spec *spec, SandboxError *error)
     if (!spelled)
         return 0;
     const char *real = path_real(&spec->arena, spelled);
-    if (real && (text_equal(real, "/") || (home && (home = path_real(&spec->arena, home)) && path_within(home, real))))
+    if (!real)
+        return fail_missing("workspace", spelled, error);
+    const char *real_home = home ? path_real(&spec->arena, home) : NULL;
+    if (text_equal(real, "/") || (home && path_within(real_home ? real_home : home, real)))
         return cordon_fail(error, CORDON_E_CONFIG, 0,
                            "--workspace '%s' holds your home directory, with its keys and start-up files; use a "
                            "project's own directory",
                            real);
     struct stat status;
-    if (real && (stat(real, &status) < 0 || !S_ISDIR(status.st_mode)))
+    if (stat(real, &status) < 0 || !S_ISDIR(status.st_mode))
         return cordon_fail(error, CORDON_E_CONFIG, 0, "--workspace '%s' must be a directory", spelled);
     /* Named by --read alone, the workspace is read-only. */
-    const SandboxPath *rule = real ? grants_cover(spec, real) : NULL;
+    const SandboxPath *rule = grants_cover(spec, real);
     bool read_only = rule && rule->access == CORDON_READ && text_equal(rule->source, real);
     spec->abi.workspace = real;
     return add(spec, spelled, read_only ? CORDON_READ : CORDON_WRITE, "workspace", false, error);

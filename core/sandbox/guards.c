@@ -84,6 +84,9 @@ int guards_add(Spec *spec, SandboxError *error)
     const char *state = path_xdg(arena, "XDG_STATE_HOME", ".local/state", "cordon");
     if (state && guards_add_directory(spec, state, CORDON_HIDE, error) < 0)
         return -1;
+    const char *memory = config_text(config, "memory.path");
+    if (memory && guards_add_directory(spec, memory, CORDON_HIDE, error) < 0)
+        return -1;
     if (!any_grant(spec, CORDON_WRITE))
         return 0;
     Strings directories = loader_directories(arena, config), files = {0};
@@ -100,6 +103,7 @@ int guards_add(Spec *spec, SandboxError *error)
     strings_extend(arena, &files, config->files.items);
     strings_extend(arena, &files, json_strings(arena, config_value(config, "backend")).items);
     strings_extend(arena, &files, json_strings(arena, config_value(config, "wrappers")).items);
+    strings_extend(arena, &files, json_strings(arena, config_value(config, "skills")).items);
     EACH_STRING(file, files.items)
         if (**file == '/' && cordon_spec_guard(&spec->abi, *file, CORDON_READ, error) < 0)
             return -1;

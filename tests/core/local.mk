@@ -6,7 +6,7 @@ tests_core_properties_LDFLAGS = -no-install
 
 core_tests = tests/core/properties tests/core/command.t tests/core/config.t tests/core/files.t tests/core/library.t \
 	tests/core/plugins.t tests/core/streams.t
-TESTS += tests/core/runtimes.t tests/core/manual.t tests/core/conformance.t tests/core/kernel.t tests/core/limits.t \
+TESTS += tests/core/runtimes.t tests/core/manual.t tests/core/faults.t tests/core/conformance.t tests/core/kernel.t tests/core/limits.t \
 	$(core_tests)
 SANITIZED_TESTS += $(core_tests)
 

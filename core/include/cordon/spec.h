@@ -64,7 +64,7 @@ typedef struct SandboxFile {
     const char *name; /* relative, such as "resolv.conf" or "cordon/ca.pem" */
     const void *data;
     uint64_t size;
-    const char *variables; /* names to set to the file's path, separated by spaces; or NULL */
+    const char *variables; /* names to set to the file's path, between spaces; NAME=TEXT gives TEXT=PATH. Or NULL */
     uint64_t optional;     /* if 0, a backend that makes no files is refused */
 } SandboxFile;
 

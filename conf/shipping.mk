@@ -1,0 +1,31 @@
+bashcompletiondir = $(datadir)/bash-completion/completions
+zshcompletiondir = $(datadir)/zsh/site-functions
+fishcompletiondir = $(datadir)/fish/vendor_completions.d
+dist_bashcompletion_DATA = conf/completions/cordon
+dist_zshcompletion_DATA = conf/completions/_cordon
+dist_fishcompletion_DATA = conf/completions/cordon.fish
+dist_conf_DATA += conf/apparmor
+EXTRA_DIST += build-aux/man-page conf/debian conf/packages.build
+
+# The man pages are the manual.
+if MAN_PAGES
+man1_MANS = man/cordon.1
+man7_MANS = $(patsubst $(srcdir)/docs/%.md,man/cordon-%.7,$(filter-out %/commands.md,$(wildcard $(srcdir)/docs/*.md)))
+CLEANFILES += $(man1_MANS) $(man7_MANS)
+endif
+
+man/cordon.1: docs/commands.md
+	$(AM_V_GEN)$(MKDIR_P) man && $(srcdir)/build-aux/man-page $< cordon 1 >$@
+
+man/cordon-%.7: docs/%.md
+	$(AM_V_GEN)$(MKDIR_P) man && $(srcdir)/build-aux/man-page $< cordon-$* 7 >$@
+
+# Leaves the package in deb/.
+deb: dist
+	rm -rf deb && mkdir deb && tar -C deb -xf $(distdir).tar.gz
+	cd deb/$(distdir) && cp -R conf/debian debian && cp LICENSE debian/copyright && \
+	printf 'cordon (%s) unstable; urgency=medium\n\n  * See CHANGELOG.md.\n\n -- %s  %s\n' '$(VERSION)' \
+		"$$(sed -n 's/^Maintainer: //p' debian/control)" "$$(date -R)" >debian/changelog && \
+	env -u MAKEFLAGS -u MAKELEVEL dpkg-buildpackage --build=binary --no-sign
+
+.PHONY: deb
