@@ -2,18 +2,13 @@
 """The manual's examples run, its configs parse, and its links lead somewhere."""
 import os
 import re
-import subprocess
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+from manual import PAGES, blocks, check_sessions
 from tap import SOURCE, USER, cordon, equal, main, test, write
 
-PAGES = {str(path.relative_to(SOURCE)): path.read_text() for path in [*SOURCE.glob("*.md"), *SOURCE.glob("docs/*.md")]}
 FILES = {str(path.relative_to(SOURCE)) for top in ("conf", "examples") for path in [*(SOURCE / top).rglob("*")]}
-
-
-def blocks(page, kind):
-    return re.findall(rf"^```{kind}\n(.*?)^```$", PAGES[page], re.M | re.S)
 
 
 def pages_with(kind):
@@ -27,11 +22,7 @@ def anchors(page):
 
 @test(each=pages_with("console"))
 def sessions_print_what_they_show(page):
-    for block in blocks(page, "console"):
-        for step in re.split(r"^\$ ", block, flags=re.M)[1:]:
-            command, wanted = re.match(r"((?:.*\\\n)*.*\n)((?s:.*))", step).groups()
-            done = subprocess.run(["bash", "-c", command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-            equal((command, done.stdout), (command, wanted))
+    check_sessions(page)
 
 
 @test(each=pages_with("jsonc"), users=[USER])

@@ -58,7 +58,8 @@ WORK = {
         "git init -qb main && git config user.name A && git config user.email a@example.com && git add . && "
         "git commit -qm one && git checkout -qb topic && echo 2 >other && git add . && git commit -qm two && "
         "git checkout -q main && echo 3 >>file && git stash -q && git merge -q topic && git stash pop -q && "
-        "git worktree add -q side && git clone -q . copy && git gc -q && git fsck && git log --format=%s",
+        "git worktree add -q side && git clone -q . copy && git gc -q && git fsck --no-dangling && "
+        "git log --format=%s",
         "two\none",
     ),
     "gdb": (

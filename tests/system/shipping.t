@@ -1,0 +1,57 @@
+#!/usr/bin/python3
+"""Installed in each way, in a fresh Debian tree, Cordon runs the README's examples for an ordinary user."""
+import os
+import shutil
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+from manual import check_sessions
+from tap import BUILD, ROOT, SOURCE, contains, host, main, test
+
+TREE = BUILD / "system/fresh-tree"
+host(SOURCE / "tests/system/debian-tree", TREE, "python3", "git")
+INSTALL = "./quickstart && make -C build install && ldconfig"
+
+
+def inside(*argv):
+    """A chroot may not make user namespaces, so the tree becomes the root of a mount namespace."""
+    script = """mount --bind tree tree && cd tree && mount -t proc proc proc && mount --rbind /dev dev &&
+        mount --rbind /sys sys && pivot_root . mnt && umount -l /mnt && cd / && unset TMPDIR && exec "$@" """
+    return ["unshare", "--mount", "sh", "-c", script, "sh", *argv]
+
+
+def from_the_tarball():
+    shutil.copy(max(BUILD.glob("cordon-*.tar.gz")), "tree/root/cordon.tar.gz")
+    return f"cd /root && tar xf cordon.tar.gz && cd cordon-* && {INSTALL} && rm -rf /root/cordon*"
+
+
+def from_a_git_url():
+    host("git", "clone", "-q", "--bare", SOURCE, "tree/root/cordon.git")
+    return f"cd /root && git clone -q file:///root/cordon.git && cd cordon && {INSTALL} && rm -rf /root/cordon*"
+
+
+def from_the_debian_package():
+    host("make", "-C", BUILD, "deb")
+    shutil.copy(max(BUILD.glob("deb/cordon_*.deb")), "tree/tmp/cordon.deb")
+    return "apt-get update -qq && apt-get install -y -qq --no-install-recommends /tmp/cordon.deb"
+
+
+WAYS = {way.__name__.replace("_", " "): way for way in (from_the_tarball, from_a_git_url, from_the_debian_package)}
+
+
+@test(users=[ROOT], each=WAYS, seconds=1500)
+def the_readme_works(way):
+    host("cp", "-a", TREE, "tree")
+    host(*inside("env", "HOME=/root", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "sh", "-c", WAYS[way]()))
+    os.mkdir("tree/home/ann/project")
+    os.chown("tree/home/ann/project", 1000, 1000)
+    check_sessions("README.md", lambda command: inside("su", "-l", "ann", "-c", f"cd project; {command}"))
+
+
+@test(users=[ROOT], seconds=1500)
+def the_tarball_builds_installs_and_cleans_up():
+    quick = "TESTS=tests/core/command.t"
+    contains(host("make", "-C", BUILD, "-j2", "distcheck", quick, "DISTCHECK_CONFIGURE_FLAGS=CFLAGS=-O0"), "is ready for")
+
+
+main()
