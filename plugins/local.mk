@@ -1,3 +1,4 @@
+include plugins/common/local.mk
 include plugins/conform/local.mk
 include plugins/egress/local.mk
 include plugins/intercept/local.mk
