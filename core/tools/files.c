@@ -35,7 +35,7 @@ static void settle_line(Page *page)
 
 static bool is_wanted(const Page *page)
 {
-    return page->line >= page->first && page->line < page->end;
+    return page->line >= page->first && page->line < page->end && !page->cut;
 }
 
 static int take_lines(void *context, const void *data, size_t size)

@@ -12,4 +12,4 @@ libcordon_la_SOURCES += \
 cordon_SOURCES += core/cli/mcp.c core/cli/tools.c
 
 BUILT_SOURCES += conf/tools.inc
-dist_conf_DATA += conf/tools.json
+dist_conf_DATA += conf/tools.json conf/SKILL.md

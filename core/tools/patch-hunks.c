@@ -19,11 +19,16 @@ typedef struct Editor {
     int64_t *effort;
 } Editor;
 
+static bool is_space(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r';
+}
+
 static PatchLine trimmed(PatchLine line, Pass pass)
 {
-    while (pass >= ANY_TRAILING_SPACE && line.size && strchr(" \t\r", line.text[line.size - 1]))
+    while (pass >= ANY_TRAILING_SPACE && line.size && is_space(line.text[line.size - 1]))
         line.size--;
-    while (pass >= ANY_OUTER_SPACE && line.size && strchr(" \t", *line.text))
+    while (pass >= ANY_OUTER_SPACE && line.size && is_space(*line.text))
         line = (PatchLine){line.text + 1, line.size - 1};
     return line;
 }

@@ -9,7 +9,7 @@
 
 #include <inttypes.h>
 
-enum { MOST_READ = 64 << 20, EFFORT = 100000000 };
+enum { MOST_READ = 64 << 20, EFFORT = 40000000 };
 
 typedef struct Target {
     Spot spot; /* as the patch found it */

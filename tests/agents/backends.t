@@ -1,0 +1,46 @@
+#!/usr/bin/python3
+"""Through tools alone, on each backend: find a bug in a small repository, patch it, and run its tests."""
+from client import Client, patch
+from tap import Skip, build, contains, data, equal, main, need, test
+
+NO_DESCRIPTOR = build("tests/workspace/no-descriptor.c", "no-descriptor.so")
+# In sh, which every image has.
+REPOSITORY = {
+    "lib/sum.sh": 'sum() {\n    total=0\n    for n; do\n        total=$((total - n))\n    done\n    echo "$total"\n}\n',
+    "test.sh": '. ./lib/sum.sh\n[ "$(sum 1 2 3)" = 6 ] || { echo "sum is wrong" >&2; exit 1; }\necho passed\n',
+}
+
+
+def mend_the_bug(backend, *flags, **settings):
+    with Client(*flags, **settings) as client:
+        for path, content in REPOSITORY.items():
+            client.call("write_file", path=path, content=content)
+        equal([entry["path"] for entry in client.call("list_files")["entries"]], ["lib", "lib/sum.sh", "test.sh"])
+        failure = client.until(client.call("exec_command", cmd="sh test.sh"), None)
+        equal((failure["backend"], failure["exit_code"], failure["stderr"]), (backend, 1, "sum is wrong\n"))
+        (match,) = client.call("search_files", pattern=r"^sum\(", glob="*.sh")["matches"]
+        line = client.call("read_file", path=match["path"], offset=match["line"] + 3, limit=1)["content"].rstrip()
+        steps = [f"*** Update File: {match['path']}", "@@ sum() {", "-" + line, "+" + line.replace("-", "+")]
+        client.call("apply_patch", patch=patch(*steps, "*** Add File: doc/NEWS", "+Sums add up."))
+        equal(client.sh("sh test.sh && cat doc/NEWS"), "passed\nSums add up.\n")
+        shell = client.call("exec_command", cmd="sh", tty=True, yield_time_ms=0)["session_id"]
+        result = client.call("write_stdin", session_id=shell, chars="sh test.sh; exit 4\n", yield_time_ms=60000)
+        contains(result["stdout"], "passed\r\n")
+        equal(result["exit_code"], 4)
+
+
+@test(each=["namespace", "bwrap", "landlock", "process"])
+def on_a_local_backend(backend):
+    need("bwrap")
+    (survey,) = [row for row in data("backends")["backends"] if row["name"] == backend]
+    if backend == "landlock" and not survey["available"]:
+        raise Skip(survey["reason"])
+    mend_the_bug(backend, "--backend", backend, *["--unconfined"] * (backend == "process"))
+
+
+@test
+def with_files_that_travel_as_tar():
+    mend_the_bug("namespace", wrappers=[NO_DESCRIPTOR])
+
+
+main()
