@@ -125,14 +125,21 @@ int tool_load_skill(Use *use, SandboxError *error)
     }
     if (skill->fault)
         return cordon_fail(error, CORDON_E_CONFIG, 0, "the skill '%s' cannot be loaded: %s", skill->name, skill->fault);
-    if (!(path = place(use, skill, error)))
+    /* Its instructions are still of use where the workspace is read-only, or the backend keeps no files. */
+    if (!(path = place(use, skill, error)) && error->code != CORDON_E_DENIED && error->code != CORDON_E_UNSUPPORTED)
         return -1;
     AUTO_BUFFER Buffer shown = {0};
     size_t size = strlen(skill->instructions);
     clip_add(&shown, skill->instructions, size, size, output_ceiling(use->tools));
     json_put_text(&use->json, "name", skill->name);
-    json_put_text(&use->json, "path", path);
     json_put_text(&use->json, "instructions", buffer_text(&shown));
-    use_note(use, "[its files are in %s, where paths in these instructions start]\n%s", path, buffer_text(&shown));
+    if (path) {
+        json_put_text(&use->json, "path", path);
+        use_note(use, "[its files are in %s, where paths in these instructions start]", path);
+    } else {
+        json_put_text(&use->json, "warning", error->message);
+        use_note(use, "[its files could not be copied in: %s]", error->message);
+    }
+    use_note(use, "%s", buffer_text(&shown));
     return shown.failed ? fail_memory(error) : 0;
 }

@@ -119,7 +119,7 @@ void calls_run(Exchange *exchange)
     SandboxError error;
     if (!name) {
         rpc_fail(exchange, RPC_INVALID_PARAMS, "tools/call needs the tool's `name`, as a string");
-    } else if (call_tool(exchange, name, &result, &error) == 0) {
+    } else if (call_tool(exchange, name, &result, &error) == 0 && result) {
         put_result(&exchange->reply, result, false);
     } else if (!cordon_tools_has(exchange->server->tools, name)) {
         rpc_fail(exchange, RPC_INVALID_PARAMS, "%s", error.message);

@@ -11,7 +11,7 @@ static cJSON *value_after_key(const char *at, const char *end)
 {
     char text[REACH + 1] = "";
     memcpy(text, at, MIN((size_t)(end - at), REACH));
-    const char *colon = text + strspn(text, " \t"), *stop = NULL;
+    const char *colon = text + strspn(text, " \t"), *stop = "";
     AUTO_JSON cJSON *value = *colon == ':' ? cJSON_ParseWithOpts(colon + 1, &stop, false) : NULL;
     /* A number at the very end may have lost digits. */
     return rpc_is_token(value) && *stop ? message_parse(colon + 1, (size_t)(stop - colon - 1), NULL) : NULL;

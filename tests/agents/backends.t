@@ -1,9 +1,11 @@
 #!/usr/bin/python3
 """Through tools alone, on each backend: find a bug in a small repository, patch it, and run its tests."""
 from client import Client, patch
-from tap import Skip, build, contains, data, equal, main, need, test
+import engine
+from tap import ROOT, Skip, build, contains, data, equal, main, need, test
 
 NO_DESCRIPTOR = build("tests/workspace/no-descriptor.c", "no-descriptor.so")
+DOCKER = engine.Docker() if engine.possible("dockerd", "tini", "busybox") else None
 # In sh, which every image has.
 REPOSITORY = {
     "lib/sum.sh": 'sum() {\n    total=0\n    for n; do\n        total=$((total - n))\n    done\n    echo "$total"\n}\n',
@@ -41,6 +43,11 @@ def on_a_local_backend(backend):
 @test
 def with_files_that_travel_as_tar():
     mend_the_bug("namespace", wrappers=[NO_DESCRIPTOR])
+
+
+@test(users=[ROOT], each=["guest", "api"])
+def in_docker(route):
+    mend_the_bug("docker", **engine.require(DOCKER, "dockerd", "tini", "busybox").settings(route))
 
 
 main()

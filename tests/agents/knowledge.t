@@ -29,6 +29,9 @@ def a_skill_loads_on_demand():
         equal(client.call("load_skill", name="Greet"), skill)
         client.fails("not_found", "the skills are: greet", "load_skill", name="../greet")
     equal(host("git", "status", "--short"), "")
+    with Client("--workspace", ".", "--read", ".", skills="~/skills") as client:
+        contains(client.call("load_skill", name="greet")["warning"], "read-only")
+        contains(client.text, "could not be copied", "Run ./hello.")
 
 
 @test(users=[USER])

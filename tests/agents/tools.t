@@ -80,6 +80,8 @@ def commands_take_a_line_or_a_list():
         equal(client.sh(["printf", "%s|", "$HOME; x", "*"]), "$HOME; x|*|")
         equal(client.sh("[[ a == a ]] && cat <(echo bash)"), "bash\n")
         equal(client.sh(f"wc -c <<'END'\n{'é$x' * 80000}\nEND"), "320001\n")
+        client.sh("echo 'echo no shebang' >script && chmod +x script")
+        equal(client.sh("./script"), "no shebang\n")
         equal(client.call("exec_command", cmd="cat")["exit_code"], 0)
         equal(client.call("exec_command", cmd="no-such-program x")["exit_code"], 127)
         changes = client.call("exec_command", cmd="echo hi >new", track_changes=True)["changes"]

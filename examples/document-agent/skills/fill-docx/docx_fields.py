@@ -22,9 +22,7 @@ def text_of(*pieces: minidom.Element) -> str:
 
 
 def set_text(part: minidom.Document, piece: minidom.Element, text: str) -> None:
-    for node in list(piece.childNodes):
-        piece.removeChild(node)
-    piece.appendChild(part.createTextNode(text))
+    piece.childNodes[:] = [part.createTextNode(text)]
     piece.setAttribute("xml:space", "preserve")
 
 
