@@ -13,7 +13,7 @@ REPOSITORY = {
 }
 
 
-def mend_the_bug(backend, *flags, **settings):
+def mend_the_bug(backend, /, *flags, **settings):
     with Client(*flags, **settings) as client:
         for path, content in REPOSITORY.items():
             client.call("write_file", path=path, content=content)

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import random
+import subprocess
 from pathlib import Path
 
 from client import ONCE, Client, is_running, long_sleep, patch
@@ -240,6 +241,20 @@ def listing_and_searching():
         assert client.call("search_files", pattern=".", max_output_tokens=10)["truncated"]
         client.fails("invalid", "pattern", "search_files", pattern="(")
         client.fails("limit", "choices", "search_files", glob="{a,b}" * 40)
+
+
+@test(users=ONCE)
+def searches_agree_with_grep():
+    chance = random.Random(4)
+    write("a", "".join("".join(chance.choices("abc. ", k=chance.randrange(7))) + "\n" for _ in range(200)))
+    atoms = ["a", "b", "c", "ab", ".", r"\.", r"\w", "[ab]", "(ab)", "(a|c)"]
+    with Client("--workspace", ".") as client:
+        for _ in range(150):
+            parts = [chance.choice(atoms) + chance.choice(["", "", "", "*", "?", "+", "{0,2}"]) for _ in range(3)]
+            pattern = chance.choice(["", "^"]) + "".join(parts) + chance.choice(["", "", "$", "|cc"])
+            wanted = subprocess.run(["grep", "-nE", pattern, "a"], capture_output=True, text=True).stdout
+            found = client.call("search_files", pattern=pattern)["matches"]
+            equal((pattern, "".join(f"{match['line']}:{match['text']}\n" for match in found)), (pattern, wanted))
 
 
 @test(users=[USER])
