@@ -4,3 +4,22 @@ dist_conf_DATA += conf/runtimes.json conf/toolchains.json conf/system.json
 
 conf/%.inc: conf/%.json
 	$(AM_V_GEN)$(MKDIR_P) conf && od -An -v -td1 $< | sed 's/[0-9][0-9]*/&,/g' >$@
+
+dist_conf_DATA += conf/config.schema.json
+samplesdir = $(confdir)/samples
+dist_samples_DATA = \
+	conf/samples/bwrap.json conf/samples/docker.json conf/samples/e2b.json conf/samples/landlock.json \
+	conf/samples/namespace.json conf/samples/process.json conf/samples/seatbelt.json
+EXTRA_DIST += conf/schema/make-schema conf/schema/notes.json
+
+check_PROGRAMS += conf/schema/list-keys
+conf_schema_list_keys_SOURCES = conf/schema/list-keys.c
+conf_schema_list_keys_LDADD = $(libcordon_la_OBJECTS) $(libcordon_la_LIBADD)
+conf_schema_list_keys_DEPENDENCIES = libcordon.la
+
+# After any change to a key table.
+schema: conf/schema/list-keys
+	$(AM_V_GEN)conf/schema/list-keys | $(srcdir)/conf/schema/make-schema >config.schema.json && \
+	mv config.schema.json $(srcdir)/conf/
+
+.PHONY: schema

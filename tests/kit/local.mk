@@ -1,2 +1,2 @@
-TESTS += tests/kit/macos.t tests/kit/conform.t tests/kit/examples.t tests/kit/seatbelt.t
+TESTS += tests/kit/macos.t tests/kit/conform.t tests/kit/examples.t tests/kit/seatbelt.t tests/kit/conf.t
 SANITIZED_TESTS += tests/kit/conform.t

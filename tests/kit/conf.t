@@ -1,0 +1,115 @@
+#!/usr/bin/python3
+"""The sample configs and the JSON Schema, against the parser."""
+import ctypes
+import json
+import os
+import re
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+import jsonschema
+from tap import BUILD, PREFIX, SOURCE, USER, data, equal, host, main, result, test, write
+
+sys.path.insert(0, str(PREFIX / "share/cordon/python"))
+import cordon
+
+CONF = PREFIX / "share/cordon/conf"
+SCHEMA = json.loads((CONF / "config.schema.json").read_text())
+VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
+KEYS = host(BUILD / "conf/schema/list-keys")
+FRESH = host(SOURCE / "conf/schema/make-schema", input=KEYS)
+OPTIONS = SCHEMA["properties"]["backends"]["properties"]
+INSTALLED = [name for name in OPTIONS if (PREFIX / f"lib/cordon/{name}.so").exists()]
+
+# The parser's words for a value of the wrong shape, as opposed to one that fails a further check of its key's.
+SHAPE = re.compile(
+    r"expected (text in|a path,|an object|a duration|a size|a whole number|a number|\w+(, \w+)* or \w+, not)|key"
+)
+VALUES = [
+    True,
+    8,
+    0.5,
+    -1,
+    "",
+    "8",
+    "30s",
+    "1.5 GiB",
+    "5 parsecs",
+    "all",
+    "never",
+    [],
+    ["8"],
+    [[]],
+    {},
+    {"zzzzzzzz": 1},
+]
+
+
+def option_complaint(backend, options):
+    """The last key is unknown, so the backend stops there at the latest, and contacts nothing."""
+    try:
+        cordon.Sandbox(backend=backend, backends={backend: {**options, "zzzzzzzz": 1}}, config=False)
+    except cordon.Error as error:
+        return error.message
+    raise AssertionError(f"{backend} took an unknown option")
+
+
+def places(key, wrap):
+    """For each key at any depth, a function that makes a config with a value there."""
+    yield wrap
+    needed = {name: "a" for name, member in key["keys"].items() if member["required"]}
+    for name, member in key["keys"].items():
+        yield from places(member, lambda value, name=name: wrap({**needed, name: value}))
+    if key["type"] == "map":
+        yield from places(key["each"], lambda value: wrap({"name": value}))
+
+
+@test(users=[USER])
+def the_schema_is_up_to_date():
+    assert json.loads(FRESH) == SCHEMA, "a key table has changed; run `make schema` in the build directory"
+    jsonschema.Draft202012Validator.check_schema(SCHEMA)
+
+
+@test(users=[USER])
+def the_schema_and_the_parser_agree_on_every_key():
+    library, counts = cordon._abi.lib, [0, 0]
+    for wrap in list(places(json.loads(KEYS), lambda value: value))[1:]:
+        for config in map(wrap, VALUES):
+            made, error = library.config_new(), cordon._abi.SandboxError()
+            refused = library.config_add_json(made, json.dumps(config).encode(), None, ctypes.byref(error)) < 0
+            library.config_free(made)
+            valid = VALIDATOR.is_valid(config)
+            assert not (refused and SHAPE.search(error.message.decode())) if valid else refused, (config, error.message)
+            counts[valid] += 1
+    assert min(counts) > 200, counts
+    assert VALIDATOR.is_valid({"tools": {"requireSandbox": "*"}}) and not VALIDATOR.is_valid({"runAs": 1})
+
+
+@test(users=[USER], each=INSTALLED)
+def they_agree_on_each_backends_options(backend):
+    names = [name for name in OPTIONS[backend]["properties"] if name.islower()]
+    known = re.search(r"the keys here are (.*)|nothing can be set", option_complaint(backend, {}))
+    equal(sorted(names), sorted(known[1].split(", ") if known[1] else []))
+    for options in ({name: value} for name in names for value in VALUES):
+        taken = f"{backend}.zzzzzzzz" in option_complaint(backend, options)
+        equal((options, VALIDATOR.is_valid({"backends": {backend: options}})), (options, taken))
+
+
+@test(users=[USER])
+def each_backend_has_a_sample_and_a_place_in_the_schema():
+    equal({path.stem for path in (CONF / "samples").iterdir()}, set(OPTIONS))
+    equal({each["name"] for each in data("backends")["backends"]}, set(INSTALLED))
+
+
+@test(users=[USER], each=OPTIONS)
+def a_sample_is_valid_also_with_its_comments_taken_up(backend):
+    path = CONF / f"samples/{backend}.json"
+    for text in path.read_text(), re.sub(r'(?m)^( +)// (?="\w+":)', r"\1", path.read_text()):
+        assert "settings" in data("config", "--config", write("sample.json", text))
+        config = json.loads(re.sub(r'("(?:[^"\\]|\\.)*")|//.*', lambda found: found[1] or "", text))
+        VALIDATOR.validate(config)
+    if backend in ("namespace", "bwrap", "landlock", "process", "seatbelt"):
+        equal(result("true", "--config", path)["backend"], "namespace" if backend == "seatbelt" else backend)
+
+
+main()
