@@ -10,8 +10,9 @@ import threading
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from tap import PREFIX, SANITIZE, SOURCE, TOP, USER, conform, contains, cordon, data, equal, host, main, need, output
-from tap import refused, test, write
+import file_suite
+from tap import PREFIX, SANITIZE, SOURCE, TOP, USER, conform, contains, cordon, data, equal, host, main, need
+from tap import output, refused, test, write
 
 BUILT = shutil.copytree(SOURCE / "examples/plugins", TOP / "examples", ignore=shutil.ignore_patterns("*.so"))
 FLAGS = " ".join(["-Wall -Wextra -Werror", *SANITIZE])
@@ -47,6 +48,11 @@ def bubble_gets_runtimes():
     compiled = data("run", *bubble(), "--lang", "c", "-c", "int main(void) { return 7; }")
     equal((compiled["exit_code"], compiled["phase"], compiled["backend"]), (7, "run", "bubble"))
     equal(data("validate", *bubble(), "--lang", "python", "-c", "def (")["valid"], False)
+
+
+@test(users=[USER])
+def bubble_gets_the_file_api():
+    equal(file_suite.run(*bubble()), "tar")
 
 
 class Service(http.server.BaseHTTPRequestHandler):

@@ -13,7 +13,8 @@ from tap import BUILD, ROOT, SOURCE, USER, Skip, contains, equal, host, main, te
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cordon-tests"
 ZIG = shutil.which("zig", path=f"{CACHE}/zig/bin:{os.environ['PATH']}")
-PLUGINS = ["backends/seatbelt", "backends/process", "plugins/conform"]
+PLUGINS = ["backends/seatbelt", "backends/process", "plugins/conform", "plugins/egress", "plugins/audit"]
+SHARED = SOURCE / "plugins/common/journal.c"
 LEFT_OUT = re.compile(r"-linux\.c$|/util/cgroup\.c$|/core/python/")
 MACH_O_64, ARM64, PROGRAM, LIBRARY = 0xFEEDFACF, 0x0100000C, 2, 6
 
@@ -64,7 +65,7 @@ def the_macos_sources_compile_and_link():
         assert not (os.environ.get("CI") and shutil.which("micromamba")), "tests/kit/setup.test did not install zig"
         raise Skip("zig is not installed; put it or micromamba on PATH, and run ./quickstart test")
     os.environ.update(ZIG_GLOBAL_CACHE_DIR=os.path.abspath("cache"), ZIG_LOCAL_CACHE_DIR=os.path.abspath("cache"))
-    objects = compile_all([path for folder in ["core", *PLUGINS] for path in sources(folder)])
+    objects = compile_all([SHARED, *(path for folder in ["core", *PLUGINS] for path in sources(folder))])
 
     def part(folder):
         return [objects[path] for path in sources(folder)]
@@ -76,7 +77,7 @@ def the_macos_sources_compile_and_link():
     link("libcordon.dylib", *library, "libutil.a", *cjson)
     link("cordon", *part("core/cli"), "libutil.a", "libcordon.dylib", *cjson)
     for folder in PLUGINS:
-        link("plugin.dylib", *part(folder), "libutil.a", "libcordon.dylib", *cjson)
+        link("plugin.dylib", *part(folder), objects[SHARED], "libutil.a", "libcordon.dylib", *cjson)
     try:
         link("lacking.dylib", *part(PLUGINS[0]), "libutil.a", *cjson)
     except AssertionError as failure:

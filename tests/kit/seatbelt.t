@@ -1,14 +1,17 @@
 #!/usr/bin/python3
 """The seatbelt backend around a stand-in for sandbox-exec. What its profiles permit is asked of a model, in sbpl.py."""
+import functools
+import http.server
 import os
 import random
 import sys
+import threading
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 from sbpl import Profile, within
 from tap import BUILD, PREFIX, SOURCE, USER, build, contains, data, equal, host, main, need, output, refused, result
-from tap import sh, test, write
+from tap import test, write
 
 STAND_IN = build("tests/kit/sandbox-exec.c", "sandbox-exec", "-fno-sanitize=all")
 build(
@@ -119,6 +122,26 @@ def the_network_is_closed_unless_it_is_opened():
     assert profile("--config", config).allows("mach-lookup", global_name="com.apple.trustd.agent")
 
 
+@test(users=[USER])
+def allowed_hosts_are_reached_through_the_proxy_alone():
+    need("curl")
+    write("served/page", "from the server\n")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory="served")
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    port = server.server_port
+    flags = [*SEATBELT, "--allow-host", f"good.test:{port}", "--resolve", "good.test=127.0.0.1"]
+    made = result(f"echo $HTTPS_PROXY; curl -sf good.test:{port}/page; curl -sf bad.test:{port}/page", *flags)
+    proxy, page = made["stdout"].splitlines()
+    equal((page, made["exit_code"], "allowlist" in made["enforced"]), ("from the server", 22, True))
+    contains(made["denied"][0]["target"], "bad.test")
+    rules, door = last_profile(), int(proxy.rpartition(":")[2])
+    places = [("tcp", "127.0.0.1", door), ("udp", "127.0.0.1", door), ("tcp", "192.0.2.1", door)]
+    places += [("tcp", "127.0.0.1", port), ("/private/var/run/mDNSResponder",)]
+    equal([reaches(rules, *place) for place in places], [True, False, False, False, False])
+    assert not any(proxy in word for word in recorded("argv")), "any user can read the arguments, and the token"
+
+
 @test(users=[USER], each=range(4))
 def the_deepest_rule_wins_and_no_rename_moves_a_file_from_under_it(seed):
     chance = random.Random(seed)
@@ -170,7 +193,7 @@ def git_hooks_and_config_stay_read_only():
     assert not rules.allows("file-write-unlink", git)
 
 
-@test
+@test(users=[USER])
 def the_launch_path_keeps_the_contract():
     """The stand-in confines nothing, so the suite must also find each claim of isolation false."""
     checks = data("conform", "seatbelt")["checks"]

@@ -88,6 +88,13 @@ def tools_share_their_sandbox():
 
 
 @test(users=[USER])
+def memory_is_a_limit_or_the_place_for_notes():
+    for memory, offered in ("64M", False), ({"path": "notes"}, True):
+        with cordon.Tools(memory=memory) as tools:
+            equal("save_memory" in [each["name"] for each in tools.definitions()], offered)
+
+
+@test(users=[USER])
 def tools_pass_a_validator_and_stop_at_ctrl_c():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     policy = cordon.Policy(validators={"write_file": lambda tool, given: "no" if given["path"] == "a" else None})

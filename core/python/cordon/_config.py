@@ -47,7 +47,11 @@ def _set(config: int, name: str, value: Any) -> None:
 
 def with_config(settings: Mapping[str, Any], use: Callable[[int], T]) -> T:
     """`config` names a file to read after the system's and the user's, or is False for no file at all."""
-    keys = {name: value for name, value in settings.items() if name not in OPTIONS}
+    options = {name: value for name, value in settings.items() if name in OPTIONS}
+    # It is also the key for an agent's notes.
+    if isinstance(options.get("memory"), (Mapping, os.PathLike)):
+        del options["memory"]
+    keys = {name: value for name, value in settings.items() if name not in options}
     file = keys.pop("config", None)
     config = present(lib.config_new())
     try:
@@ -57,8 +61,8 @@ def with_config(settings: Mapping[str, Any], use: Callable[[int], T]) -> T:
         call(lib.config_guard, config, encode(HOME))
         if keys:
             call(lib.config_add_json, config, to_json(keys), b"the arguments")
-        for name, value in settings.items():
-            if name in OPTIONS and value is not None:
+        for name, value in options.items():
+            if value is not None:
                 _set(config, name, value)
         return use(config)
     finally:
