@@ -55,8 +55,32 @@ static void add_block(Buffer *text, const char *title, const Buffer *block)
     buffer_add_text(text, block->data[block->size - 1] == '\n' ? "" : "\n");
 }
 
-static void report_running(const Session *session, Use *use, const Shown *shown)
+static void add_denial(Use *use, const SandboxDenial *denial)
 {
+    use_note(use, "[denied: %s: %s]\n", denial->target, denial->reason);
+}
+
+/* A command that retries for minutes would otherwise hide the cause. */
+static void take_denials(Session *session, Use *use)
+{
+    HOLD(&session->lock);
+    json_begin(&use->json, "denied", '[');
+    for (size_t i = 0; i < session->denials.count; i++) {
+        const SandboxDenial *denial = &session->denials.items[i];
+        json_begin(&use->json, NULL, '{');
+        json_put_text(&use->json, "kind", denial->kind);
+        json_put_text(&use->json, "target", denial->target);
+        json_put_text(&use->json, "reason", denial->reason);
+        json_end(&use->json, '}');
+        add_denial(use, denial);
+    }
+    json_end(&use->json, ']');
+    session->denials.count = 0;
+}
+
+static void report_running(Session *session, Use *use, const Shown *shown)
+{
+    take_denials(session, use);
     json_put_bytes(&use->json, "stdout", buffer_text(&shown->streams[0]), shown->streams[0].size);
     json_put_bytes(&use->json, "stderr", buffer_text(&shown->streams[1]), shown->streams[1].size);
     json_put_text(&use->json, "outcome", "running");
@@ -82,7 +106,7 @@ static void report_ended(Session *session, Use *use, const Shown *shown)
     if (result->change_count > MOST_CHANGES_SHOWN)
         use_note(use, "[and %" PRIu64 " more changes]\n", result->change_count - MOST_CHANGES_SHOWN);
     for (size_t i = 0; i < result->denied_count; i++)
-        buffer_format(&use->text, "[denied: %s: %s]\n", result->denied[i].target, result->denied[i].reason);
+        add_denial(use, &result->denied[i]);
     buffer_format(&use->text, "[exit code %d", result->exit_code);
     if (result->outcome != CORDON_EXITED)
         buffer_format(&use->text, ": %s", cordon_outcome_name(result->outcome));

@@ -47,6 +47,7 @@ void session_release(Session *session)
     cordon_result_free(session->result);
     lease_release(session->lease);
     pthread_cond_destroy(&session->changed);
+    arena_free(&session->denial_arena);
     arena_free(&session->arena);
     free(session);
 }
@@ -61,6 +62,16 @@ static int collect(void *context, const void *data, size_t size)
     memcpy(session->newest + kept, (const char *)data + size - added, added);
     session->newest_size = kept + added;
     return capture_write(&stream->unread, data, size);
+}
+
+static void note_denial(void *context, const SandboxDenial *denial)
+{
+    Session *session = context;
+    Arena *arena = &session->denial_arena;
+    HOLD(&session->lock);
+    SandboxDenial copy = {arena_text(arena, denial->kind), arena_text(arena, denial->target),
+                          arena_text(arena, denial->reason)};
+    LIST_ADD(arena, &session->denials, copy);
 }
 
 static void *execute(void *argument)
@@ -88,6 +99,8 @@ int session_start(Session *session, bool open_input, SandboxError *error)
     if (((session->lease->sandbox->facts.abilities & CORDON_CAN_SIGNALS) && system_pipe(session->control) < 0) ||
         (open_input && system_pipe(input) < 0))
         return cordon_fail(error, CORDON_E_SETUP, errno, "make a pipe for the command");
+    request->notify_denial = note_denial;
+    request->notify_context = session;
     request->control_fd = session->control[0];
     request->input_fd = input[0];
     session->input = input[1];

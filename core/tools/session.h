@@ -29,6 +29,8 @@ struct Session {
     SessionStream streams[2];
     char newest[512]; /* the end of what progress has not yet reported */
     size_t newest_size;
+    Arena denial_arena;
+    LIST(SandboxDenial) denials; /* those that no call has reported yet */
     bool ended;
     SandboxResult *result; /* NULL if it failed */
     SandboxError error;

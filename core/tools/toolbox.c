@@ -196,6 +196,9 @@ static int run_tool(Use *use, const Tool *tool, SandboxError *error)
     if (!tool->on_host && !(use->lease = lease_current(use->tools, error)))
         return -1;
     use->sandbox = use->lease ? use->lease->sandbox : NULL;
+    /* Even a file tool may then queue behind a command. */
+    if (use->sandbox && !(use->sandbox->facts.abilities & CORDON_CAN_OVERLAP))
+        use_begin_waiting(use);
     json_begin(&use->json, NULL, '{');
     if (tool->run(use, error) == 0)
         return 0;

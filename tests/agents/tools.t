@@ -126,6 +126,16 @@ def a_session_takes_input_and_can_be_ended():
     assert not is_running(left)
 
 
+@test(users=[USER])
+def a_session_tells_of_a_denial_before_it_ends():
+    with Client("--allow-host", "allowed.test") as client:
+        result = client.call("exec_command", cmd="getent hosts other.test; cat", yield_time_ms=0)
+        while result["outcome"] == "running" and not result["denied"]:
+            result = client.call("write_stdin", session_id=result["session_id"], yield_time_ms=20)
+        equal(result["outcome"], "running")
+        contains(client.text, "[denied: other.test", "--allow-host")
+
+
 @test(users=ONCE)
 def at_most_64_sessions_run_at_once():
     with Client() as client:

@@ -47,7 +47,7 @@ CORDON_API int cordon_tools_has(const SandboxTools *tools, const char *name);
 typedef struct SandboxToolCall {
     uint64_t size;
     uint64_t to_the_end; /* `exec_command` waits for its command and leaves no session, as when no call will follow */
-    /* Once, when the call is about to wait for a command or a search. A call that only moves a file never does. */
+    /* Once, when the call is about to wait for a command or a search. One that only moves a file seldom does. */
     void (*waiting)(void *context);
     /* While a command runs: the end of its newest output, as UTF-8, at most ten times a second; or "" after a second
      * of silence. The result still holds that output. */
