@@ -1,0 +1,22 @@
+plugin_LTLIBRARIES += serve.la
+serve_la_SOURCES = \
+	plugins/serve/api-control.c plugins/serve/api-filesystem.c plugins/serve/api-interpreter.c plugins/serve/api-mcp.c \
+	plugins/serve/api-ports.c plugins/serve/api-process.c plugins/serve/api-tools.c plugins/serve/api-transfer.c \
+	plugins/serve/api-watch.c plugins/serve/arguments.c plugins/serve/box.c plugins/serve/box.h plugins/serve/cell.c \
+	plugins/serve/cell.h plugins/serve/clients.c plugins/serve/http.c plugins/serve/http.h plugins/serve/narrow.c \
+	plugins/serve/process.c plugins/serve/process.h plugins/serve/reply.c plugins/serve/routes.c plugins/serve/script.c \
+	plugins/serve/serve.c plugins/serve/server.h plugins/serve/settings.c plugins/serve/support.c \
+	plugins/serve/templates.c plugins/serve/tunnel.c plugins/common/connect.c plugins/common/connect.h
+serve_la_CPPFLAGS = $(AM_CPPFLAGS) $(MICROHTTPD_CFLAGS) $(CURL_CFLAGS) $(OPENSSL_CFLAGS) $(ZLIB_CFLAGS)
+serve_la_LIBADD = $(PLUGIN_LIBADD) $(MICROHTTPD_LIBS) $(CURL_LIBS) $(OPENSSL_LIBS) $(ZLIB_LIBS)
+serve_la_LDFLAGS = $(PLUGIN_LDFLAGS)
+
+# The programs that run inside are built in, so that they reach a sandbox on any backend.
+serve_inside = plugins/serve/inside/kernel.py plugins/serve/inside/kernel.js plugins/serve/inside/kernel.sh \
+	plugins/serve/inside/watch.py
+BUILT_SOURCES += $(serve_inside:=.inc)
+EXTRA_DIST += $(serve_inside)
+dist_conf_DATA += conf/cordon-serve.service
+
+plugins/serve/inside/%.inc: plugins/serve/inside/%
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && od -An -v -td1 $< | sed 's/[0-9][0-9]*/&,/g' >$@

@@ -1,0 +1,89 @@
+#include "e2b/e2b.h"
+#include "util/error.h"
+#include "util/io.h"
+
+enum { ATTEMPTS = 4, FIRST_PAUSE_MS = 100, LONGEST_PAUSE_S = 10 };
+
+/* Milliseconds to wait before the next attempt, or -1 if there should be none. */
+static int pause_before_retry(const HttpRequest *request, const HttpReply *reply, const SandboxError *failure,
+                              int attempt)
+{
+    AUTO_ARENA Arena arena = {0};
+    int pause = FIRST_PAUSE_MS << attempt;
+    if (failure)
+        return failure->code == CORDON_E_LOST && !request->once ? pause : -1;
+    /* Only this says for certain that nothing was done. */
+    const char *after = reply->status == 429 ? http_header(&arena, reply, "Retry-After") : NULL;
+    char *end = NULL;
+    long seconds = after ? strtol(after, &end, 10) : 0;
+    if (after && !*end && seconds >= 0 && seconds <= LONGEST_PAUSE_S)
+        return seconds ? (int)seconds * 1000 : pause;
+    return reply->status >= 502 && reply->status <= 504 && !request->once ? pause : -1;
+}
+
+int api_call(Remote *remote, HttpRequest request, HttpReply *reply, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    request.headers = (const char *const[]){arena_format(&arena, "X-API-Key: %s", remote->options.key), NULL};
+    for (int attempt = 0;; attempt++) {
+        http_reply_free(reply);
+        int status = http_call(&remote->api, &request, reply, error);
+        int pause = pause_before_retry(&request, reply, status < 0 ? error : NULL, attempt);
+        if (pause < 0 || attempt + 1 == ATTEMPTS)
+            return status;
+        poll(NULL, 0, pause);
+    }
+}
+
+int api_fail(const HttpClient *client, const HttpReply *reply, SandboxError *error)
+{
+    static const struct {
+        long status;
+        int code;
+    } codes[] = {{400, CORDON_E_INVALID},     {401, CORDON_E_DENIED}, {403, CORDON_E_REFUSED},
+                 {404, CORDON_E_SETUP},       {413, CORDON_E_LIMIT},  {429, CORDON_E_LIMIT},
+                 {501, CORDON_E_UNSUPPORTED}, {502, CORDON_E_LOST},   {503, CORDON_E_UNAVAILABLE}};
+    int code = CORDON_E_SETUP;
+    for (size_t i = 0; i < COUNT(codes); i++)
+        code = codes[i].status == reply->status ? codes[i].code : code;
+    return http_fail(client, reply, code, error);
+}
+
+HttpRequest process_request(Arena *arena, const Remote *remote, const char *method, const Buffer *body,
+                            const char *const *more_headers)
+{
+    Strings headers = {0};
+    strings_extend(arena, &headers, remote->headers.items);
+    strings_extend(arena, &headers, more_headers);
+    strings_add(arena, &headers, "Connect-Protocol-Version: 1");
+    arena->failed |= body->failed;
+    return (HttpRequest){"POST",        arena_format(arena, "/process.Process/%s", method),
+                         headers.items, body->data,
+                         body->size,    .once = true};
+}
+
+void process_select(JsonWriter *json, int64_t pid)
+{
+    json_begin(json, NULL, '{');
+    json_begin(json, "process", '{');
+    json_put_integer(json, "pid", pid);
+    json_end(json, '}');
+}
+
+int process_call(Remote *remote, const char *method, JsonWriter *json, int stop, int64_t deadline, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    json_end(json, '}');
+    AUTO_BUFFER Buffer body = json->buffer;
+    *json = (JsonWriter){0};
+    HttpRequest request = process_request(&arena, remote, method, &body, NULL);
+    AUTO_STREAM HttpStream stream = {0};
+    int event = arena.failed ? fail_memory(error) : http_stream_open(&stream, &remote->envd, &request, error);
+    while (event == 0 || event == HTTP_DATA)
+        event = http_stream_wait(&stream, &(struct pollfd){stop, POLLIN}, 1, deadline, error);
+    if (event == HTTP_DEADLINE)
+        return cordon_fail(error, CORDON_E_LOST, 0, "%s did not answer", remote->envd.name);
+    if (event != HTTP_END)
+        return event < 0 ? -1 : 0;
+    return stream.reply.status == 200 || stream.reply.status == 404 ? 0 : api_fail(&remote->envd, &stream.reply, error);
+}

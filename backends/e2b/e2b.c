@@ -1,0 +1,247 @@
+/* The far end kills a sandbox whose lifetime passes, so one that a killed host leaves behind does not last. A thread
+ * keeps moving that deadline while the sandbox is open. */
+#include "e2b/e2b.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/text.h"
+
+#include <inttypes.h>
+
+#define LOWER_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
+
+enum { FAREWELL_MS = 10000 };
+
+static void *keep_alive(void *context)
+{
+    Remote *remote = context;
+    AUTO_ARENA Arena arena = {0};
+    int64_t pause_ms = remote->options.lifetime_s * 1000 / 4;
+    HttpRequest request = {"POST", arena_format(&arena, "%s/timeout", remote->path),
+                           .body = arena_format(&arena, "{\"timeout\":%" PRId64 "}", remote->options.lifetime_s),
+                           .timeout_ms = pause_ms < FAREWELL_MS ? pause_ms : FAREWELL_MS, .once = true};
+    HOLD(&remote->lock);
+    for (int64_t due = deadline_after(pause_ms); !remote->closing;) {
+        thread_wait(&remote->changed, &remote->lock, due);
+        if (remote->closing || clock_us() < due)
+            continue;
+        AUTO_REPLY HttpReply reply = {0};
+        pthread_mutex_unlock(&remote->lock);
+        bool kept = api_call(remote, request, &reply, &(SandboxError){0}) == 0 && reply.status < 429;
+        pthread_mutex_lock(&remote->lock);
+        due = deadline_after(kept ? pause_ms : pause_ms / 8);
+    }
+    return NULL;
+}
+
+static void dispose(SandboxBackend *self)
+{
+    Remote *remote = (Remote *)self;
+    if (remote->keeping) {
+        pthread_mutex_lock(&remote->lock);
+        remote->closing = true;
+        pthread_cond_signal(&remote->changed);
+        pthread_mutex_unlock(&remote->lock);
+        pthread_join(remote->keeper, NULL);
+    }
+    AUTO_REPLY HttpReply reply = {0};
+    if (remote->path)
+        api_call(remote, (HttpRequest){"DELETE", remote->path, .timeout_ms = FAREWELL_MS}, &reply, &(SandboxError){0});
+    http_client_close(&remote->api);
+    http_client_close(&remote->envd);
+    arena_free(&remote->arena);
+    free(remote);
+}
+
+static Remote *remote_new(const SandboxSetup *setup, SandboxError *error)
+{
+    Remote *remote = malloc(sizeof *remote);
+    if (!remote) {
+        fail_memory(error);
+        return NULL;
+    }
+    *remote =
+        (Remote){{remote_execute, dispose}, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    if (options_read(&remote->arena, setup, &remote->options, error) < 0) {
+        dispose(&remote->backend);
+        return NULL;
+    }
+    client_open(&remote->api, &remote->arena, &remote->options, remote->options.api_url);
+    return remote;
+}
+
+static void remote_free(Remote *remote)
+{
+    dispose(&remote->backend);
+}
+
+DEFINE_SCOPE(remote, Remote *, remote_free)
+
+static cJSON *ask_for_sandbox(Remote *remote, const SandboxSpec *spec, SandboxError *error)
+{
+    AUTO_REPLY HttpReply reply = {0};
+    /* Older servers have only the second path, where a token must be asked for. */
+    for (int old = 0; old < 2 && (!old || reply.status == 404 || reply.status == 405); old++) {
+        JsonWriter json = {0};
+        json_begin(&json, NULL, '{');
+        json_put_text(&json, "templateID", remote->options.template_name);
+        json_put_integer(&json, "timeout", remote->options.lifetime_s);
+        claims_ask(&json, spec);
+        if (old)
+            json_put_bool(&json, "secure", true);
+        json_end(&json, '}');
+        AUTO_FREE char *body = json_finish(&json);
+        HttpRequest request = {"POST", old ? "/sandboxes" : "/v2/sandboxes", .body = body, .once = true};
+        if ((body ? api_call(remote, request, &reply, error) : fail_memory(error)) < 0)
+            return NULL;
+    }
+    cJSON *made = reply.status / 100 == 2 ? cJSON_Parse(buffer_text(&reply.body)) : NULL;
+    if (made)
+        return made;
+    api_fail(&remote->api, &reply, error);
+    /* The request is well formed, so it is the policy that the far end will not have. */
+    error->code = reply.status == 400 ? CORDON_E_REFUSED : reply.status == 502 ? CORDON_E_UNAVAILABLE : error->code;
+    return NULL;
+}
+
+static const char *find_envd(Remote *remote, const char *id, const char *domain)
+{
+    const Options *options = &remote->options;
+    if (options->sandbox_url || remote->is_cordon)
+        return options->sandbox_url ? options->sandbox_url : options->api_url;
+    domain = domain && *domain ? domain : options->domain;
+    return text_equal(domain, "e2b.app") || text_equal(domain, "e2b.dev") || text_equal(domain, "e2b.pro")
+               ? arena_format(&remote->arena, "https://sandbox.%s", domain)
+               : arena_format(&remote->arena, "https://" E2B_ENVD_PORT "-%s.%s", id, domain);
+}
+
+static int take_sandbox(Remote *remote, const cJSON *made, const SandboxSetup *setup, SandboxError *error)
+{
+    Arena *arena = &remote->arena;
+    const char *id = json_text(made, "sandboxID"), *token = json_text(made, "envdAccessToken");
+    if (!id || !*id || id[strspn(id, LOWER_AND_DIGITS)])
+        return cordon_fail(error, CORDON_E_SETUP, 0, "%s gave no usable sandbox id", remote->api.name);
+    remote->path = arena_format(arena, "/sandboxes/%s", id);
+    remote->is_cordon = cJSON_IsObject(json_member(made, "cordon"));
+    client_open(&remote->envd, arena, &remote->options, find_envd(remote, id, json_text(made, "domain")));
+    strings_add(arena, &remote->headers, arena_format(arena, "E2b-Sandbox-Id: %s", id));
+    strings_add(arena, &remote->headers, "E2b-Sandbox-Port: " E2B_ENVD_PORT);
+    if (token)
+        strings_add(arena, &remote->headers, arena_format(arena, "X-Access-Token: %s", token));
+    claims_settle(setup->spec, remote->is_cordon ? json_member(made, "cordon") : NULL, setup->facts);
+    if (setup->spec->asked & setup->facts->guarantees & CORDON_ENFORCES_USER) {
+        AUTO_BUFFER Buffer basic = {0};
+        const char *name = arena_format(arena, "%s:", setup->spec->user);
+        text_add_base64(&basic, name, strlen(name));
+        strings_add(arena, &remote->headers, arena_format(arena, "Authorization: Basic %s", buffer_text(&basic)));
+    }
+    if (arena->failed)
+        return fail_memory(error);
+    if (thread_start(&remote->keeper, keep_alive, remote) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "start the thread that keeps the sandbox alive");
+    remote->keeping = true;
+    return 0;
+}
+
+/* The template decides where things are, and which programs its PATH holds. */
+static int look_around(Remote *remote, SandboxFacts *facts, SandboxError *error)
+{
+    static const char script[] = "w=${CORDON_WORKSPACE:-$HOME/workspace}; [ -d \"$w\" ] || mkdir -p \"$w\" || exit\n"
+                                 "printf '%s\\n' \"$w\" \"$HOME\" \"${TMPDIR:-/tmp}\" \"PATH=$PATH\" \"USER=$USER\" "
+                                 "\"LOGNAME=$USER\"";
+    AUTO_BUFFER Buffer output = {0};
+    if (remote_run(remote, (const char *const[]){"sh", "-c", script, NULL}, &output, error) < 0)
+        return -1;
+    Strings lines = strings_split(&remote->arena, buffer_text(&output), "\n");
+    for (size_t i = 0; i < 6; i++)
+        if (lines.count != 6 || (i < 3 ? *lines.items[i] != '/' : !strchr(lines.items[i], '=')))
+            return cordon_fail(error, CORDON_E_SETUP, 0, "the template '%s' has no usable home directory",
+                               remote->options.template_name);
+    facts->workspace = lines.items[0];
+    facts->home = lines.items[1];
+    facts->tmp = lines.items[2];
+    facts->env = lines.items + 3;
+    return 0;
+}
+
+static int upload(Remote *remote, const char *path, const SandboxFile *file, const char *user, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    AUTO_REPLY HttpReply reply = {0};
+    const char *target = arena_format(&arena, "/files?path=%s%s%s", http_escape(&arena, path), user ? "&username=" : "",
+                                      user ? user : "");
+    HttpRequest request = {
+        "POST", target, remote->headers.items, file->size ? file->data : "", file->size, "application/octet-stream"};
+    if ((arena.failed ? fail_memory(error) : http_call(&remote->envd, &request, &reply, error)) < 0)
+        return -1;
+    return reply.status == 200 ? 0 : api_fail(&remote->envd, &reply, error);
+}
+
+/* Only when a wrapper needs one: the optional ones hold the caller's name and address, and each costs a round trip. */
+static int make_files(Remote *remote, const SandboxSpec *spec, SandboxFacts *facts, SandboxError *error)
+{
+    for (size_t i = 0; i < spec->file_count && !facts->etc; i++)
+        if (!spec->files[i].optional)
+            facts->etc = arena_format(&remote->arena, "%s/.cordon-etc", facts->home);
+    const char *user = spec->asked & facts->guarantees & CORDON_ENFORCES_USER ? spec->user : NULL;
+    for (size_t i = 0; facts->etc && i < spec->file_count; i++)
+        if (upload(remote, arena_format(&remote->arena, "%s/%s", facts->etc, spec->files[i].name), &spec->files[i],
+                   user, error) < 0)
+            return -1;
+    return facts->etc ? remote_run(remote, (const char *const[]){"chmod", "-R", "a-w", facts->etc, NULL}, NULL, error)
+                      : 0;
+}
+
+static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)
+{
+    AUTO(remote_scope) Remote *remote = remote_new(setup, error);
+    AUTO_JSON cJSON *made = remote ? ask_for_sandbox(remote, setup->spec, error) : NULL;
+    if (!made || take_sandbox(remote, made, setup, error) < 0 || look_around(remote, setup->facts, error) < 0 ||
+        make_files(remote, setup->spec, setup->facts, error) < 0)
+        return -1;
+    *backend = &TAKE(remote)->backend;
+    return 0;
+}
+
+/* A Cordon describes a template without making a sandbox. Any other server has no such path. */
+static int survey(Remote *remote, SandboxSetup *setup, SandboxError *error)
+{
+    AUTO_REPLY HttpReply reply = {0};
+    const char *name = http_escape(&remote->arena, remote->options.template_name);
+    HttpRequest request = {"GET", arena_format(&remote->arena, "/cordon/templates/%s", name), .timeout_ms = 5000,
+                           .once = true};
+    int status = api_call(remote, request, &reply, error);
+    if (status < 0 || reply.status == 401) {
+        if (status == 0)
+            api_fail(&remote->api, &reply, error);
+        error->code = CORDON_E_UNAVAILABLE;
+        return -1;
+    }
+    AUTO_JSON cJSON *said = reply.status == 200 ? cJSON_Parse(buffer_text(&reply.body)) : NULL;
+    claims_settle(setup->spec, json_member(said, "enforces") ? said : NULL, setup->facts);
+    return 0;
+}
+
+static int probe(SandboxSetup *setup, SandboxError *error)
+{
+    AUTO(remote_scope) Remote *remote = remote_new(setup, error);
+    if (!remote)
+        return -1;
+    if (remote->options.hosted)
+        claims_settle(setup->spec, NULL, setup->facts);
+    else if (setup->survey)
+        return survey(remote, setup, error);
+    else
+        claims_hope(setup->spec, setup->facts);
+    return 0;
+}
+
+const SandboxPlugin *cordon_plugin_v1(void)
+{
+    static const SandboxPlugin plugin = {.size = sizeof plugin,
+                                         .kind = CORDON_BACKEND,
+                                         .name = "e2b",
+                                         .summary = "another machine: E2B's service, or `cordon serve`",
+                                         .probe = probe,
+                                         .create = create};
+    return &plugin;
+}

@@ -1,0 +1,97 @@
+/* The backend's options. Where one is absent, the variable that E2B's own clients read applies. */
+#include "e2b/e2b.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/schema.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+
+enum { DEFAULT_LIFETIME_S = 120, SHORTEST_LIFETIME_S = 2, LONGEST_LIFETIME_S = 86400 };
+
+static const Key source_keys[] = {{"env", KEY_TEXT}, {"file", KEY_PATH}, {"value", KEY_TEXT, KEY_SECRET}, {0}};
+static const Key keys[] = {
+    {"api_url", KEY_TEXT},  {"sandbox_url", KEY_TEXT},
+    {"domain", KEY_TEXT},   {"api_key", KEY_OBJECT, KEY_SECRET, source_keys, "value"},
+    {"template", KEY_TEXT}, {"lifetime", KEY_DURATION},
+    {"ca_file", KEY_PATH},  {0},
+};
+
+static const char *text_option(Arena *arena, const cJSON *given, const char *name, const char *variable)
+{
+    const char *text = json_text(given, name);
+    text = text || !variable ? text : system_variable(variable);
+    return text ? arena_text(arena, text) : NULL;
+}
+
+static int read_key(Arena *arena, const cJSON *source, Options *options, SandboxError *error)
+{
+    AUTO_BUFFER Buffer content = {0};
+    const char *file = json_text(source, "file"), *variable = json_text(source, "env");
+    if (source && cJSON_GetArraySize(source) != 1)
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "backends.e2b.api_key: give one of `env`, `file` and `value`");
+    if (file && io_read_file(AT_FDCWD, file, &content, 4096) < 0)
+        return cordon_fail(error, CORDON_E_CONFIG, errno, "backends.e2b.api_key: read '%s'", file);
+    variable = variable ? variable : "E2B_API_KEY";
+    const char *text = file ? buffer_text(&content) : text_option(arena, source, "value", variable);
+    if (!text)
+        return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "there is no API key; set $%s, or backends.e2b.api_key",
+                           variable);
+    Strings words = strings_split(arena, text_skip_bom(text), " \t\r\n");
+    if (words.count != 1)
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "backends.e2b.api_key: expected one word, with no spaces in it");
+    options->key = words.items[0];
+    return 0;
+}
+
+static int check_url(Arena *arena, const char **url, const char *name, SandboxError *error)
+{
+    if (!*url)
+        return 0;
+    size_t size = strlen(*url);
+    while (size && (*url)[size - 1] == '/')
+        size--;
+    *url = arena_bytes(arena, *url, size);
+    if ((text_after(*url, "https://") || text_after(*url, "http://")) && !strpbrk(*url, "@?# \t\r\n"))
+        return 0;
+    return cordon_fail(error, CORDON_E_CONFIG, 0,
+                       "backends.e2b.%s: expected a URL such as https://HOST:PORT, with no user or query", name);
+}
+
+int options_read(Arena *arena, const SandboxSetup *setup, Options *options, SandboxError *error)
+{
+    AUTO_JSON cJSON *given = schema_options(keys, setup->options, "backends.e2b", setup->options_directory, error);
+    if (!given)
+        return -1;
+    int64_t lifetime_ms = schema_amount(KEY_DURATION, json_member(given, "lifetime"));
+    /* The variable belongs with the variable's control plane, and not with one that the config names. */
+    const char *sandbox_variable = json_member(given, "api_url") ? NULL : "E2B_SANDBOX_URL";
+    *options = (Options){.api_url = text_option(arena, given, "api_url", "E2B_API_URL"),
+                         .sandbox_url = text_option(arena, given, "sandbox_url", sandbox_variable),
+                         .domain = text_option(arena, given, "domain", "E2B_DOMAIN"),
+                         .template_name = text_option(arena, given, "template", NULL),
+                         .ca_file = text_option(arena, given, "ca_file", NULL),
+                         .lifetime_s = lifetime_ms < 0 ? DEFAULT_LIFETIME_S : (lifetime_ms + 999) / 1000};
+    options->domain = options->domain ? options->domain : "e2b.app";
+    options->template_name = options->template_name ? options->template_name : "base";
+    options->api_url = options->api_url ? options->api_url : arena_format(arena, "https://api.%s", options->domain);
+    options->hosted = strcasestr(options->api_url, "://api.e2b.");
+    if (options->lifetime_s < SHORTEST_LIFETIME_S || options->lifetime_s > LONGEST_LIFETIME_S)
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "backends.e2b.lifetime: expected from 2s to 24h");
+    if (check_url(arena, &options->api_url, "api_url", error) < 0 ||
+        check_url(arena, &options->sandbox_url, "sandbox_url", error) < 0 ||
+        read_key(arena, json_member(given, "api_key"), options, error) < 0)
+        return -1;
+    return arena->failed ? fail_memory(error) : 0;
+}
+
+void client_open(HttpClient *client, Arena *arena, const Options *options, const char *url)
+{
+    *client = HTTP_CLIENT;
+    client->name = arena_format(arena, "the sandbox service at %s", url);
+    client->base = url;
+    client->ca_file = options->ca_file;
+    client->direct = strstr(url, "://127.") || strstr(url, "://localhost") || strstr(url, "://[::1]");
+    client->patience_ms = 60000;
+}

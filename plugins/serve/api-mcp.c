@@ -1,0 +1,219 @@
+/* MCP's Streamable HTTP transport. A session is a sandbox of its own, and its id is the sandbox's. A request with no
+ * session works in the sandbox that it names, or else in the shared one. The message is served on a second thread, so
+ * that this one can stream its notifications, and see the client leave. */
+#include "serve/http.h"
+#include "util/text.h"
+
+#include <sys/param.h>
+
+enum { SESSION_IDLE_MS = 3600000, HEADER_MISMATCH = -32020, UNSUPPORTED_VERSION = -32022 };
+enum { PARSE_ERROR = -32700, INVALID_REQUEST = -32600, METHOD_NOT_FOUND = -32601 };
+
+typedef struct Exchange {
+    Call *call;
+    Visit visit;
+    SandboxMcp *mcp;
+    bool own; /* with no session, request ids are this exchange's alone */
+    pthread_t thread;
+
+    /* Under the box's lock. */
+    pthread_cond_t changed;
+    Buffer events, reply;
+    int code;
+    bool done, left;
+} Exchange;
+
+static int take_message(void *context, int kind, int code, const char *message, size_t size)
+{
+    Exchange *exchange = context;
+    HOLD(&exchange->call->box->lock);
+    if (kind == CORDON_MCP_REPLY) {
+        exchange->code = code;
+        buffer_add(&exchange->reply, message, size);
+    } else if (exchange->events.size < SMALL_BODY) {
+        buffer_format(&exchange->events, "data: %.*s\n\n", (int)size, message);
+        pthread_cond_signal(&exchange->changed);
+    }
+    return exchange->left ? -1 : 0;
+}
+
+static void stop(void *context)
+{
+    Exchange *exchange = context;
+    if (exchange->mcp)
+        exchange->call->server->mcp->stop(exchange->mcp);
+}
+
+static void *serve_message(void *context)
+{
+    Exchange *exchange = context;
+    Call *call = exchange->call;
+    call->server->mcp->handle(exchange->mcp, buffer_text(&call->body), call->body.size,
+                              &(SandboxMcpPeer){take_message, NULL, exchange});
+    pthread_mutex_lock(&call->box->lock);
+    SandboxMcp *mcp = TAKE(exchange->mcp);
+    exchange->done = true;
+    pthread_cond_signal(&exchange->changed);
+    pthread_mutex_unlock(&call->box->lock);
+    if (exchange->own)
+        call->server->mcp->close(mcp);
+    box_leave(call->box, &exchange->visit);
+    return NULL;
+}
+
+static void release_exchange(Call *call)
+{
+    Exchange *exchange = call->state;
+    pthread_mutex_lock(&call->box->lock);
+    exchange->left = true;
+    if (exchange->own)
+        stop(exchange);
+    pthread_mutex_unlock(&call->box->lock);
+    pthread_join(exchange->thread, NULL);
+    pthread_cond_destroy(&exchange->changed);
+    buffer_free(&exchange->events);
+    buffer_free(&exchange->reply);
+}
+
+static Flow produce_events(Call *call, Buffer *out)
+{
+    Exchange *exchange = call->state;
+    HOLD(&call->box->lock);
+    if (!exchange->events.size && !exchange->done)
+        wait_a_tick(&exchange->changed, &call->box->lock);
+    buffer_add(out, exchange->events.data, exchange->events.size);
+    exchange->events.size = 0;
+    if (exchange->done && exchange->reply.size)
+        buffer_format(out, "data: %s\n\n", exchange->reply.data);
+    return exchange->done ? FLOW_END : FLOW_MORE;
+}
+
+static int start(Call *call, Exchange *exchange)
+{
+    Box *box = call->box;
+    const SandboxMcpService *service = call->server->mcp;
+    SandboxError error;
+    HOLD(&box->lock);
+    if (box->ended)
+        return refuse_gone(call);
+    SandboxMcp **mcp = exchange->own ? &exchange->mcp : &box->mcp;
+    if (!*mcp && service->open(box->tools, mcp, &error) < 0)
+        return refuse_error(call, &error);
+    exchange->mcp = *mcp;
+    if (thread_start(&exchange->thread, serve_message, exchange) == 0)
+        return 0;
+    if (exchange->own)
+        service->close(TAKE(exchange->mcp));
+    return refuse(call, 503, "the server cannot start a thread");
+}
+
+static int answer(Call *call, Exchange *exchange, bool modern, bool request)
+{
+    HOLD(&call->box->lock);
+    while (!exchange->done && !exchange->events.size && !call_abandoned(call))
+        wait_a_tick(&exchange->changed, &call->box->lock);
+    int code = exchange->code;
+    /* A request that was cancelled gets a stream with no reply in it. */
+    if (!exchange->done || exchange->events.size || (request && !exchange->reply.size)) {
+        reply_stream(call, 200, "text/event-stream", MHD_SIZE_UNKNOWN, produce_events);
+        reply_header(call, "Cache-Control", "no-cache");
+        return 0;
+    }
+    if (!exchange->reply.size)
+        return reply_empty(call, 202);
+    bool bad = code == PARSE_ERROR || code == INVALID_REQUEST || code == UNSUPPORTED_VERSION;
+    return reply_text(call, bad ? 400 : modern && code == METHOD_NOT_FOUND ? 404 : 200, exchange->reply.data);
+}
+
+static int refuse_message(Call *call, const cJSON *message, int code, const char *text)
+{
+    const cJSON *id = json_member(message, "id");
+    JsonWriter json = {0};
+    json_begin(&json, NULL, '{');
+    json_put_text(&json, "jsonrpc", "2.0");
+    json_put_value(&json, "id", id ? id : &(cJSON){.type = cJSON_NULL});
+    json_begin(&json, "error", '{');
+    json_put_integer(&json, "code", code);
+    json_put_text(&json, "message", text);
+    json_end(&json, '}');
+    json_end(&json, '}');
+    reply_json(call, 400, &json);
+    return -1;
+}
+
+/* A gateway may have judged the request by these, so they must say what the body says. */
+static int check_headers(Call *call, const cJSON *message, const char *revision)
+{
+    const char *version = call_header(call, "MCP-Protocol-Version"), *method = call_header(call, "Mcp-Method");
+    const char *name = call_header(call, "Mcp-Name"), *named = json_text(json_member(message, "params"), "name");
+    if ((revision && version && !text_equal(version, revision)) ||
+        (method && !text_equal(method, json_text(message, "method"))) || (name && named && !text_equal(name, named)))
+        return refuse_message(call, message, HEADER_MISMATCH, "the Mcp- headers do not match the body");
+    if (version && !revision && !strings_contain(call->server->mcp->versions, version))
+        return refuse_message(call, message, INVALID_REQUEST, "this server does not speak that MCP-Protocol-Version");
+    return 0;
+}
+
+static int find_session(Call *call, const char *id)
+{
+    if (!call->box)
+        call->box = box_find(call->server, id);
+    if (call->box && text_equal(call->box->id, id) && !call->box->ended)
+        return 0;
+    return refuse(call, 404, "this session has ended; start another with `initialize`");
+}
+
+static int open_session(Call *call)
+{
+    SandboxError error;
+    if (!(call->box = box_new(call->server, call->server->templates.items, &error)))
+        return refuse_error(call, &error);
+    call->box->idle_ms = MIN(SESSION_IDLE_MS, call->server->max_lifetime_ms);
+    return box_open(call->box, NULL, call->box->idle_ms, &error) < 0 ? refuse_error(call, &error) : 0;
+}
+
+static int post(Call *call)
+{
+    AUTO_JSON cJSON *message = cJSON_ParseWithLength(buffer_text(&call->body), call->body.size);
+    const char *session = call_header(call, "Mcp-Session-Id"), *method = json_text(message, "method");
+    const char *revision =
+        json_text(json_member(json_member(message, "params"), "_meta"), "io.modelcontextprotocol/protocolVersion");
+    bool opens = text_equal(method, "initialize") && !session, request = method && json_member(message, "id");
+    if (check_headers(call, message, revision) < 0 || (session && find_session(call, session) < 0) ||
+        (opens && !call->box && open_session(call) < 0))
+        return -1;
+    Exchange *exchange = call->state = arena_alloc(&call->arena, sizeof *exchange);
+    if (!exchange)
+        return -1;
+    *exchange = (Exchange){call, {stop, exchange}, .own = !session, .changed = PTHREAD_COND_INITIALIZER};
+    if (tools_enter(call, &exchange->visit) < 0)
+        return -1;
+    if (start(call, exchange) < 0) {
+        box_leave(call->box, &exchange->visit);
+        return -1;
+    }
+    call->release = release_exchange;
+    answer(call, exchange, revision, request);
+    if (opens)
+        reply_header(call, "Mcp-Session-Id", call->box->id);
+    return 0;
+}
+
+/* A sandbox that the client made itself outlives its sessions. */
+static int end_session(Call *call)
+{
+    const char *session = call_header(call, "Mcp-Session-Id");
+    if (!session)
+        return refuse(call, 400, "name the session in Mcp-Session-Id");
+    if (find_session(call, session) < 0)
+        return -1;
+    if (call->box->idle_ms)
+        box_end(call->box);
+    return reply_empty(call, 204);
+}
+
+const Route mcp_routes[] = {
+    {"DELETE", "/mcp", end_session, DIALECT_CORDON},
+    {"POST", "/mcp", post, DIALECT_CORDON, BODY_BYTES},
+    {0},
+};

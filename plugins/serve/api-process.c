@@ -1,0 +1,289 @@
+/* envd's process.Process service. */
+#include "common/connect.h"
+#include "serve/process.h"
+#include "util/base64.h"
+#include "util/io.h"
+#include "util/text.h"
+
+#include <inttypes.h>
+
+typedef struct Feed {
+    Listener listener;
+    Pace pace;
+} Feed;
+
+static void begin_event(JsonWriter *json, const char *kind)
+{
+    json_begin(json, NULL, '{');
+    json_begin(json, "event", '{');
+    json_begin(json, kind, '{');
+}
+
+static void end_event(JsonWriter *json, Buffer *out)
+{
+    for (int depth = 0; depth < 3; depth++)
+        json_end(json, '}');
+    connect_add_frame(out, CONNECT_MESSAGE, json);
+}
+
+static Flow add_ending(Call *call, const Process *process, Buffer *out)
+{
+    if (process->error.code)
+        return add_end_frame(out, 500, process->error.message);
+    /* The client's own deadline is an error to it; the operator's is only a death that the status explains. */
+    Pace pace = ((Feed *)call->state)->pace;
+    bool late = process->outcome == CORDON_TIMED_OUT && clock_us() >= pace.deadline;
+    if (late)
+        return add_end_frame(out, 504, "the command's timeout passed");
+    JsonWriter json = {0};
+    bool exited = process->outcome == CORDON_EXITED;
+    const char *status =
+        exited ? arena_format(&call->arena, "exit status %d", process->exit_code)
+               : e2b_signal_status(&call->arena, process->outcome == CORDON_SIGNALED ? process->signal : SIGKILL);
+    begin_event(&json, "end");
+    if (!exited || process->exit_code)
+        json_put_integer(&json, "exitCode", exited ? process->exit_code : -1);
+    if (exited)
+        json_put_bool(&json, "exited", true);
+    json_put_text(&json, "status", status);
+    if (process->outcome > CORDON_SIGNALED) {
+        json_put_text(&json, "cordonOutcome", cordon_outcome_name(process->outcome));
+        status = arena_format(&call->arena, "%s (%s)", status, cordon_outcome_name(process->outcome));
+    }
+    if (!exited || process->exit_code)
+        json_put_text(&json, "error", status);
+    end_event(&json, out);
+    return add_end_frame(out, 200, NULL);
+}
+
+static Flow produce_events(Call *call, Buffer *out)
+{
+    Feed *feed = call->state;
+    const Process *process = feed->listener.process;
+    bool running = listener_take(&feed->listener);
+    JsonWriter json = {0};
+    for (int stream = 0; stream < 2; stream++) {
+        Buffer *taken = &feed->listener.taken[stream];
+        out->failed |= taken->failed;
+        if (!taken->size)
+            continue;
+        begin_event(&json, "data");
+        json_put_base64(&json, stream ? "stderr" : process->terminal ? "pty" : "stdout", taken->data, taken->size);
+        end_event(&json, out);
+        taken->size = 0;
+    }
+    /* With no end frame, the client asks /health, and so learns why. */
+    if (call->box->ended)
+        return FLOW_DROP;
+    if (!running)
+        return add_ending(call, process, out);
+    if (!text_equal(call->path, "/process.Process/Start") && clock_us() >= feed->pace.deadline)
+        return add_end_frame(out, 504, "the stream's timeout passed");
+    if (pace_due(&feed->pace, out)) {
+        begin_event(&json, "keepalive");
+        end_event(&json, out);
+    }
+    return FLOW_MORE;
+}
+
+static void release_feed(Call *call)
+{
+    listener_detach(&((Feed *)call->state)->listener);
+}
+
+static Feed *begin_feed(Call *call)
+{
+    Feed *feed = call->state = arena_alloc(&call->arena, sizeof *feed);
+    if (feed) {
+        feed->pace = pace_begin(call);
+        call->release = release_feed;
+    }
+    return feed;
+}
+
+static int send_feed(Call *call, const Feed *feed)
+{
+    JsonWriter json = {0};
+    begin_event(&json, "start");
+    json_put_integer(&json, "pid", feed->listener.process->pid);
+    end_event(&json, &call->out);
+    return reply_stream(call, 200, CONNECT_STREAM_TYPE, MHD_SIZE_UNKNOWN, produce_events);
+}
+
+static int read_size(Call *call, const cJSON *pty, uint32_t *rows, uint32_t *columns)
+{
+    const cJSON *size = json_member(pty, "size");
+    double height = cJSON_GetNumberValue(json_member(size, "rows")),
+           width = cJSON_GetNumberValue(json_member(size, "cols"));
+    if (!(height >= 1 && height <= UINT16_MAX && width >= 1 && width <= UINT16_MAX))
+        return refuse(call, 400, "a terminal needs from 1 to 65535 rows and cols");
+    *rows = (uint32_t)height;
+    *columns = (uint32_t)width;
+    return 0;
+}
+
+static int start(Call *call)
+{
+    Arena *arena = &call->arena;
+    const cJSON *config = json_member(call->json, "process"), *pty = json_member(call->json, "pty");
+    const cJSON *given = json_member(config, "args");
+    const char *program = json_text(config, "cmd");
+    Strings argv = {0}, env = {0}, words = json_strings(arena, given);
+    if (!program || !*program || (given && (!cJSON_IsArray(given) || words.count != (size_t)cJSON_GetArraySize(given))))
+        return refuse(call, 400, "`process` needs `cmd`, and `args` as a list of strings");
+    strings_add(arena, &argv, program);
+    strings_extend(arena, &argv, words.items);
+    strings_extend(arena, &env, call->box->env.items);
+    JsonWriter json = {0};
+    json_put_value(&json, NULL, config);
+    AUTO_FREE char *listing = json_finish(&json);
+    Launch launch = {.argv = argv.items,
+                     .directory = call_path(call, json_text(config, "cwd")),
+                     .tag = json_text(call->json, "tag"),
+                     .listing = listing,
+                     .input = !cJSON_IsFalse(json_member(call->json, "stdin"))};
+    Feed *feed = begin_feed(call);
+    if (!feed || !listing || call_check_user(call) < 0 ||
+        call_variables(call, arena, json_member(config, "envs"), &env) < 0 ||
+        (cJSON_IsObject(pty) && read_size(call, pty, &launch.rows, &launch.columns) < 0) || arena->failed)
+        return -1;
+    double cpu_time = cJSON_GetNumberValue(json_member(call->json, "cordonCpuTimeMs"));
+    launch.timeout_ms = stricter(feed->pace.timeout_ms, call->box->origin->timeout_ms);
+    launch.cpu_time_ms =
+        stricter(cpu_time > 0 && cpu_time < 1e15 ? (int64_t)cpu_time : 0, call->box->origin->cpu_time_ms);
+    launch.separate_err = cJSON_IsTrue(json_member(call->json, "cordonSeparateErr"));
+    launch.env = env.items;
+    SandboxError error;
+    return process_start(call->box, &launch, &feed->listener, &error) < 0 ? refuse_error(call, &error)
+                                                                          : send_feed(call, feed);
+}
+
+/* The process that a message selects, or NULL after refusing. */
+static Process *select_process(Call *call, const cJSON *message, bool running)
+{
+    const cJSON *selector = json_member(message, "process");
+    double pid = cJSON_GetNumberValue(json_member(selector, "pid"));
+    const char *tag = json_text(selector, "tag");
+    if (!tag && !(pid >= 1 && pid <= UINT32_MAX)) {
+        refuse(call, 400, "`process` needs a `pid` or a `tag`");
+        return NULL;
+    }
+    AUTO(process_scope) Process *process = process_find(call->box, tag ? 0 : (int64_t)pid, tag);
+    if (process && !(running && process_has_ended(process)))
+        return TAKE(process);
+    if (tag)
+        refuse(call, 404, "process with tag %s not found", tag);
+    else
+        refuse(call, 404, "process with pid %" PRId64 " not found", (int64_t)pid);
+    return NULL;
+}
+
+static int join(Call *call)
+{
+    AUTO(process_scope) Process *process = select_process(call, call->json, false);
+    Feed *feed = process ? begin_feed(call) : NULL;
+    if (!feed)
+        return -1;
+    listener_attach(&feed->listener, process);
+    return send_feed(call, feed);
+}
+
+static int list(Call *call)
+{
+    JsonWriter json = {0};
+    json_begin(&json, NULL, '{');
+    json_begin(&json, "processes", '[');
+    HOLD(&call->box->lock);
+    for (const Process *process = call->box->processes; process; process = process->next) {
+        if (process->internal || process->pid <= 0 || process->ended)
+            continue;
+        json_begin(&json, NULL, '{');
+        json_put_raw(&json, "config", process->listing);
+        json_put_integer(&json, "pid", process->pid);
+        if (process->tag)
+            json_put_text(&json, "tag", process->tag);
+        json_end(&json, '}');
+    }
+    json_end(&json, ']');
+    json_end(&json, '}');
+    return reply_json(call, 200, &json);
+}
+
+static int write_input(Call *call, Process *process, const cJSON *message)
+{
+    AUTO_BUFFER Buffer bytes = {0};
+    const char *name = process->terminal ? "pty" : "stdin", *text = json_text(json_member(message, "input"), name);
+    if (!text || !base64_decode(&bytes, text))
+        return refuse(call, 400, "this process takes its input as `input.%s`, in base64", name);
+    return process_write(process, call, bytes.data, bytes.size);
+}
+
+static int send_input(Call *call)
+{
+    AUTO(process_scope) Process *process = select_process(call, call->json, true);
+    return !process || write_input(call, process, call->json) < 0 ? -1 : reply_text(call, 200, "{}");
+}
+
+static int close_stdin(Call *call)
+{
+    AUTO(process_scope) Process *process = select_process(call, call->json, true);
+    if (!process)
+        return -1;
+    if (process->terminal)
+        return refuse(call, 400, "a terminal's input cannot be closed; send it the byte 0x04");
+    process_close_input(process);
+    return reply_text(call, 200, "{}");
+}
+
+static int send_signal(Call *call)
+{
+    AUTO(process_scope) Process *process = select_process(call, call->json, true);
+    if (!process)
+        return -1;
+    const char *name = json_text(call->json, "signal");
+    double number = cJSON_GetNumberValue(json_member(call->json, "signal"));
+    SandboxControl control = {CORDON_CONTROL_SIGNAL};
+    if (text_equal(name, "SIGNAL_SIGKILL") || number == SIGKILL)
+        control.signal = SIGKILL;
+    else if (text_equal(name, "SIGNAL_SIGTERM") || number == SIGTERM)
+        control.signal = SIGTERM;
+    else
+        return refuse(call, 501, "the protocol has only SIGNAL_SIGTERM and SIGNAL_SIGKILL; run `kill` for another");
+    if (cJSON_IsTrue(json_member(call->json, "cordonCancel")))
+        control.kind = CORDON_CONTROL_CANCEL;
+    process_control(process, control);
+    /* A client that lists right after a kill expects the process to be gone. */
+    HOLD(&call->box->lock);
+    for (int64_t until = deadline_after(1000); control.signal == SIGKILL && !process->ended && clock_us() < until;)
+        wait_a_tick(&process->changed, &call->box->lock);
+    return reply_text(call, 200, "{}");
+}
+
+static int update(Call *call)
+{
+    AUTO(process_scope) Process *process = select_process(call, call->json, true);
+    uint32_t rows = 0, columns = 0;
+    if (!process || read_size(call, json_member(call->json, "pty"), &rows, &columns) < 0)
+        return -1;
+    if (!process->terminal)
+        return refuse(call, 400, "this process has no terminal");
+    process_control(process, (SandboxControl){CORDON_CONTROL_RESIZE, 0, (uint16_t)rows, (uint16_t)columns});
+    return reply_text(call, 200, "{}");
+}
+
+static int stream_input(Call *call)
+{
+    return refuse(call, 501, "cordon serve has no StreamInput; use SendInput");
+}
+
+const Route process_routes[] = {
+    {"POST", "/process.Process/Start", start, DIALECT_STREAM, BODY_LARGE_JSON},
+    {"POST", "/process.Process/Connect", join, DIALECT_STREAM},
+    {"POST", "/process.Process/List", list, DIALECT_UNARY},
+    {"POST", "/process.Process/SendInput", send_input, DIALECT_UNARY, BODY_LARGE_JSON},
+    {"POST", "/process.Process/StreamInput", stream_input, DIALECT_STREAM, BODY_BYTES},
+    {"POST", "/process.Process/CloseStdin", close_stdin, DIALECT_UNARY},
+    {"POST", "/process.Process/SendSignal", send_signal, DIALECT_UNARY},
+    {"POST", "/process.Process/Update", update, DIALECT_UNARY},
+    {0},
+};

@@ -1,0 +1,182 @@
+/* The tool table as REST, and its OpenAPI description. */
+#include "serve/http.h"
+#include "util/text.h"
+
+static int find_shared(Call *call, SandboxError *error)
+{
+    Server *server = call->server;
+    HOLD(&server->shared_lock);
+    if ((call->box = box_find(server, server->shared_id)) && !call->box->ended)
+        return 0;
+    box_release(call->box);
+    if (!(call->box = box_new(server, server->templates.items, error)) || box_open(call->box, NULL, 0, error) < 0)
+        return -1;
+    memcpy(server->shared_id, call->box->id, sizeof call->box->id);
+    return 0;
+}
+
+static int attach(Box *box, SandboxError *error)
+{
+    HOLD(&box->lock);
+    return box->tools ? 0 : cordon_tools_attach(box->sandbox, &box->tools, error);
+}
+
+int tools_enter(Call *call, Visit *visit)
+{
+    SandboxError error;
+    if ((!call->box && find_shared(call, &error) < 0) || box_enter(call->box, visit, &error) < 0)
+        return refuse_error(call, &error);
+    if (attach(call->box, &error) == 0)
+        return 0;
+    box_leave(call->box, visit);
+    return refuse_error(call, &error);
+}
+
+/* NULL after refusing. */
+static char *list_tools(Call *call)
+{
+    Visit visit = {0};
+    if (!call->box)
+        return cordon_tools_list(call->server->tools);
+    if (tools_enter(call, &visit) < 0)
+        return NULL;
+    char *text = cordon_tools_list(call->box->tools);
+    box_leave(call->box, &visit);
+    return text;
+}
+
+static int list(Call *call)
+{
+    AUTO_FREE char *text = list_tools(call);
+    return text ? reply_text(call, 200, text) : -1;
+}
+
+static int instructions(Call *call)
+{
+    Visit visit = {0};
+    if (tools_enter(call, &visit) < 0)
+        return -1;
+    AUTO_FREE char *text = cordon_tools_instructions(call->box->tools);
+    box_leave(call->box, &visit);
+    return text ? reply_bytes(call, 200, "text/plain; charset=utf-8", text, strlen(text)) : -1;
+}
+
+DEFINE_SCOPE(tool_call, SandboxToolCall *, cordon_tool_call_free)
+DEFINE_SCOPE(tool_result, SandboxToolResult *, cordon_tool_result_free)
+
+static void cancel(void *tool_call)
+{
+    cordon_tool_call_cancel(tool_call);
+}
+
+static void cancel_if_abandoned(void *context, const char *text)
+{
+    (void)text;
+    Call *call = context;
+    if (call_abandoned(call))
+        cordon_tool_call_cancel(call->state);
+}
+
+/* The image is not among the tool's output, where it would cost a model its tokens. */
+static int reply_result(Call *call, const SandboxToolResult *result)
+{
+    if (!result->image)
+        return reply_text(call, 200, result->json);
+    JsonWriter json = {0};
+    buffer_add(&json.buffer, result->json, strlen(result->json) - 1);
+    json_put_text(&json, "image_base64", result->image);
+    json_end(&json, '}');
+    return reply_json(call, 200, &json);
+}
+
+static int use(Call *call)
+{
+    AUTO(tool_call_scope) SandboxToolCall *tool_call = call->state = cordon_tool_call_new();
+    AUTO(tool_result_scope) SandboxToolResult *result = NULL;
+    Visit visit = {cancel, tool_call};
+    if (strlen(buffer_text(&call->body)) != call->body.size)
+        return refuse(call, 400, "the body must be a JSON object, in UTF-8");
+    if (!tool_call || tools_enter(call, &visit) < 0)
+        return -1;
+    tool_call->progress = cancel_if_abandoned;
+    tool_call->context = call;
+    SandboxError error;
+    int status = cordon_tools_call(call->box->tools, call->item, call->body.data, tool_call, &result, &error);
+    box_leave(call->box, &visit);
+    if (status < 0 && error.code == CORDON_E_LOST)
+        call->box->ended = true;
+    if (status < 0)
+        return refuse_error(call, &error);
+    reply_result(call, result);
+    reply_header(call, "E2b-Sandbox-Id", call->box->id);
+    return 0;
+}
+
+static void put_content(JsonWriter *json, const cJSON *schema)
+{
+    json_begin(json, "content", '{');
+    json_begin(json, "application/json", '{');
+    json_put_value(json, "schema", schema ? schema : &(cJSON){.type = cJSON_Object});
+    json_end(json, '}');
+    json_end(json, '}');
+}
+
+static void put_operation(JsonWriter *json, Arena *arena, const cJSON *tool)
+{
+    json_begin(json, arena_format(arena, "/v1/tools/%s", json_text(tool, "name")), '{');
+    json_begin(json, "post", '{');
+    json_put_text(json, "operationId", json_text(tool, "name"));
+    json_put_text(json, "summary", json_text(tool, json_text(tool, "title") ? "title" : "name"));
+    json_put_text(json, "description", json_text(tool, "description"));
+    json_put_raw(json, "parameters", "[{\"$ref\":\"#/components/parameters/sandbox\"}]");
+    json_begin(json, "requestBody", '{');
+    put_content(json, json_member(tool, "inputSchema"));
+    json_end(json, '}');
+    json_begin(json, "responses", '{');
+    json_begin(json, "200", '{');
+    json_put_text(json, "description", "The tool's result. A command that failed is a result too.");
+    put_content(json, json_member(tool, "outputSchema"));
+    json_end(json, '}');
+    json_put_raw(json, "default", "{\"$ref\":\"#/components/responses/error\"}");
+    for (int depth = 0; depth < 3; depth++)
+        json_end(json, '}');
+}
+
+static int describe(Call *call)
+{
+    static const char components[] =
+        "{\"securitySchemes\":{\"bearer\":{\"type\":\"http\",\"scheme\":\"bearer\"},"
+        "\"key\":{\"type\":\"apiKey\",\"in\":\"header\",\"name\":\"X-API-Key\"}},"
+        "\"parameters\":{\"sandbox\":{\"name\":\"E2b-Sandbox-Id\",\"in\":\"header\",\"schema\":{\"type\":\"string\"},"
+        "\"description\":\"A sandbox from POST /v2/sandboxes. Calls that name none share one.\"}},"
+        "\"responses\":{\"error\":{\"description\":\"The call was refused, or the sandbox failed.\",\"content\":{"
+        "\"application/json\":{\"schema\":{\"type\":\"object\",\"required\":[\"error\"],\"properties\":{\"error\":{"
+        "\"type\":\"object\",\"required\":[\"code\",\"message\"],\"properties\":{\"code\":{\"type\":\"string\"},"
+        "\"message\":{\"type\":\"string\"}}}}}}}}}}";
+    AUTO_FREE char *text = list_tools(call);
+    AUTO_JSON cJSON *table = text ? cJSON_Parse(text) : NULL;
+    if (!table)
+        return -1;
+    JsonWriter json = {0};
+    json_begin(&json, NULL, '{');
+    json_put_text(&json, "openapi", "3.1.0");
+    json_put_raw(&json, "info", "{\"title\":\"Cordon's tools\",\"version\":\"" PACKAGE_VERSION "\"}");
+    json_put_raw(&json, "servers", "[{\"url\":\"/\"}]");
+    json_put_raw(&json, "security", "[{\"bearer\":[]},{\"key\":[]}]");
+    json_put_raw(&json, "components", components);
+    json_begin(&json, "paths", '{');
+    const cJSON *tool, *tools = json_member(table, "tools");
+    cJSON_ArrayForEach(tool, tools)
+        put_operation(&json, &call->arena, tool);
+    json_end(&json, '}');
+    json_end(&json, '}');
+    return reply_json(call, 200, &json);
+}
+
+const Route tool_routes[] = {
+    {"GET", "/v1/tools", list, DIALECT_CORDON},
+    {"POST", "/v1/tools/*", use, DIALECT_CORDON, BODY_BYTES},
+    {"GET", "/v1/instructions", instructions, DIALECT_CORDON},
+    {"GET", "/openapi.json", describe, DIALECT_CORDON},
+    {0},
+};

@@ -1,0 +1,304 @@
+/* envd's /files: downloads, uploads, and the signed URLs of both. An upload is written only once all of it has come, so
+ * one that is cut short leaves the old file as it was. */
+#include "serve/process.h"
+#include "util/path.h"
+#include "util/text.h"
+
+#include <inttypes.h>
+#include <openssl/sha.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#define ZLIB_CONST
+#include <zlib.h>
+
+enum { MOST_PARTS = 10000, LONGEST_PART_HEAD = 16384 };
+
+static bool signs(Call *call, const Box *box)
+{
+    const char *path = call_query(call, "path"), *user = call_query(call, "username");
+    const char *expiry = call_query(call, "signature_expiration");
+    AUTO_BUFFER Buffer text = {0}, signature = {0};
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    buffer_format(&text, "%s:%s:%s:%s%s%s", path ? path : "", text_equal(call->method, "POST") ? "write" : "read",
+                  user ? user : "", box->token, expiry ? ":" : "", expiry ? expiry : "");
+    if (text.failed || !SHA256((const unsigned char *)text.data, text.size, digest))
+        return false;
+    buffer_add_text(&signature, "v1_");
+    text_add_base64(&signature, digest, sizeof digest);
+    if (signature.failed)
+        return false;
+    signature.data[strcspn(signature.data, "=")] = '\0';
+    return secret_equal(call_query(call, "signature"), signature.data);
+}
+
+/* A signed URL need not name its sandbox. */
+static Box *find_signer(Call *call)
+{
+    HOLD(&call->server->lock);
+    for (Box *box = call->server->boxes; box; box = box->next)
+        if (signs(call, box))
+            return box_hold(box);
+    return NULL;
+}
+
+int transfer_check_signature(Call *call)
+{
+    const char *expiry = call_query(call, "signature_expiration");
+    if (strlen(call->target) > 3 * (size_t)PATH_MAX ||
+        (call->box ? !signs(call, call->box) : !(call->box = find_signer(call))))
+        return refuse(call, 401, "invalid signature");
+    return expiry && strtoll(expiry, NULL, 10) < wall_ms() / 1000 ? refuse(call, 401, "signature is already expired")
+                                                                  : 0;
+}
+
+#define NEED_FILE                                                                                                      \
+    "[ -e \"$1\" ] || exit " EXIT_ABSENT "; [ -d \"$1\" ] && exit " EXIT_DIRECTORY "\n"                                \
+    "[ -f \"$1\" ] || exit " EXIT_SPECIAL "; exec <\"$1\"\n"
+
+static Flow produce_content(Call *call, Buffer *out)
+{
+    Listener *listener = call->state;
+    bool running = listener->taken[0].size || listener_take(listener);
+    Buffer empty = *out;
+    *out = listener->taken[0];
+    listener->taken[0] = empty;
+    listener->taken[1].size = 0;
+    if (running)
+        return FLOW_MORE;
+    return listener->process->outcome == CORDON_EXITED && !listener->process->exit_code ? FLOW_END : FLOW_DROP;
+}
+
+static void release_download(Call *call)
+{
+    listener_cancel(call->state);
+}
+
+/* One range, as bytes=FIRST-LAST with either left out. Any other form is ignored, as HTTP allows. */
+static bool read_range(const char *header, uint64_t size, uint64_t *first, uint64_t *end)
+{
+    const char *text = header ? text_after(header, "bytes=") : NULL, *dash = text ? strchr(text, '-') : NULL;
+    if (!dash || text[strspn(text, "0123456789-")] || strchr(dash + 1, '-') || !text[1])
+        return false;
+    uint64_t last = dash[1] ? strtoull(dash + 1, NULL, 10) : UINT64_MAX;
+    *first = dash == text ? size - MIN(size, last) : strtoull(text, NULL, 10);
+    *end = dash == text || last >= size ? size : last + 1;
+    return true;
+}
+
+static int download(Call *call)
+{
+    Arena *arena = &call->arena;
+    Script script = {NEED_FILE "echo; exec cat", call_path(call, call_query(call, "path"))};
+    AUTO_BUFFER Buffer measure = {0};
+    const char *range = call_header(call, "Range");
+    if (call_check_user(call) < 0 ||
+        (range && script_run(call, &(Script){NEED_FILE "exec stat -Lc %s \"$1\"", script.path}, &measure) < 0))
+        return -1;
+    uint64_t size = strtoull(buffer_text(&measure), NULL, 10), first = 0, end = 0;
+    bool partial = read_range(range, size, &first, &end);
+    if (partial && first >= end) {
+        refuse(call, 416, "the range lies outside the file");
+        reply_header(call, "Content-Range", arena_format(arena, "bytes */%" PRIu64, size));
+        return -1;
+    }
+    if (partial)
+        script = (Script){NEED_FILE "echo; tail -c \"+$2\" | head -c \"$3\"", script.path,
+                          arena_format(arena, "%" PRIu64, first + 1), arena_format(arena, "%" PRIu64, end - first)};
+    if (!(call->state = arena_alloc(arena, sizeof(Listener))) || script_start(call, &script, call->state) < 0)
+        return -1;
+    call->release = release_download;
+    reply_stream(call, partial ? 206 : 200, "application/octet-stream", partial ? end - first : MHD_SIZE_UNKNOWN,
+                 produce_content);
+    reply_header(call, "Accept-Ranges", "bytes");
+    reply_header(call, "X-Content-Type-Options", "nosniff");
+    if (partial)
+        reply_header(call, "Content-Range",
+                     arena_format(arena, "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, first, end - 1, size));
+    return 0;
+}
+
+typedef struct Bytes {
+    const char *data;
+    size_t size;
+} Bytes;
+
+static void unmap(Bytes *bytes)
+{
+    if (bytes->size)
+        munmap((void *)bytes->data, bytes->size);
+}
+
+static int map_spool(Call *call, Bytes *bytes)
+{
+    void *data = call->spooled ? mmap(NULL, call->spooled, PROT_READ, MAP_SHARED, call->spool, 0) : "";
+    if (data == MAP_FAILED)
+        return refuse(call, 507, "the server has no room for the upload: %s", strerror(errno));
+    *bytes = (Bytes){data, call->spooled};
+    return 0;
+}
+
+/* Adds what the spool unpacks to at its end. */
+static int inflate_spool(Call *call)
+{
+    AUTO(unmap) Bytes packed = {0};
+    z_stream stream = {0};
+    if (map_spool(call, &packed) < 0)
+        return -1;
+    if (inflateInit2(&stream, MAX_WBITS + 16) != Z_OK)
+        return refuse(call, 503, "the server is out of memory");
+    int state = Z_OK;
+    for (size_t at = 0; !call->status && (state == Z_OK || (state == Z_STREAM_END && at < packed.size));) {
+        unsigned char chunk[65536];
+        if (state == Z_STREAM_END)
+            inflateReset(&stream);
+        stream.next_in = (const Bytef *)packed.data + at;
+        stream.avail_in = (uInt)MIN(packed.size - at, UINT_MAX);
+        stream.next_out = chunk;
+        stream.avail_out = sizeof chunk;
+        state = inflate(&stream, Z_NO_FLUSH);
+        at = (size_t)((const char *)stream.next_in - packed.data);
+        if (call_spool(call, chunk, sizeof chunk - stream.avail_out) == 0 &&
+            call->spooled - packed.size > (uint64_t)call->server->max_upload)
+            refuse(call, 413, "unpacked, this upload is larger than the server's --max-upload");
+    }
+    inflateEnd(&stream);
+    return call->status ? -1 : state == Z_STREAM_END ? 0 : refuse(call, 400, "the body is not whole, valid gzip");
+}
+
+typedef struct Part {
+    const char *path;
+    Bytes content;
+} Part;
+typedef LIST(Part) Parts;
+
+/* The value of `name=` among a header's parameters, or NULL. */
+static const char *parameter(Arena *arena, const char *header, const char *name)
+{
+    for (const char *at = header; *(at += strcspn(at, ";\r")) == ';';) {
+        at += 1 + strspn(at + 1, " ");
+        bool wanted = strncasecmp(at, name, strlen(name)) == 0;
+        at += strcspn(at, "=;\r");
+        at += *at == '=';
+        bool quoted = *at == '"';
+        size_t size = strcspn(at += quoted, quoted ? "\"\r" : "; \r");
+        if (wanted)
+            return arena_bytes(arena, at, size);
+        at += size;
+    }
+    return NULL;
+}
+
+/* Forms encode just these three in a file's name. */
+static const char *unescape_name(Arena *arena, const char *name)
+{
+    AUTO_BUFFER Buffer plain = {0};
+    for (; *name; name++) {
+        const char *meant = text_after(name, "%22")   ? "\""
+                            : text_after(name, "%0A") ? "\n"
+                            : text_after(name, "%0D") ? "\r"
+                                                      : NULL;
+        buffer_add(&plain, meant ? meant : name, 1);
+        name += meant ? 2 : 0;
+    }
+    arena->failed |= plain.failed;
+    return arena_text(arena, buffer_text(&plain));
+}
+
+static int add_part(Call *call, const char *start, const char *end, Parts *parts)
+{
+    Arena *arena = &call->arena;
+    const char *blank = memmem(start, MIN((size_t)(end - start), LONGEST_PART_HEAD), "\r\n\r\n", 4);
+    const char *head = blank ? arena_bytes(arena, start, (size_t)(blank - start)) : "";
+    const char *disposition = strcasestr(head, "\nContent-Disposition:");
+    if (!disposition)
+        return refuse(call, 400, "the form is malformed: a part has no Content-Disposition");
+    if (!text_equal(parameter(arena, disposition, "name="), "file"))
+        return 0;
+    const char *path = call_query(call, "path"), *name = parameter(arena, disposition, "filename=");
+    if (path && *path ? parts->count > 0 : !name || !*name)
+        return refuse(call, 400, "give `path` with one file, or a filename with each");
+    path = path && *path ? path : unescape_name(arena, name);
+    LIST_ADD(arena, parts, (Part){path, {blank + 4, (size_t)(end - blank - 4)}});
+    return 0;
+}
+
+static int split_form(Call *call, const char *boundary, Bytes body, Parts *parts)
+{
+    const char *mark = arena_format(&call->arena, "\r\n--%s", boundary), *end = body.data + body.size;
+    size_t size = strlen(mark);
+    /* The first needs no line break before it. */
+    const char *at = call->arena.failed ? NULL : memmem(body.data, body.size, mark + 2, size - 2);
+    at = at ? at + size - 2 : NULL;
+    for (int count = 0; at && end - at >= 2; count++) {
+        if (memcmp(at, "--", 2) == 0)
+            return parts->count ? 0 : refuse(call, 400, "the form has no part named `file`");
+        if (count == MOST_PARTS)
+            return refuse(call, 413, "a form may hold at most %d parts", MOST_PARTS);
+        const char *next = memmem(at, (size_t)(end - at), mark, size);
+        if (next && add_part(call, at, next, parts) < 0)
+            return -1;
+        at = next ? next + size : NULL;
+    }
+    return refuse(call, 400, "the form is malformed: it ends before its last boundary");
+}
+
+static int store(Call *call, const Part *part, JsonWriter *json)
+{
+    static const char text[] = "[ -d \"$1\" ] && exit " EXIT_DIRECTORY "; [ -p \"$1\" ] && exit " EXIT_SPECIAL "\n"
+                               "umask 022; [ -d \"$2\" ] || mkdir -p \"$2\" || exit; exec cat >\"$1\"";
+    const char *path = call_path(call, part->path);
+    Script script = {text, path, path_parent(&call->arena, path), NULL, part->content.data, part->content.size};
+    if (script_run(call, &script, NULL) < 0)
+        return -1;
+    json_begin(json, NULL, '{');
+    json_put_text(json, "name", strrchr(path, '/') + 1);
+    json_put_text(json, "path", path);
+    json_put_text(json, "type", "file");
+    json_end(json, '}');
+    return 0;
+}
+
+static enum MHD_Result find_metadata(void *found, enum MHD_ValueKind kind, const char *name, const char *value)
+{
+    (void)kind, (void)value;
+    *(bool *)found |= strncasecmp(name, "X-Metadata-", strlen("X-Metadata-")) == 0;
+    return MHD_YES;
+}
+
+static int upload(Call *call)
+{
+    const char *type = call_header(call, "Content-Type"), *encoding = call_header(call, "Content-Encoding");
+    const char *boundary = type && strcasestr(type, "multipart/") ? parameter(&call->arena, type, "boundary=") : NULL;
+    const char *path = call_query(call, "path");
+    bool metadata = false, packed = encoding && strcasecmp(encoding, "identity") != 0;
+    MHD_get_connection_values(call->connection, MHD_HEADER_KIND, find_metadata, &metadata);
+    if (metadata)
+        return refuse(call, 501, "cordon serve does not support metadata on files");
+    if (packed && strcasecmp(encoding, "gzip") != 0)
+        return refuse(call, 400, "the only Content-Encoding is gzip");
+    if (!boundary && !(type && strcasestr(type, "application/octet-stream") && path && *path))
+        return refuse(call, 400, "send multipart/form-data, or application/octet-stream with `path`");
+    size_t skipped = packed ? call->spooled : 0;
+    AUTO(unmap) Bytes spool = {0};
+    if (call_check_user(call) < 0 || (packed && inflate_spool(call) < 0) || map_spool(call, &spool) < 0)
+        return -1;
+    Bytes body = {spool.data + skipped, spool.size - skipped};
+    Parts parts = {0};
+    if (!boundary)
+        LIST_ADD(&call->arena, &parts, (Part){path, body});
+    else if (split_form(call, boundary, body, &parts) < 0)
+        return -1;
+    AUTO(json_writer_free) JsonWriter json = {0};
+    json_begin(&json, NULL, '[');
+    for (size_t i = 0; i < parts.count; i++)
+        if (store(call, &parts.items[i], &json) < 0)
+            return -1;
+    json_end(&json, ']');
+    return reply_json(call, 200, &json);
+}
+
+const Route transfer_routes[] = {
+    {"GET", "/files", download},
+    {"POST", "/files", upload, .body = BODY_UPLOAD},
+    {0},
+};

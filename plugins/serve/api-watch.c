@@ -1,0 +1,186 @@
+/* Watching a directory, as a stream or by polling. A program inside prints each event as a line of JSON. */
+#include "common/connect.h"
+#include "serve/process.h"
+#include "util/io.h"
+#include "util/text.h"
+
+static const char program[] = {
+#include "plugins/serve/inside/watch.py.inc"
+    0};
+
+enum { LONGEST_EVENT = 1 << 20 };
+
+typedef struct Watcher {
+    Listener listener;
+    Pace pace;
+    struct Watcher *next;
+    char id[17];
+} Watcher;
+
+static int begin_watching(Call *call, Listener *listener)
+{
+    const char *modes =
+        arena_format(&call->arena, "%s,%s", cJSON_IsTrue(json_member(call->json, "recursive")) ? "recursive" : "",
+                     cJSON_IsTrue(json_member(call->json, "includeEntry")) ? "entry" : "");
+    Script script = {NEED_DIRECTORY "exec python3 -I -X utf8 -c \"$2\" \"$1\" \"$3\"",
+                     call_path(call, json_text(call->json, "path")), program, modes};
+    return call_check_user(call) < 0 ? -1 : script_start(call, &script, listener);
+}
+
+/* The next whole event, which is parsed since code inside could have written it; or NULL. */
+static cJSON *next_event(Buffer *taken, size_t *at)
+{
+    for (const char *end; *at < taken->size && (end = memchr(taken->data + *at, '\n', taken->size - *at));) {
+        cJSON *event = cJSON_ParseWithLength(taken->data + *at, (size_t)(end - taken->data) - *at);
+        *at = (size_t)(end - taken->data) + 1;
+        if (event)
+            return event;
+    }
+    buffer_drop(taken, taken->size - *at > LONGEST_EVENT ? taken->size : *at);
+    return NULL;
+}
+
+static void add_event(Buffer *out, const char *kind, const cJSON *event)
+{
+    JsonWriter json = {0};
+    json_begin(&json, NULL, '{');
+    json_put_value(&json, kind, event ? event : &(cJSON){.type = cJSON_Object});
+    json_end(&json, '}');
+    connect_add_frame(out, CONNECT_MESSAGE, &json);
+}
+
+static const char *explain_end(Call *call, Listener *listener)
+{
+    return arena_format(&call->arena, "the watch has ended: %.500s", buffer_text(&listener->taken[1]));
+}
+
+static Flow produce_events(Call *call, Buffer *out)
+{
+    Watcher *watcher = call->state;
+    bool running = listener_take(&watcher->listener);
+    size_t at = 0;
+    for (cJSON *event; (event = next_event(&watcher->listener.taken[0], &at)); cJSON_Delete(event))
+        add_event(out, "filesystem", event);
+    if (call->box->ended)
+        return FLOW_DROP;
+    if (!running || watcher->listener.taken[1].size > LONGEST_EVENT)
+        return add_end_frame(out, 500, explain_end(call, &watcher->listener));
+    if (clock_us() >= watcher->pace.deadline)
+        return add_end_frame(out, 504, "the stream's timeout passed");
+    if (pace_due(&watcher->pace, out))
+        add_event(out, "keepalive", NULL);
+    return FLOW_MORE;
+}
+
+static void release_stream(Call *call)
+{
+    listener_cancel(&((Watcher *)call->state)->listener);
+}
+
+static int watch(Call *call)
+{
+    Watcher *watcher = call->state = arena_alloc(&call->arena, sizeof *watcher);
+    if (!watcher || begin_watching(call, &watcher->listener) < 0)
+        return -1;
+    watcher->pace = pace_begin(call);
+    call->release = release_stream;
+    add_event(&call->out, "start", NULL);
+    return reply_stream(call, 200, CONNECT_STREAM_TYPE, MHD_SIZE_UNKNOWN, produce_events);
+}
+
+/* A polled watcher is off the box's list while a call uses it. */
+static void put_back(Box *box, Watcher *watcher)
+{
+    HOLD(&box->lock);
+    watcher->next = box->watchers;
+    box->watchers = watcher;
+}
+
+static Watcher *take_out(Call *call)
+{
+    const char *id = json_text(call->json, "watcherId");
+    HOLD(&call->box->lock);
+    for (Watcher **link = &call->box->watchers, *watcher; (watcher = *link); link = &watcher->next) {
+        if (text_equal(watcher->id, id)) {
+            *link = watcher->next;
+            return watcher;
+        }
+    }
+    refuse(call, 404, "watcher with id %s not found", id ? id : "''");
+    return NULL;
+}
+
+static void discard(Watcher *watcher)
+{
+    listener_cancel(&watcher->listener);
+    free(watcher);
+}
+
+void watchers_free(Box *box)
+{
+    for (Watcher *watcher; (watcher = box->watchers); discard(watcher))
+        box->watchers = watcher->next;
+}
+
+static bool has_room(Box *box)
+{
+    int64_t count = 0;
+    HOLD(&box->lock);
+    for (const Watcher *watcher = box->watchers; watcher; watcher = watcher->next)
+        count++;
+    return count < box->server->max_commands;
+}
+
+static int create_watcher(Call *call)
+{
+    if (!has_room(call->box))
+        return refuse(call, 429, "the sandbox has too many watchers; remove one, or raise --max-commands");
+    AUTO_FREE Watcher *watcher = calloc(1, sizeof *watcher);
+    if (!watcher || random_text(watcher->id, sizeof watcher->id, HEX, NULL) < 0 ||
+        begin_watching(call, &watcher->listener) < 0)
+        return -1;
+    reply_text(call, 200, arena_format(&call->arena, "{\"watcherId\":\"%s\"}", watcher->id));
+    put_back(call->box, TAKE(watcher));
+    return 0;
+}
+
+static int get_events(Call *call)
+{
+    Watcher *watcher = take_out(call);
+    if (!watcher)
+        return -1;
+    bool running = listener_take(&watcher->listener);
+    if (!running && !watcher->listener.taken[0].size) {
+        refuse(call, 500, "%s", explain_end(call, &watcher->listener));
+        discard(watcher);
+        return -1;
+    }
+    JsonWriter json = {0};
+    size_t at = 0;
+    json_begin(&json, NULL, '{');
+    json_begin(&json, "events", '[');
+    for (cJSON *event; (event = next_event(&watcher->listener.taken[0], &at)); cJSON_Delete(event))
+        json_put_value(&json, NULL, event);
+    json_end(&json, ']');
+    json_end(&json, '}');
+    watcher->listener.taken[1].size *= !running;
+    put_back(call->box, watcher);
+    return reply_json(call, 200, &json);
+}
+
+static int remove_watcher(Call *call)
+{
+    Watcher *watcher = take_out(call);
+    if (!watcher)
+        return -1;
+    discard(watcher);
+    return reply_text(call, 200, "{}");
+}
+
+const Route watch_routes[] = {
+    {"POST", "/filesystem.Filesystem/WatchDir", watch, DIALECT_STREAM},
+    {"POST", "/filesystem.Filesystem/CreateWatcher", create_watcher, DIALECT_UNARY},
+    {"POST", "/filesystem.Filesystem/GetWatcherEvents", get_events, DIALECT_UNARY},
+    {"POST", "/filesystem.Filesystem/RemoveWatcher", remove_watcher, DIALECT_UNARY},
+    {0},
+};

@@ -1,0 +1,87 @@
+/* A sandbox as the server keeps it. A reference keeps the memory; only between box_enter() and box_leave() may the
+ * Sandbox itself be used. So a slow client, which holds only a reference, cannot hold up a kill. */
+#ifndef CORDON_SERVE_BOX_H
+#define CORDON_SERVE_BOX_H
+
+#include "serve/server.h"
+
+enum { BOX_ID_SIZE = 21, BOX_TOKEN_SIZE = 49 };
+
+/* The `os_error` of a CORDON_E_LIMIT that passes once something else has ended. */
+#define QUOTA_FULL (-1)
+
+/* Work under way inside. `cancel` runs under the box's lock, when the box ends. */
+typedef struct Visit {
+    void (*cancel)(void *context);
+    void *context;
+    struct Visit *next;
+} Visit;
+
+struct Box {
+    /* Fixed once it is listed. */
+    Server *server;
+    Arena arena;
+    char id[BOX_ID_SIZE], token[BOX_TOKEN_SIZE], traffic_token[BOX_TOKEN_SIZE];
+    const Template *origin;
+    const char *home, *user;
+    const char *description; /* the facts, as JSON */
+    Strings env, metadata;   /* NAME=VALUE; and names and values in turn */
+    const char *network;     /* as the client gave it, as JSON; or NULL */
+    bool internet, public_ports;
+    int64_t memory, disk, millicpus;
+    int64_t idle_ms; /* if above 0, it ends this long after its last visit */
+    int64_t started_ms;
+    uint64_t serial;
+    Sandbox *sandbox;
+
+    /* Under the server's lock. */
+    Box *next;
+
+    _Atomic int references;
+    _Atomic int64_t deadline;
+    _Atomic bool ended;
+
+    pthread_mutex_t lock; /* for the rest, and for its processes */
+    pthread_cond_t changed;
+    Visit *visits;
+    struct Process *processes;
+    struct Context *contexts;
+    struct Watcher *watchers;
+    SandboxTools *tools;
+    SandboxMcp *mcp;
+};
+
+/* An unlisted box with one reference, to be filled in; or NULL. */
+Box *box_new(Server *server, const Template *origin, SandboxError *error);
+/* Opens its sandbox, within the quota, and lists it. A NULL `config` is the template's; a `timeout_ms` of 0 is none. */
+int box_open(Box *box, const SandboxConfig *config, int64_t timeout_ms, SandboxError *error);
+
+/* Both give a reference. */
+Box *box_find(Server *server, const char *id);
+Box *box_hold(Box *box);
+void box_release(Box *box);
+
+/* Returns once nothing runs inside; or false at once, if it had been ended before. */
+bool box_end(Box *box);
+void boxes_expire(Server *server);
+void boxes_end_all(Server *server);
+
+int box_enter(Box *box, Visit *visit, SandboxError *error);
+void box_leave(Box *box, Visit *visit);
+
+/* cordon_execute() as a visit. `control` is the pipe of the request's `control_fd`. */
+int box_execute(Box *box, SandboxRequest *request, const int control[2], SandboxResult **result, SandboxError *error);
+
+/* The template's config, narrowed as the body of a request to create asks. It stays NULL if that changes nothing. */
+int narrow_config(const Template *origin, const cJSON *body, SandboxConfig **config, SandboxError *error);
+
+/* What other files keep in a box, once no reference is left. */
+void processes_free(Box *box);
+void contexts_free(Box *box);
+void watchers_free(Box *box);
+
+DEFINE_SCOPE(config, SandboxConfig *, cordon_config_free)
+DEFINE_SCOPE(request, SandboxRequest *, cordon_request_free)
+DEFINE_SCOPE(result, SandboxResult *, cordon_result_free)
+
+#endif

@@ -1,0 +1,253 @@
+/* Takes requests in: the head is routed and authorised before any of the body is kept. */
+#include "serve/http.h"
+#include "common/connect.h"
+#include "serve/box.h"
+#include "util/io.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <sys/param.h>
+
+/* A refused body is read and dropped up to this size, since a client that is still sending would miss the answer. */
+enum { MOST_DROPPED = 64 << 20, LEAST_BYTES_A_SECOND = 16384, CONNECTION_MEMORY = 256 << 10 };
+enum { UPLOADS_AT_ONCE = 4 };
+
+#ifndef POLLRDHUP
+#define POLLRDHUP POLLHUP
+#endif
+
+const char *call_header(const Call *call, const char *name)
+{
+    return MHD_lookup_connection_value(call->connection, MHD_HEADER_KIND, name);
+}
+
+const char *call_query(const Call *call, const char *name)
+{
+    return MHD_lookup_connection_value(call->connection, MHD_GET_ARGUMENT_KIND, name);
+}
+
+bool call_abandoned(const Call *call)
+{
+    return poll(&(struct pollfd){call->client->fd, POLLRDHUP}, 1, 0) > 0;
+}
+
+static int open_spool(Call *call)
+{
+    const char *directory = system_variable("TMPDIR");
+    char *path = (char *)arena_format(&call->arena, "%s/cordon-upload-XXXXXX", directory ? directory : "/tmp");
+    call->spool = call->arena.failed ? -1 : mkostemp(path, O_CLOEXEC);
+    return call->spool < 0 ? -1 : unlink(path);
+}
+
+int call_spool(Call *call, const void *data, size_t size)
+{
+    call->spooled += size;
+    if ((call->server->spooled += (int64_t)size) > UPLOADS_AT_ONCE * call->server->max_upload)
+        return refuse(call, 429, "the server holds too many uploads at once; try again, or raise --max-upload");
+    if ((call->spool < 0 && open_spool(call) < 0) || io_write_all(call->spool, data, size) < 0)
+        return refuse(call, 507, "the server has no room for the upload: %s", strerror(errno));
+    return 0;
+}
+
+static void drop_spool(Call *call)
+{
+    close_fd(&call->spool);
+    call->server->spooled -= (int64_t)call->spooled;
+    call->spooled = 0;
+}
+
+static void *begin_call(void *server, const char *target, struct MHD_Connection *connection)
+{
+    Client *client = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    Call *call = client && client->fd >= 0 ? malloc(sizeof *call) : NULL;
+    if (!call)
+        return NULL;
+    *call = (Call){server, client, connection, .spool = -1};
+    call->target = arena_text(&call->arena, target);
+    client->begun = true;
+    client->deadline = deadline_after(call->server->patience_ms);
+    return call;
+}
+
+static void end_call(void *server, struct MHD_Connection *connection, void **slot, enum MHD_RequestTerminationCode why)
+{
+    (void)connection, (void)why;
+    Call *call = TAKE(*slot);
+    if (!call)
+        return;
+    if (call->release)
+        call->release(call);
+    tunnel_abandon(call);
+    if (call->response)
+        MHD_destroy_response(call->response);
+    call->client->begun = false;
+    call->client->deadline = deadline_after(((Server *)server)->patience_ms);
+    box_release(call->box);
+    drop_spool(call);
+    cJSON_Delete(call->json);
+    buffer_free(&call->body);
+    buffer_free(&call->out);
+    arena_free(&call->arena);
+    free(call);
+}
+
+static int check_size(Call *call, uint64_t size)
+{
+    BodyKind kind = call->route->body;
+    uint64_t limit = kind == BODY_UPLOAD ? (uint64_t)call->server->max_upload
+                     : kind == BODY_JSON ? SMALL_BODY
+                                         : LARGE_BODY;
+    char text[24];
+    return size <= limit ? 0 : refuse(call, 413, "this request's body may hold at most %s", text_size(text, limit));
+}
+
+/* Returns whether to answer at once. */
+static bool take_head(Call *call)
+{
+    const char *length = call_header(call, "Content-Length");
+    uint64_t size = length ? strtoull(length, NULL, 10) : 0;
+    if (length && call_header(call, "Transfer-Encoding")) {
+        refuse(call, 400, "give Content-Length or Transfer-Encoding, not both");
+        return true;
+    }
+    if (route_call(call) == 0)
+        check_size(call, size);
+    return call->status && (size > MOST_DROPPED || call_header(call, "Expect"));
+}
+
+static bool take_body(Call *call, const char *data, size_t size)
+{
+    call->size += size;
+    if (call->status || check_size(call, call->size) < 0) {
+        buffer_free(&call->body);
+        drop_spool(call);
+        return true;
+    }
+    /* Each part earns more time, but none can be saved up. */
+    int64_t earned = call->client->deadline;
+    if (earned == NEVER)
+        return false;
+    earned += (int64_t)size * 1000000 / LEAST_BYTES_A_SECOND;
+    call->client->deadline = MIN(earned, deadline_after(call->server->patience_ms));
+    if (call->route->body == BODY_UPLOAD)
+        call_spool(call, data, size);
+    else
+        buffer_add(&call->body, data, size);
+    return !call->body.failed;
+}
+
+static int parse_body(Call *call)
+{
+    ConnectFrame frame = {.data = buffer_text(&call->body), .size = call->body.size};
+    SandboxError error;
+    if (call->dialect == DIALECT_STREAM || call->dialect == DIALECT_UNARY) {
+        const char *type = call_header(call, "Content-Type");
+        if (type && strstr(type, "proto")) {
+            call->dialect = DIALECT_E2B;
+            return refuse(call, 415, "this server speaks Connect with JSON, not with binary protobuf");
+        }
+    }
+    if (call->route->body != BODY_JSON && call->route->body != BODY_LARGE_JSON)
+        return 0;
+    if (call->dialect == DIALECT_STREAM &&
+        (!frame.size || connect_read_frame(frame.data, frame.size, &frame) != call->body.size || frame.flags))
+        return refuse(call, 400, "the body must be one whole, uncompressed Connect frame");
+    if (!(call->json = json_parse(frame.data, frame.size, &error)))
+        return refuse(call, 400, "the body is malformed: %s", error.message);
+    buffer_free(&call->body);
+    return cJSON_IsObject(call->json) ? 0 : refuse(call, 400, "the body must be a JSON object");
+}
+
+static unsigned idle_seconds(const Server *server)
+{
+    return (unsigned)(server->patience_ms / 1000 + 2);
+}
+
+/* The time that the server takes is not the client's fault. Setting a timeout after none starts it afresh. */
+static void restart_clock(const Call *call)
+{
+    MHD_set_connection_option(call->connection, MHD_CONNECTION_OPTION_TIMEOUT, 0U);
+    MHD_set_connection_option(call->connection, MHD_CONNECTION_OPTION_TIMEOUT, idle_seconds(call->server));
+}
+
+static enum MHD_Result take_request(void *server, struct MHD_Connection *connection, const char *path,
+                                    const char *method, const char *version, const char *data, size_t *size,
+                                    void **slot)
+{
+    (void)server, (void)version;
+    Call *call = *slot;
+    if (!call || call->answered)
+        return MHD_NO;
+    if (!call->method) {
+        call->method = method;
+        call->path = path;
+        if (!take_head(call))
+            return MHD_YES;
+    } else if (*size) {
+        bool fine = take_body(call, data, *size);
+        *size = 0;
+        return fine ? MHD_YES : MHD_NO;
+    }
+    call->client->deadline = NEVER;
+    if (!call->status && parse_body(call) == 0)
+        call->route->handle(call);
+    restart_clock(call);
+    call->answered = true;
+    return call->response ? MHD_queue_response(connection, call->status, call->response) : MHD_NO;
+}
+
+static ssize_t read_stream(void *context, uint64_t position, char *data, size_t room)
+{
+    (void)position;
+    Call *call = context;
+    Buffer *out = &call->out;
+    while (call->sent == out->size && !out->failed) {
+        if (call->flow != FLOW_MORE)
+            return call->flow == FLOW_END ? MHD_CONTENT_READER_END_OF_STREAM : MHD_CONTENT_READER_END_WITH_ERROR;
+        out->size = call->sent = 0;
+        call->flow = call->produce(call, out);
+        if (!out->size && call->flow == FLOW_MORE && call_abandoned(call))
+            call->flow = FLOW_DROP;
+        restart_clock(call);
+    }
+    if (out->failed)
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    size_t size = MIN(room, out->size - call->sent);
+    memcpy(data, out->data + call->sent, size);
+    call->sent += size;
+    return (ssize_t)size;
+}
+
+int reply_stream(Call *call, unsigned status, const char *type, uint64_t size, Flow (*produce)(Call *, Buffer *))
+{
+    call->produce = produce;
+    call->status = status;
+    call->response =
+        MHD_create_response_from_callback(size, size == MHD_SIZE_UNKNOWN ? 1024 : 65536, read_stream, call, NULL);
+    reply_header(call, "Content-Type", type);
+    return 0;
+}
+
+int http_start(Server *server, int listener, SandboxError *error)
+{
+    struct MHD_OptionItem options[] = {
+        {MHD_OPTION_LISTEN_SOCKET, listener},
+        {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)server->max_connections},
+        {MHD_OPTION_CONNECTION_TIMEOUT, idle_seconds(server)},
+        {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY},
+        {MHD_OPTION_URI_LOG_CALLBACK, (intptr_t)begin_call, server},
+        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)end_call, server},
+        {MHD_OPTION_NOTIFY_CONNECTION, (intptr_t)clients_notify, server},
+        {server->certificate ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, (void *)server->certificate},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)server->private_key},
+        {MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"},
+        {MHD_OPTION_END}};
+    unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_ALLOW_UPGRADE |
+                     (server->certificate ? MHD_USE_TLS : 0);
+    server->daemon =
+        MHD_start_daemon(flags, 0, NULL, NULL, take_request, server, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+    if (server->daemon)
+        return 0;
+    return cordon_fail(error, CORDON_E_SETUP, server->certificate ? 0 : errno, "start the HTTP server%s",
+                       server->certificate ? ": --tls-cert and --tls-key must be a matching pair, in PEM" : "");
+}

@@ -1,0 +1,134 @@
+/* One request, and the ways to answer it. */
+#ifndef CORDON_SERVE_HTTP_H
+#define CORDON_SERVE_HTTP_H
+
+#include "serve/box.h"
+
+#include <fcntl.h>
+#include <microhttpd.h>
+#include <poll.h>
+
+enum { SMALL_BODY = 1 << 20, LARGE_BODY = 16 << 20 };
+
+/* Each API has its own form of error. */
+typedef enum Dialect { DIALECT_E2B, DIALECT_UNARY, DIALECT_STREAM, DIALECT_TEXT, DIALECT_CORDON } Dialect;
+
+typedef enum BodyKind {
+    BODY_JSON,       /* an object, in `json` */
+    BODY_LARGE_JSON, /* the same, up to LARGE_BODY */
+    BODY_BYTES,      /* in `body` */
+    BODY_UPLOAD      /* in the file `spool`, unless it is empty */
+} BodyKind;
+
+typedef struct Call Call;
+
+/* Tables end with a zeroed entry. A handler makes a reply, and returns -1 if that is a refusal. */
+typedef struct Route {
+    const char *method; /* NULL is any */
+    const char *path;   /* a * stands for one component, and ** for all the rest */
+    int (*handle)(Call *call);
+    Dialect dialect; /* a DIALECT_STREAM request with a JSON body is one frame */
+    BodyKind body;
+} Route;
+
+typedef enum Flow {
+    FLOW_MORE,
+    FLOW_END,
+    FLOW_DROP /* cut the connection, so that the client sees that the reply is incomplete */
+} Flow;
+
+struct Call {
+    Server *server;
+    Client *client;
+    struct MHD_Connection *connection;
+    Arena arena;
+    const char *target; /* as it was sent */
+    const char *method, *path;
+    const char *item; /* what the route's * matched */
+    const Route *route;
+    Dialect dialect;
+    Box *box; /* a reference; or NULL */
+    unsigned port;
+
+    Buffer body;
+    int spool;
+    uint64_t size, spooled;
+    cJSON *json;
+
+    unsigned status;
+    struct MHD_Response *response;
+    bool answered;
+
+    /* For a reply that is made as it is sent. `produce` adds to `out`, and waits no longer than a tick. */
+    Flow (*produce)(Call *call, Buffer *out);
+    Flow flow;
+    Buffer out;
+    size_t sent;
+    struct Tunnel *tunnel; /* until the connection is handed over */
+    void *state;
+    void (*release)(Call *call); /* at the request's end, however that came */
+};
+
+/* Once a published server has agreed to an upgrade: carries bytes both ways on `fd`, which it takes over. `early` is
+ * what the server sent behind its head. */
+int reply_tunnel(Call *call, int fd, const Buffer *early);
+void tunnel_abandon(Call *call);
+
+/* The call's sandbox with its tools, where a call that names none gets the one that such calls share. */
+int tools_enter(Call *call, Visit *visit);
+
+/* Takes the listening socket over. */
+int http_start(Server *server, int listener, SandboxError *error);
+
+/* From the request's head alone: sets the route, the dialect and the box, or refuses. */
+int route_call(Call *call);
+
+const char *call_header(const Call *call, const char *name);
+const char *call_query(const Call *call, const char *name);
+bool call_abandoned(const Call *call);
+/* Adds to the call's unnamed file, within the quotas; or refuses. */
+int call_spool(Call *call, const void *data, size_t size);
+/* Finds the sandbox whose token signed the URL, or refuses. */
+int transfer_check_signature(Call *call);
+
+int reply_bytes(Call *call, unsigned status, const char *type, const void *data, size_t size);
+int reply_empty(Call *call, unsigned status);
+int reply_text(Call *call, unsigned status, const char *json);
+int reply_json(Call *call, unsigned status, JsonWriter *json); /* empties the writer */
+/* Sends what `call->out` holds, and then what `produce` adds. */
+int reply_stream(Call *call, unsigned status, const char *type, uint64_t size, Flow (*produce)(Call *, Buffer *));
+void reply_header(Call *call, const char *name, const char *value);
+
+/* All return -1. */
+int refuse(Call *call, unsigned status, const char *format, ...) CORDON_PRINTF(3, 4);
+int refuse_error(Call *call, const SandboxError *error);
+int refuse_gone(Call *call);
+
+/* The last frame of a Connect stream. With status 200 it holds no error. */
+Flow add_end_frame(Buffer *out, unsigned status, const char *message);
+
+/* A Connect stream's deadline and its keepalives, both from the request's headers. */
+typedef struct Pace {
+    int64_t timeout_ms, deadline, interval_ms, next;
+} Pace;
+
+Pace pace_begin(const Call *call);
+/* Whether a keepalive should go out now, given that `out` is all there is to send. */
+bool pace_due(Pace *pace, const Buffer *out);
+
+/* Connections, for as long as a request is on its way in. */
+struct Client {
+    Client *next, **link;
+    int fd;
+    _Atomic int64_t deadline;
+    _Atomic bool begun; /* part of a request has come */
+};
+
+void clients_notify(void *server, struct MHD_Connection *connection, void **client,
+                    enum MHD_ConnectionNotificationCode code);
+void clients_expire(Server *server);
+
+extern const Route control_routes[], process_routes[], filesystem_routes[], transfer_routes[], watch_routes[],
+    interpreter_routes[], tool_routes[], mcp_routes[], port_route;
+
+#endif

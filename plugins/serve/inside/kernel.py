@@ -1,0 +1,223 @@
+"""Runs in a sandbox, and keeps a Python context's state. cell.h gives the protocol."""
+
+import ast
+import base64
+import io
+import json
+import linecache
+import os
+import re
+import signal
+import sys
+import traceback
+import types
+from typing import Any, Dict, Optional
+
+FORMATS = ("html", "markdown", "svg", "png", "jpeg", "pdf", "latex", "json", "javascript")
+TOP_LEVEL_AWAIT, COROUTINE, PIECE = 0x2000, 0x80, 3900
+
+requests = os.fdopen(os.dup(0), "rb")
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+streams = os.dup(1), os.dup(2)
+own_pid = os.getpid()
+scope: Dict[str, Any] = {}
+mark = ""
+running = False
+loop: Any = None
+
+
+def flush() -> None:
+    for stream in sys.stdout, sys.stderr:
+        try:
+            stream.flush()
+        except (OSError, ValueError, AttributeError):
+            pass
+
+
+def say(stream: int, text: str) -> None:
+    os.write(streams[stream], f"{mark}{text}\n".encode())
+
+
+def send(message: Dict[str, Any]) -> None:
+    text = json.dumps(message, default=str)
+    flush()
+    for at in range(0, len(text), PIECE):
+        say(0, "+" + text[at : at + PIECE])
+    say(0, ".")
+
+
+def plain(value: Any) -> Any:
+    """As JSON would carry it, with null for the numbers that JSON lacks."""
+    return json.loads(json.dumps(value, default=str), parse_constant=lambda _: None)
+
+
+def render(value: Any) -> Dict[str, Any]:
+    result: Dict[str, Any] = {"text": repr(value)}
+    for name in () if isinstance(value, type) else FORMATS:
+        try:
+            made = getattr(value, f"_repr_{name}_")()
+            made = made[0] if isinstance(made, tuple) else made
+            if made is not None:
+                result[name] = base64.b64encode(made).decode() if isinstance(made, bytes) else plain(made)
+        except Exception:
+            pass
+    try:
+        origin = type(value).__module__.split(".")[0], type(value).__name__
+        if origin == ("matplotlib", "Figure"):
+            image = io.BytesIO()
+            value.savefig(image, format="png", bbox_inches="tight")
+            result["png"] = base64.b64encode(image.getvalue()).decode()
+            sys.modules["matplotlib.pyplot"].close(value)
+        elif origin == ("pandas", "DataFrame"):
+            result["data"] = plain(value.to_dict(orient="list"))
+        elif isinstance(value, (dict, list)):
+            result["json"] = plain(value)
+    except Exception:
+        pass
+    return result
+
+
+def display(*values: Any, main: bool = False) -> None:
+    for value in values:
+        send({"type": "result", "is_main_result": main, **render(value)})
+
+
+def show_figures(*_: Any, **__: Any) -> None:
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if pyplot:
+        display(*map(pyplot.figure, pyplot.get_fignums()))
+
+
+class PyplotHook:
+    """Makes pyplot.show() send each figure, without loading Matplotlib before a cell does."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name != "matplotlib.pyplot":
+            return None
+        spec = __import__("importlib.machinery").machinery.PathFinder.find_spec(name, path)
+        load = spec.loader.exec_module
+
+        def load_and_replace(module: Any) -> None:
+            load(module)
+            module.show = show_figures
+
+        spec.loader.exec_module = load_and_replace
+        return spec
+
+
+def shell(command: str) -> None:
+    flush()
+    __import__("subprocess").run(command, shell=True, check=False)
+
+
+def without_magic(line: "re.Match[str]") -> str:
+    indent, kind, rest = line.groups()
+    if kind == "%cd":
+        return f"{indent}__import__('os').chdir(__import__('os').path.expanduser({rest.strip()!r}))"
+    command = {"!": rest, "%pip": "python3 -m pip" + rest, "%matplotlib": ""}[kind]
+    return f"{indent}__shell__({command!r})" if command else indent + "pass"
+
+
+def parse(code: str, name: str) -> ast.Module:
+    """A notebook's commands are looked for only in what is not Python as it stands."""
+    flags = TOP_LEVEL_AWAIT | ast.PyCF_ONLY_AST
+    try:
+        tree = compile(code, name, "exec", flags)
+    except SyntaxError:
+        tree = None
+    if tree is None:
+        code = re.sub(r"(?m)^([ \t]*)(!(?!=)|%pip\b|%cd\b|%matplotlib\b)(.*)$", without_magic, code)
+        tree = compile(code, name, "exec", flags)
+    assert isinstance(tree, ast.Module)
+    return tree
+
+
+def evaluate(tree: Any, name: str, mode: str) -> Any:
+    global loop
+    compiled = compile(tree, name, mode, TOP_LEVEL_AWAIT)
+    value = eval(compiled, scope)
+    if compiled.co_flags & COROUTINE:
+        loop = loop or __import__("asyncio").new_event_loop()
+        value = loop.run_until_complete(value)
+    return value
+
+
+def run(code: str, name: str) -> None:
+    linecache.cache[name] = (len(code), None, code.splitlines(True), name)
+    tree = parse(code, name)
+    last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
+    evaluate(tree, name, "exec")
+    value = evaluate(ast.Expression(last.value), name, "eval") if isinstance(last, ast.Expr) else None
+    if value is not None and not code.rstrip().endswith(";"):
+        scope["_"] = value
+        display(value, main=True)
+    show_figures()
+
+
+def report(error: BaseException) -> None:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    lines = traceback.format_exception(type(error), error, frames)
+    send({"type": "error", "name": type(error).__name__, "value": str(error), "traceback": "".join(lines)})
+
+
+def interrupt(*_: Any) -> None:
+    global running
+    if running:
+        running = False
+        raise KeyboardInterrupt
+
+
+def field() -> str:
+    size = requests.readline()
+    if not size:
+        os._exit(0)
+    return requests.read(int(size)).decode()
+
+
+def serve(count: int) -> None:
+    global mark, running
+    mark, code = field(), field()
+    before: Dict[str, Optional[str]] = {}
+    for entry in iter(field, ""):
+        name, value = entry.split("=", 1)
+        before.setdefault(name, os.environ.get(name))
+        os.environ[name] = value
+    say(0, "<")
+    say(1, "<")
+    try:
+        running = True
+        run(code.lstrip("\ufeff"), f"<cell {count}>")
+        running = False
+    except BaseException as error:
+        running = False
+        if os.getpid() == own_pid:
+            report(error)
+    flush()
+    if os.getpid() != own_pid:
+        os._exit(0)
+    for name, old in before.items():
+        os.environ.pop(name, None)
+        os.environ.update({} if old is None else {name: old})
+    say(0, ">")
+    say(1, ">")
+
+
+def main() -> None:
+    global scope
+    # Pickle and multiprocessing look for the cells' names in __main__.
+    sys.modules["__kernel__"] = sys.modules["__main__"]
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    scope = module.__dict__
+    vars(sys.modules["builtins"]).update(display=display, __shell__=shell)
+    sys.meta_path.insert(0, PyplotHook())
+    os.environ.setdefault("MPLBACKEND", "agg")
+    assert isinstance(sys.stdout, io.TextIOWrapper)
+    sys.stdout.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGINT, interrupt)
+    for count in range(1, sys.maxsize):
+        serve(count)
+
+
+main()

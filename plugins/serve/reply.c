@@ -1,0 +1,161 @@
+/* Replies, and errors in the form that each API's clients read. */
+#include "common/connect.h"
+#include "serve/box.h"
+#include "serve/http.h"
+#include "util/io.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+enum { DEFAULT_PING_SECONDS = 90 };
+
+void reply_header(Call *call, const char *name, const char *value)
+{
+    if (call->response && value)
+        MHD_add_response_header(call->response, name, value);
+}
+
+int reply_bytes(Call *call, unsigned status, const char *type, const void *data, size_t size)
+{
+    if (call->response)
+        MHD_destroy_response(call->response);
+    call->status = status;
+    call->response = MHD_create_response_from_buffer(size, (void *)data, MHD_RESPMEM_MUST_COPY);
+    reply_header(call, "Content-Type", type);
+    return 0;
+}
+
+int reply_empty(Call *call, unsigned status)
+{
+    return reply_bytes(call, status, NULL, "", 0);
+}
+
+/* With no response, the connection is cut: all that can be done when memory has run out. */
+int reply_text(Call *call, unsigned status, const char *json)
+{
+    call->status = status;
+    return json && !call->arena.failed ? reply_bytes(call, status, "application/json", json, strlen(json)) : -1;
+}
+
+int reply_json(Call *call, unsigned status, JsonWriter *json)
+{
+    AUTO_FREE char *text = json_finish(json);
+    return reply_text(call, status, text);
+}
+
+static void put_error(JsonWriter *json, const char *name, const char *code, const char *message)
+{
+    json_begin(json, name, '{');
+    json_put_text(json, "code", code);
+    json_put_text(json, "message", message);
+    json_end(json, '}');
+}
+
+Flow add_end_frame(Buffer *out, unsigned status, const char *message)
+{
+    JsonWriter json = {0};
+    json_begin(&json, NULL, '{');
+    if (status != 200)
+        put_error(&json, "error", connect_code(status), message);
+    json_end(&json, '}');
+    connect_add_frame(out, CONNECT_END, &json);
+    return FLOW_END;
+}
+
+static int cordon_code(unsigned status)
+{
+    switch (status) {
+    case 401:
+    case 403:
+        return CORDON_E_DENIED;
+    case 404:
+        return CORDON_E_NOT_FOUND;
+    case 413:
+    case 429:
+        return CORDON_E_LIMIT;
+    case 501:
+        return CORDON_E_UNSUPPORTED;
+    case 502:
+        return CORDON_E_LOST;
+    case 503:
+        return CORDON_E_UNAVAILABLE;
+    default:
+        return status < 500 ? CORDON_E_INVALID : CORDON_E_SETUP;
+    }
+}
+
+static int send_refusal(Call *call, unsigned status, int code, const char *message)
+{
+    JsonWriter json = {0};
+    AUTO_BUFFER Buffer frame = {0};
+    /* Clients tell a sandbox that has gone by the status alone. */
+    switch (status == 502 && call->dialect != DIALECT_CORDON ? DIALECT_E2B : call->dialect) {
+    case DIALECT_TEXT:
+        reply_bytes(call, status, "text/plain; charset=utf-8", message, strlen(message));
+        return -1;
+    case DIALECT_STREAM:
+        add_end_frame(&frame, status, message);
+        reply_bytes(call, 200, CONNECT_STREAM_TYPE, frame.data, frame.size);
+        return -1;
+    case DIALECT_UNARY:
+        put_error(&json, NULL, connect_code(status), message);
+        break;
+    case DIALECT_CORDON:
+        json_begin(&json, NULL, '{');
+        put_error(&json, "error", cordon_error_name(code), message);
+        json_end(&json, '}');
+        break;
+    case DIALECT_E2B:
+        json_begin(&json, NULL, '{');
+        json_put_integer(&json, "code", status);
+        json_put_text(&json, "message", message);
+        json_end(&json, '}');
+    }
+    reply_json(call, status, &json);
+    return -1;
+}
+
+int refuse(Call *call, unsigned status, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = arena_vformat(&call->arena, format, arguments);
+    va_end(arguments);
+    return send_refusal(call, status, cordon_code(status), arena_format(&call->arena, "%.2000s", message));
+}
+
+int refuse_gone(Call *call)
+{
+    return refuse(call, 502, "The sandbox was not found: it was killed, or its timeout passed");
+}
+
+int refuse_error(Call *call, const SandboxError *error)
+{
+    static const unsigned statuses[] = {
+        [CORDON_E_INVALID] = 400,     [CORDON_E_CONFIG] = 400,    [CORDON_E_UNAVAILABLE] = 503,
+        [CORDON_E_REFUSED] = 400,     [CORDON_E_LOST] = 502,      [CORDON_E_DENIED] = 403,
+        [CORDON_E_UNSUPPORTED] = 501, [CORDON_E_NOT_FOUND] = 404, [CORDON_E_LIMIT] = 413};
+    unsigned status = (size_t)error->code < COUNT(statuses) ? statuses[error->code] : 0;
+    if (call->box && call->box->ended)
+        return refuse_gone(call);
+    return send_refusal(call, error->os_error == QUOTA_FULL ? 429 : status ? status : 500, error->code, error->message);
+}
+
+Pace pace_begin(const Call *call)
+{
+    const char *timeout = call_header(call, "Connect-Timeout-Ms"), *ping = call_header(call, "Keepalive-Ping-Interval");
+    int64_t timeout_ms = timeout ? strtoll(timeout, NULL, 10) : 0, seconds = ping ? strtoll(ping, NULL, 10) : 0;
+    Pace pace = {.timeout_ms = MAX(0, MIN(timeout_ms, INT64_C(9999999999))),
+                 .interval_ms = 1000 * (seconds > 0 && seconds < 3600 ? seconds : DEFAULT_PING_SECONDS)};
+    pace.deadline = deadline_after(pace.timeout_ms);
+    pace.next = deadline_after(pace.interval_ms);
+    return pace;
+}
+
+bool pace_due(Pace *pace, const Buffer *out)
+{
+    if (!out->size && clock_us() < pace->next)
+        return false;
+    pace->next = deadline_after(pace->interval_ms);
+    return !out->size;
+}

@@ -1,0 +1,159 @@
+/* Start and shutdown. */
+#include "serve/box.h"
+#include "serve/http.h"
+#include "util/io.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <curl/curl.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+static int stop_pipe[2];
+
+static void ask_to_stop(int number)
+{
+    int saved = errno;
+    (void)!write(stop_pipe[1], &number, 1);
+    errno = saved;
+}
+
+static int catch_signals(SandboxError *error)
+{
+    if (system_pipe(stop_pipe) < 0 || io_set_nonblocking(stop_pipe[1]) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "make a pipe");
+    struct sigaction action = {.sa_handler = ask_to_stop, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    /* Under nohup, a hang-up stays ignored. */
+    if (signal(SIGHUP, SIG_IGN) != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    return 0;
+}
+
+DEFINE_SCOPE(addresses, struct addrinfo *, freeaddrinfo)
+
+static int open_listener(Server *server, SandboxError *error)
+{
+    const char *text = server->listen, *colon = strrchr(text, ':'), *port = colon ? colon + 1 : text;
+    size_t bracket = *text == '[' && colon && colon[-1] == ']';
+    const char *host = colon ? arena_bytes(&server->arena, text + bracket, (size_t)(colon - text) - 2 * bracket) : "";
+    if (!*port || port[strspn(port, "0123456789")] || strtoul(port, NULL, 10) > UINT16_MAX)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "--listen: expected HOST:PORT, as in 127.0.0.1:8790, not '%s'",
+                           text);
+    AUTO(addresses_scope) struct addrinfo *found = NULL;
+    int cause = getaddrinfo(*host ? host : "127.0.0.1", port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (cause)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "--listen: find '%s': %s", host, gai_strerror(cause));
+    AUTO_FD int fd = socket(found->ai_family, SOCK_STREAM, 0);
+    if (fd < 0 || fcntl(fd, F_SETFD, FD_CLOEXEC) < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(fd, found->ai_addr, found->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "listen on %s", text);
+    return take_fd(&fd);
+}
+
+/* Returns the server's URL. The port may have been the kernel's choice. */
+static const char *settle_address(Server *server, int listener)
+{
+    struct sockaddr_storage address;
+    socklen_t size = sizeof address;
+    char host[64] = "", port[8] = "";
+    getsockname(listener, (struct sockaddr *)&address, &size);
+    getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
+                NI_NUMERICHOST | NI_NUMERICSERV);
+    if (!server->domain)
+        server->domain = arena_format(&server->arena, "localhost:%s", port);
+    if (!server->certificate && !text_after(host, "127.") && !text_equal(host, "::1"))
+        fputs("cordon: beyond loopback and without TLS, the key and all data travel in the clear; pass --tls-cert and "
+              "--tls-key\n",
+              stderr);
+    return arena_format(&server->arena, strchr(host, ':') ? "%s://[%s]:%s" : "%s://%s:%s",
+                        server->certificate ? "https" : "http", host, port);
+}
+
+static void announce(const Server *server, const char *url)
+{
+    JsonWriter json = {0};
+    json_begin(&json, NULL, '{');
+    json_put_text(&json, "url", url);
+    if (server->key_generated)
+        json_put_text(&json, "api_key", server->key);
+    json_end(&json, '}');
+    AUTO_FREE char *text = json_finish(&json);
+    if (server->print_json && text)
+        puts(text);
+    else if (server->key_generated)
+        printf("Listening on %s\nThe key is shown only now; CORDON_API_KEY sets a lasting one. For E2B's clients:\n"
+               "  export E2B_API_URL=%s E2B_SANDBOX_URL=%s E2B_API_KEY=%s\n",
+               url, url, url, server->key);
+    else
+        printf("Listening on %s\n", url);
+    fflush(stdout);
+}
+
+static int run(Server *server, SandboxError *error)
+{
+    /* Each sandbox takes a few descriptors. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    AUTO_FD int listener = open_listener(server, error);
+    if (listener < 0 || templates_try(server, error) < 0 || catch_signals(error) < 0)
+        return -1;
+    const char *url = settle_address(server, listener);
+    if (http_start(server, take_fd(&listener), error) < 0)
+        return -1;
+    announce(server, url);
+    while (io_wait(stop_pipe[0], POLLIN, deadline_after(TICK_MS)) <= 0) {
+        boxes_expire(server);
+        clients_expire(server);
+    }
+    boxes_end_all(server);
+    MHD_stop_daemon(server->daemon);
+    return 0;
+}
+
+static int serve(SandboxConfig *config, int argc, char **argv, SandboxError *error)
+{
+    (void)argc;
+    /* Static, for a command's thread may still be leaving as this returns. */
+    static Server server = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                            .changed = PTHREAD_COND_INITIALIZER,
+                            .shared_lock = PTHREAD_MUTEX_INITIALIZER};
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+    int status = settings_read(&server, config, argv + 1, error) < 0 ? -1 : run(&server, error);
+    settings_free(&server);
+    return status;
+}
+
+const SandboxPlugin *cordon_plugin_v1(void)
+{
+    static const SandboxPlugin plugin = {
+        .size = sizeof plugin,
+        .kind = CORDON_COMMAND,
+        .name = "serve",
+        .summary = "serve sandboxes over HTTP: E2B's protocol, REST and MCP",
+        .main = serve,
+        .help =
+            "Usage: cordon serve [OPTIONS]\n\n"
+            "Serves sandboxes to E2B's clients, and the tools as REST (/v1/tools) and MCP (/mcp). The key comes\n"
+            "from CORDON_API_KEY, or is generated and shown once. Clients can narrow the policy, never widen it.\n\n"
+            "Server (also in the config, under plugins.serve):\n"
+            "  --listen HOST:PORT      where to listen (127.0.0.1:8790); port 0 picks a free one\n"
+            "  --key-file FILE         read the key from a file\n"
+            "  --tls-cert FILE         serve HTTPS with this PEM certificate chain\n"
+            "  --tls-key FILE          and this private key\n"
+            "  --domain NAME[:PORT]    a sandbox's ports are at PORT-ID.NAME (localhost and the server's port)\n"
+            "  --public-ports false    a sandbox's ports always take its traffic token\n"
+            "  --max-sandboxes N       open at once (1024)\n"
+            "  --max-commands N        running at once in one sandbox (256)\n"
+            "  --max-connections N     open at once (4096)\n"
+            "  --max-upload SIZE       of one request to /files (1G)\n"
+            "  --max-lifetime TIME     the longest timeout that a client may set (24h)\n"
+            "  --ready N               sandboxes of each template to open ahead of need (4)\n"
+            "  --client-timeout TIME   how long a client may stall (30s)"};
+    return &plugin;
+}

@@ -1,0 +1,90 @@
+/* `cordon serve`. Each connection has a thread, and so has each running command. The main thread keeps the deadlines.
+ *
+ *   serve.c, settings.c     start and shutdown
+ *   templates.c, narrow.c   the operator's policies, and what a client may make of them
+ *   http.c, clients.c       requests in, replies out, and slow clients
+ *   routes.c                which API a request is for, and whether it may call it
+ *   box.c, process.c        the sandboxes and their commands
+ *   the rest                a file for each API */
+#ifndef CORDON_SERVE_SERVER_H
+#define CORDON_SERVE_SERVER_H
+
+#include "util/json.h"
+#include "util/thread.h"
+
+#include <cordon/cordon.h>
+#include <cordon/mcp.h>
+#include <cordon/pool.h>
+
+/* How often a waiting thread looks whether its client or its sandbox has gone. */
+enum { TICK_MS = 100 };
+
+typedef struct Box Box;
+typedef struct Client Client;
+
+typedef struct Template {
+    const char *name;
+    SandboxConfig *config;
+    SandboxPool *pool; /* or NULL */
+    /* From a sandbox that was opened at the start. */
+    SandboxSpec spec; /* of its pointers, only `network_rules` is kept */
+    uint64_t abilities;
+    const char *description;
+    int64_t timeout_ms, cpu_time_ms; /* of each command; 0 is none */
+} Template;
+
+typedef struct Server {
+    /* Fixed once it listens. */
+    Arena arena;
+    const char *listen, *key, *domain, *certificate, *private_key;
+    bool key_generated, print_json, public_ports;
+    int64_t max_sandboxes, max_commands, max_connections, max_upload, max_lifetime_ms, patience_ms, ready;
+    LIST(Template) templates; /* the first is "base" */
+    SandboxTools *tools;      /* only to list them */
+    const SandboxMcpService *mcp;
+    struct MHD_Daemon *daemon;
+
+    pthread_mutex_t lock; /* for the rest. Taken before a box's lock */
+    pthread_cond_t changed;
+    Box *boxes;        /* newest first */
+    int64_t box_count; /* also those that are opening or closing */
+    uint64_t serial;
+    bool stopping;
+    Client *clients;
+    _Atomic int64_t spooled; /* bytes of uploads that wait on the host */
+
+    pthread_mutex_t shared_lock; /* held while the box of calls that name none is looked up or made */
+    char shared_id[32];
+} Server;
+
+int settings_read(Server *server, SandboxConfig *config, char **arguments, SandboxError *error);
+void settings_free(Server *server);
+
+/* Opens a sandbox of each template, since a policy that no backend meets should stop the start and not each client. */
+int templates_try(Server *server, SandboxError *error);
+/* What a client that is itself Cordon needs in order to claim no more than is true, as JSON. */
+const char *describe_sandbox(Arena *arena, const Sandbox *sandbox);
+
+/* `size` - 1 random characters from `alphabet`, whose length is a power of two, and a NUL. */
+int random_text(char *text, size_t size, const char *alphabet, SandboxError *error);
+#define HEX "0123456789abcdef"
+
+/* In constant time. NULL equals nothing. */
+bool secret_equal(const char *given, const char *secret);
+
+/* Waits for a signal on the condition, or one tick. */
+void wait_a_tick(pthread_cond_t *condition, pthread_mutex_t *lock);
+int start_detached(void *(*body)(void *), void *context, SandboxError *error);
+
+/* Drops bytes from the start. */
+void buffer_drop(Buffer *buffer, size_t size);
+
+static inline void json_writer_free(JsonWriter *json)
+{
+    buffer_free(&json->buffer);
+}
+
+int64_t wall_ms(void);
+void json_put_time(JsonWriter *json, const char *name, int64_t milliseconds);
+
+#endif

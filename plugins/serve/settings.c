@@ -1,0 +1,198 @@
+/* The config's `plugins.serve`, and the command's own options over it. */
+#include "serve/server.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/path.h"
+#include "util/schema.h"
+#include "util/system.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+
+static const Key any = {.type = KEY_ANY};
+static const Key keys[] = {
+    {"listen", KEY_TEXT, .fallback = "127.0.0.1:8790"},
+    {"domain", KEY_TEXT},
+    {"key_file", KEY_PATH},
+    {"tls_cert", KEY_PATH},
+    {"tls_key", KEY_PATH},
+    {"public_ports", KEY_FLAG},
+    {"max_sandboxes", KEY_COUNT, .fallback = "1024"},
+    {"max_commands", KEY_COUNT, .fallback = "256"},
+    {"max_connections", KEY_COUNT, .fallback = "4096"},
+    {"max_upload", KEY_MEBIBYTES, .fallback = "1G"},
+    {"max_lifetime", KEY_DURATION, .fallback = "24h"},
+    {"client_timeout", KEY_DURATION, .fallback = "30s"},
+    {"ready", KEY_COUNT, .fallback = "4"},
+    {"templates", KEY_MAP, .keys = &any},
+    {0},
+};
+
+static int put_setting(cJSON *settings, const Key *key, const char *text, const char *place, SandboxError *error)
+{
+    cJSON *value = schema_apply(key, &(cJSON){.type = cJSON_String, .valuestring = (char *)text}, place, NULL, error);
+    if (!value)
+        return -1;
+    cJSON_DeleteItemFromObjectCaseSensitive(settings, key->name);
+    if (cJSON_AddItemToObject(settings, key->name, value))
+        return 0;
+    cJSON_Delete(value);
+    return fail_memory(error);
+}
+
+static int apply_options(Server *server, cJSON *settings, char **arguments, SandboxError *error)
+{
+    for (; *arguments; arguments++) {
+        if (text_equal(*arguments, "--json")) {
+            server->print_json = true;
+            continue;
+        }
+        const char *equals = strchr(*arguments, '=');
+        const char *name = arena_bytes(&server->arena, *arguments, strcspn(*arguments, "="));
+        const Key *key = text_after(name, "--") ? schema_find(keys, name + 2) : NULL;
+        if (!key)
+            return cordon_fail(error, CORDON_E_INVALID, 0, "unexpected argument '%s'; see `cordon serve --help`", name);
+        const char *value = equals ? equals + 1 : *++arguments;
+        if (!value || text_equal(value, "--json"))
+            return cordon_fail(error, CORDON_E_INVALID, 0, "%s needs a value; see `cordon serve --help`", name);
+        if (put_setting(settings, key, value, name, error) < 0)
+            return -1;
+    }
+    for (const Key *key = keys; key->name; key++)
+        if (key->fallback && !json_member(settings, key->name) &&
+            put_setting(settings, key, key->fallback, key->name, error) < 0)
+            return -1;
+    return 0;
+}
+
+static int read_amounts(Server *server, const cJSON *settings, SandboxError *error)
+{
+    const struct {
+        const char *name;
+        int64_t *amount, most;
+        bool may_be_zero;
+    } amounts[] = {{"max_sandboxes", &server->max_sandboxes, 1 << 20},
+                   {"max_commands", &server->max_commands, 1 << 20},
+                   {"max_connections", &server->max_connections, 1 << 20},
+                   {"max_upload", &server->max_upload, INT64_C(1) << 46},
+                   {"max_lifetime", &server->max_lifetime_ms, INT64_C(1) << 42},
+                   {"client_timeout", &server->patience_ms, 86400000},
+                   {"ready", &server->ready, 1024, true}};
+    for (size_t i = 0; i < COUNT(amounts); i++) {
+        const char *name = amounts[i].name;
+        *amounts[i].amount = schema_amount(schema_find(keys, name)->type, json_member(settings, name));
+        if (*amounts[i].amount < !amounts[i].may_be_zero || *amounts[i].amount > amounts[i].most)
+            return cordon_fail(error, CORDON_E_CONFIG, 0, "plugins.serve.%s: %s", name,
+                               *amounts[i].amount <= 0 ? "expected an amount above 0" : "this is too large");
+    }
+    return 0;
+}
+
+/* The file is hidden from every sandbox, should a grant cover it. */
+static int read_secret(Server *server, SandboxConfig *config, const cJSON *settings, const char *name,
+                       const char **text, SandboxError *error)
+{
+    AUTO_BUFFER Buffer content = {0};
+    const char *path = json_text(settings, name);
+    if (!path)
+        return 0;
+    if (io_read_file(AT_FDCWD, path, &content, 1 << 20) < 0)
+        return cordon_fail(error, CORDON_E_CONFIG, errno, "%s: read '%s'", name, path);
+    *text = arena_text(&server->arena, text_skip_bom(buffer_text(&content)));
+    return text_equal(name, "tls_cert") ? cordon_config_guard(config, path, error)
+                                        : cordon_config_set(config, "paths.hide", path, "cordon serve", error);
+}
+
+static int read_key(Server *server, const char *from_file, SandboxError *error)
+{
+    const char *given = from_file ? from_file : system_variable("CORDON_API_KEY");
+    char digits[41];
+    if (given) {
+        Strings words = strings_split(&server->arena, given, " \t\r\n");
+        if (words.count != 1)
+            return cordon_fail(error, CORDON_E_CONFIG, 0, "the API key must be one word, with no spaces in it");
+        server->key = words.items[0];
+    } else {
+        if (random_text(digits, sizeof digits, HEX, error) < 0)
+            return -1;
+        /* Some of E2B's clients check for this shape. */
+        server->key = arena_format(&server->arena, "e2b_%s", digits);
+        server->key_generated = true;
+    }
+    unsetenv("CORDON_API_KEY");
+    return 0;
+}
+
+static int add_template(Server *server, const SandboxConfig *base, const char *name, const cJSON *layer,
+                        SandboxError *error)
+{
+    SandboxConfig *config = cordon_config_clone(base);
+    LIST_ADD(&server->arena, &server->templates, (Template){arena_text(&server->arena, name), config});
+    if (!config || server->arena.failed)
+        return fail_memory(error);
+    if (!layer)
+        return 0;
+    JsonWriter json = {0};
+    json_put_value(&json, NULL, layer);
+    AUTO_FREE char *text = json_finish(&json);
+    const char *origin = arena_format(&server->arena, "plugins.serve.templates.%s", name);
+    return text ? cordon_config_add_json(config, text, origin, error) : fail_memory(error);
+}
+
+static int add_templates(Server *server, const SandboxConfig *config, const cJSON *given, SandboxError *error)
+{
+    static const char *const built_in[] = {"base", "code-interpreter-v1", NULL};
+    EACH_STRING(name, built_in)
+        if (add_template(server, config, *name, json_member(given, *name), error) < 0)
+            return -1;
+    const cJSON *layer;
+    cJSON_ArrayForEach(layer, given)
+        if (!strings_contain(built_in, layer->string) && add_template(server, config, layer->string, layer, error) < 0)
+            return -1;
+    return 0;
+}
+
+static cJSON *read_config(Arena *arena, const SandboxConfig *config, SandboxError *error)
+{
+    AUTO_FREE char *text = cordon_config_get(config, "plugins.serve"), *described = cordon_config_describe(config);
+    AUTO_JSON cJSON *all = described ? cJSON_Parse(described) : NULL;
+    if (!text || !all) {
+        fail_memory(error);
+        return NULL;
+    }
+    const char *origin = json_text(json_member(all, "sources"), "plugins.serve");
+    return schema_options(keys, text_equal(text, "null") ? "{}" : text, "plugins.serve",
+                          origin && *origin == '/' ? path_parent(arena, origin) : NULL, error);
+}
+
+int settings_read(Server *server, SandboxConfig *config, char **arguments, SandboxError *error)
+{
+    Arena *arena = &server->arena;
+    const char *key = NULL;
+    AUTO_JSON cJSON *settings = read_config(arena, config, error);
+    if (!settings || apply_options(server, settings, arguments, error) < 0 ||
+        read_amounts(server, settings, error) < 0 ||
+        read_secret(server, config, settings, "key_file", &key, error) < 0 ||
+        read_secret(server, config, settings, "tls_cert", &server->certificate, error) < 0 ||
+        read_secret(server, config, settings, "tls_key", &server->private_key, error) < 0 ||
+        read_key(server, key, error) < 0)
+        return -1;
+    if (!server->certificate != !server->private_key)
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "TLS takes both --tls-cert and --tls-key");
+    const char *domain = json_text(settings, "domain");
+    server->listen = arena_text(arena, json_text(settings, "listen"));
+    server->domain = domain ? arena_text(arena, domain) : NULL;
+    server->public_ports = !cJSON_IsFalse(json_member(settings, "public_ports"));
+    return add_templates(server, config, json_member(settings, "templates"), error);
+}
+
+void settings_free(Server *server)
+{
+    if (server->tools)
+        cordon_tools_close(server->tools);
+    for (size_t i = 0; i < server->templates.count; i++) {
+        cordon_pool_close(server->templates.items[i].pool);
+        cordon_config_free(server->templates.items[i].config);
+    }
+    arena_free(&server->arena);
+}

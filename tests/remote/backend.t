@@ -1,0 +1,220 @@
+#!/usr/bin/python3
+"""The `e2b` backend, against `cordon serve` on loopback."""
+
+import fcntl
+import json
+import os
+import pty
+import re
+import signal
+import struct
+import subprocess
+import termios
+from urllib.parse import parse_qs, urlsplit
+
+from recorder import CUT, DROP, Recorder
+from serving import KEY, Server, copy_clients, frame, node, sleeper
+
+import file_suite
+import servers
+from tap import CORDON, ROOT, USER, conform, contains, cordon, data, equal, main, output, refused, result, sh, test
+from tap import wait_until, write
+
+copy_clients()
+PROMISED = {"files", "network", "timeout", "user"}
+
+
+def start(script, *flags, **options):
+    """Returns once the script has printed a line."""
+    process = subprocess.Popen([CORDON, "run", *flags, "--", "sh", "-c", script], stdout=subprocess.PIPE, **options)
+    process.stdout.readline()
+    return process
+
+
+def claims(flags):
+    return set(next(row for row in data("backends", *flags)["backends"] if row["name"] == "e2b")["enforces"])
+
+
+@test(users=[ROOT])
+def every_claim_is_proved():
+    with Server("--network", "all") as server:
+        flags = server.backend()
+        proved = conform("e2b", *flags)
+        equal(claims(flags) - proved, set())
+        assert proved >= {"files", "network", "timeout", "pids", "disk", "cpu_time", "process_tree"}, proved
+        equal(server.sandboxes(), [])
+
+
+@test(users=[USER])
+def the_file_suite_passes():
+    with Server() as server:
+        equal(file_suite.run(*server.backend()), "tar")
+
+
+@test(users=[USER], each=["Cordon", "another server"])
+def commands_run_on(far_end):
+    with Server() as server:
+        flags = server.backend(Recorder(server, anonymous=far_end != "Cordon").url)
+        payload = os.urandom(1 << 20)
+        equal(sh("cat", *flags, input=payload, text=False).stdout, payload)
+        equal(output("head -c 2; exec <&-; sleep 0.1", *flags, input="x" * 2000000), "xx")
+        equal(cordon("run", *flags, "--", "absent-program").returncode, 127)
+        equal(sh("printf %s \"$ODD\" '\udcff\\n'", *flags, "--env", "ODD=\udcfe", text=False).stdout, b"\xfe\xff\\n")
+        equal(result("echo early; sleep 99", *flags, "--timeout", "300ms")["outcome"], "timeout")
+        equal(result("kill -USR1 $$", *flags)["signal"], signal.SIGUSR1)
+        contains(output("[ -t 0 ] && wc -c", *flags, "--tty", input="one\ntwo"), "7\n")
+        process = start("trap 'exit 9' INT; echo; while :; do sleep 0.05; done", *flags)
+        process.send_signal(signal.SIGINT)
+        equal(process.wait(), 9)
+        process = start("exec yes", *flags)
+        process.stdout.close()
+        equal(process.wait(), 128 + signal.SIGPIPE)
+        equal(server.sandboxes(), [])
+
+
+@test(users=[USER])
+def it_claims_only_what_the_far_end_gives():
+    with Server() as server:
+        refused([*server.backend(), "--workspace", "."], "--in and --out")
+        refused([*server.backend(), "--user", "alice"], "cannot enforce 'user'")
+        flags = server.backend(Recorder(server, anonymous=True).url)
+        equal(set(result("true", *flags, "--timeout", "9", "--user", "user")["enforced"]), PROMISED)
+        refused([*flags, "--pids", "50"], "cannot enforce 'pids'")
+        equal(server.sandboxes(), [])
+    with Server("--backend", "process", "--unconfined") as server:
+        refused(server.backend(), "cannot enforce")
+        equal(claims(server.backend()), {"timeout"})
+
+
+def shape(value):
+    """The paths and types of all that a message holds, but for names that a user chooses."""
+    if isinstance(value, list):
+        return {f"[]{path}" for item in value for path in shape(item)}
+    if not isinstance(value, dict):
+        return {":" + (value if str(value).startswith("SIGNAL_") else type(value).__name__)}
+    return {f".{name}{path}" for name, item in value.items() for path in ([""] if name == "envs" else shape(item))}
+
+
+def traits(requests):
+    """Each thing that was sent, as (route, thing); and those that were sent every time."""
+    ordinary = {"host", "accept", "user-agent", "content-length"}
+    exact = {"content-type", "connect-protocol-version", "e2b-sandbox-port", "keepalive-ping-interval", "x-api-key"}
+    found = {}
+    for request in requests:
+        target = urlsplit(request.target)
+        things = {f"{name}={value}" if name in exact else name for name, value in request.headers.items()} - ordinary
+        things |= {f"?{name}" for name in parse_qs(target.query)}
+        body = request.body
+        if request.headers.get("content-type") == "application/connect+json":
+            equal(body, frame(body := body[5:]))
+        if "json" in request.headers.get("content-type", ""):
+            things |= shape(json.loads(body))
+        found.setdefault(f"{request.method} {re.sub('/[a-z0-9]{20}', '/ID', target.path)}", []).append(things)
+    return found
+
+
+@test(users=[USER])
+def its_requests_are_those_of_the_official_client():
+    with Server() as server:
+        theirs, ours = Recorder(server), Recorder(server, anonymous=True)
+        node(theirs.url, "sdk.mjs", "mirror")
+        flags = server.backend(ours.url, lifetime="2s")
+        output("cat", *flags, "--user", "user", input="text")
+        contains(cordon("conform", "e2b", *flags, "wrapper's files").stdout, "1 passed")
+        outer, inner = pty.openpty()
+        argv = ["setsid", "-c", CORDON, "run", *flags, "--", "sh", "-c", "echo ready; read line; echo got; sleep 99"]
+        process = subprocess.Popen(argv, stdin=inner, stdout=inner, stderr=inner)
+        wait_until(lambda: b"ready" in os.read(outer, 100))
+        fcntl.ioctl(outer, termios.TIOCSWINSZ, struct.pack("4H", 25, 81, 0, 0))
+        os.write(outer, b"x\n")
+        wait_until(lambda: b"got" in os.read(outer, 100))
+        wait_until(lambda: ours.count("Update") and ours.count("/timeout"))
+        process.terminate()
+        process.wait()
+    theirs, ours = traits(theirs.requests), traits(ours.requests)
+    equal(set(ours), set(theirs))
+    # What the client says of itself, and of its HTTP library.
+    own = re.compile(
+        "accept-|sec-|lang|package_|publisher|sdk_|system|browser|connection|connect-accept|connect-timeout"
+    )
+    for route, sent in ours.items():
+        unknown = set.union(*sent) - set.union(*theirs[route]) - {"authorization", ".signal:SIGNAL_SIGTERM"}
+        missing = set.intersection(*theirs[route]) - set.union(*sent) - {".signal:SIGNAL_SIGKILL"}
+        equal((route, unknown, {thing for thing in missing if not own.match(thing)}), (route, set(), set()))
+
+
+def fail_once(part, fault, skip=0):
+    seen = []
+
+    def meddle(request):
+        if part in f"{request.method} {request.target}":
+            seen.append(request)
+            return fault if len(seen) == skip + 1 else None
+
+    return meddle
+
+
+@test(users=[USER])
+def only_what_is_safe_is_repeated():
+    with Server() as server:
+        for part, fault, skip, status, count in (
+            ("POST /v2/sandboxes", (429, {"Retry-After": "0"}, b""), 0, 0, 2),
+            ("POST /v2/sandboxes", (404, {}, b""), 0, 0, 1),
+            ("DELETE", (503, {}, b""), 0, 0, 2),
+            ("POST /v2/sandboxes", (429, {}, b""), 0, 125, 1),
+            ("POST /v2/sandboxes", (503, {}, b""), 0, 125, 1),
+            ("POST /v2/sandboxes", (201, {}, b'{"sandboxID": "../x"}'), 0, 125, 1),
+            ("Start", DROP, 1, 125, 2),
+            ("Start", (200, {}, frame(b"junk")), 1, 125, 2),
+            ("Start", (200, {}, frame({"event": {"start": {"pid": 9}}})), 1, 125, 2),
+            ("SendInput", DROP, 0, 125, 1),
+        ):
+            recorder = Recorder(server, meddle=fail_once(part, fault, skip))
+            done = sh(
+                "head -c 1; sleep 0.05" if part != "SendInput" else "cat", *server.backend(recorder.url), input="x"
+            )
+            equal((part, fault, done.returncode, recorder.count(part)), (part, fault, status, count))
+            equal(server.sandboxes(), [])
+
+
+@test(users=[USER])
+def a_cut_stream_is_an_error_and_ends_the_command():
+    command, running = sleeper()
+    with Server() as server:
+        recorder = Recorder(server, meddle=fail_once("Start", CUT, 1))
+        with file_suite.Files(*server.backend(recorder.url)) as files:
+            try:
+                files.sh(command)
+                assert False, "the command gave a result"
+            except file_suite.Failure as failure:
+                contains(failure.message, "lost the connection")
+            equal((running(), files.sh("echo still open")), (False, "still open\n"))
+
+
+@test(users=[USER])
+def a_sandbox_lasts_as_long_as_its_host():
+    command, running = sleeper()
+    with Server() as server:
+        process = start(f"echo; {command}", *server.backend(lifetime="2s"))
+        first = server.sandboxes()[0]["endAt"]
+        wait_until(lambda: server.sandboxes()[0]["endAt"][:21] > first[:21] and running())
+        process.kill()
+        wait_until(lambda: not server.sandboxes() and not running())
+
+
+@test(users=[USER])
+def addresses_keys_and_certificates_are_checked():
+    tls = "--tls-cert", servers.IDENTITY.certificate, "--tls-key", servers.IDENTITY.key
+    with Server(*tls, ca_file=servers.CA_FILE) as server:
+        trust = {"ca_file": servers.CA_FILE}
+        flags = server.backend(sandbox_url=None, api_key={"file": write("key", f"\ufeff{KEY}\r\n")}, **trust)
+        equal(output("echo far", *flags), "far\n")
+        refused(server.backend(), "certificate")
+        refused(server.backend(api_key="wrong", **trust), "401", "key is missing or wrong")
+        refused(server.backend(template="absent", **trust), "template 'absent' not found")
+        refused(server.backend(api_key={"env": "UNSET"}), "$UNSET")
+        refused(server.backend("127.0.0.1:1"), "expected a URL")
+        refused(server.backend(f"http://127.0.0.1:{servers.free_port()}"), "Connection refused")
+
+
+main()
