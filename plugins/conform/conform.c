@@ -5,6 +5,7 @@
 #include "util/quantity.h"
 #include "util/text.h"
 
+#include <ctype.h>
 #include <stdio.h>
 
 enum { PATIENCE_MS = 120000 };
@@ -42,7 +43,7 @@ static const char *mend_for(Arena *arena, const Check *check, const Finding *fin
         return check->mend;
     char *macro = (char *)arena_format(arena, "CORDON_%s_%s", check->guarantee ? "ENFORCES" : "CAN", name);
     for (char *c = macro; *c; c++)
-        *c = *c >= 'a' && *c <= 'z' ? (char)(*c - 'a' + 'A') : *c;
+        *c = (char)toupper((unsigned char)*c);
     return arena_format(arena, "%s, or stop claiming %s", check->mend ? check->mend : "enforce it", macro);
 }
 

@@ -2,11 +2,13 @@
 """The Python package with threads, asyncio, signals and fork."""
 import asyncio
 import os
+import random
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from installed import cordon, environment, raises
@@ -54,6 +56,22 @@ def a_signal_handler_that_raises_ends_the_command(backend):
             with raises(kind):
                 box.run(["sh", "-c", "echo $$ >$HOME/pid; touch started; exec sleep 300"])
             equal(box.run(["sh", "-c", "cat $HOME/pid >/dev/null && ! kill -0 $(cat $HOME/pid)"]).exit_code, 0)
+
+
+@test(users=[USER])
+def an_interrupt_at_any_moment_leaves_the_sandbox_whole():
+    chance = random.Random(1)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with cordon.Sandbox() as box:
+        before = len(os.listdir("/proc/self/fd"))
+        for _ in range(200):
+            with suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, chance.uniform(0.00001, 0.003))
+                while True:
+                    box.write_file("f", "x")
+                    equal(box.run(["cat", "f"], stderr=len).stdout, "x")
+        equal(box.run(["echo", "whole"]).stdout, "whole\n")
+        wait_until(lambda: len(os.listdir("/proc/self/fd")) == before)
 
 
 @test(users=[USER])

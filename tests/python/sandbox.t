@@ -6,8 +6,10 @@ import gc
 import os
 import pickle
 import random
+import re
 import shutil
 import signal
+import subprocess
 import sys
 import threading
 from datetime import timedelta
@@ -39,7 +41,9 @@ def the_bindings_match_the_headers():
     headers = "".join(f"#include <cordon/{name}.h>\n" for name in ("cordon", "files", "policy", "pool", "tools"))
     claims = "".join(f'_Static_assert({claim}, "");\n' for claim in claims_about_the_abi())
     source = write("abi.c", f"{headers}extern int one;\n{claims}")
-    host("cc", "-fsyntax-only", "-Werror", "-Wconversion", f"-I{PREFIX}/include", source)
+    argv = ["cc", "-fsyntax-only", "-Werror", "-Wconversion", f"-I{PREFIX}/include", source]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    equal((re.findall(".*error:.*", done.stderr), done.returncode), ([], 0))
     assert claims.count("offsetof") > 50
 
 
@@ -123,6 +127,7 @@ def a_failed_sandbox_raises_and_bad_input_is_named():
             ("invalid", "may not hold =", {"env": {"A=B": "C"}}),
             ("invalid", "timeout", {"timeout": -0.001}),
             ("invalid", "timeout", {"timeout": float("nan")}),
+            (TypeError, "is for start()", {"stdout": cordon.PIPE}),
             (TypeError, "seconds", {"timeout": "2s"}),
             ("invalid", "size", {"tty": (1 << 32 | 1, 1)}),
         ]:
@@ -218,6 +223,10 @@ def a_background_command_takes_input_signals_and_sizes():
         with box.start(["sleep", "300"]) as sleeper:
             pass
         equal(sleeper.wait().outcome, "cancelled")
+        with open("log", "w") as log:
+            logged = box.start(["sh", "-c", "cat; echo late"], stdin=cordon.PIPE, stdout=log)
+        logged.stdin.close()
+        equal((logged.wait().ok, Path("log").read_text()), (True, "late\n"))
         with raises("invalid", "needs a command"):
             box.start().wait()
         unread = box.start(["sh", "-c", "(head -c 9M /dev/zero & sleep 0.1; touch full); wait"], stdout=cordon.PIPE)

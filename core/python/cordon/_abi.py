@@ -99,7 +99,9 @@ class SandboxMatch(Structure):
 
 class SandboxDecision(Structure):
     _fields_ = _members(
-        (c_int32, "allowed must_sandbox must_inspect reserved"), (c_char_p, "reason"), (c_char * 1000, "message")
+        (c_int32, "allowed must_sandbox must_inspect has_request_rules"),
+        (c_char_p, "reason"),
+        (c_char * 1000, "message"),
     )
 
 

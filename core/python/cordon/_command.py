@@ -6,7 +6,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from typing import IO, Any, NamedTuple, Protocol, Union
 
 from . import _abi
@@ -41,9 +41,9 @@ class Command(NamedTuple):
     argv: Sequence[StrPath]
     code: str | bytes | None
     language: str | None
-    stdin: Input | None
-    stdout: Output | None
-    stderr: Output | None
+    stdin: Input | Pipe | None
+    stdout: Output | Pipe | None
+    stderr: Output | Pipe | None
     env: Mapping[str, StrPath] | None
     workdir: StrPath | None
     user: str | None
@@ -128,6 +128,8 @@ def _fill(request: _abi.SandboxRequest, command: Command, job: Job[Any]) -> None
     argv, code, language, stdin, stdout, stderr, env, workdir, user, tty, timeout, cpu_time, max_output, track = command
     if isinstance(argv, (str, bytes)):
         raise TypeError("give a command as a list of words; for a line of shell, use run_code(line, 'bash')")
+    if stdin is Pipe.PIPE or stdout is Pipe.PIPE or stderr is Pipe.PIPE:
+        raise TypeError("cordon.PIPE is for start(); run() captures output by itself")
     if argv:
         request.argv = _strings([encode(word) for word in argv])
     if code is not None:
@@ -182,37 +184,45 @@ class Process:
 
     __module__ = "cordon"
 
-    def __init__(self, sandbox: Handle, command: Command, signals: bool, piped: Sequence[str]) -> None:
-        import socket  # here, since it takes as long to load as a sandbox does to open
-
+    def __init__(self, sandbox: Handle, command: Command, signals: bool) -> None:
         self.stdin: IO[bytes] | None = None
         self.stdout: IO[bytes] | None = None
         self.stderr: IO[bytes] | None = None
         self._signals, self._control, self._ended = signals, Control(signals), threading.Event()
         control, ended = self._control, self._ended
-        inner: dict[str, Any] = {}
-        for name in piped:
-            if name == "stdin":
-                reader, writer = os.pipe()
-                inner[name], self.stdin = open(reader, "rb", buffering=0), open(writer, "wb", buffering=0)
-                continue
-            # A socket, because shutting one down frees a writer whose reader has stopped.
-            inner[name], outer = socket.socketpair()
-            inner[name].setblocking(False)
-            control.outputs.append(inner[name])
-            setattr(self, name, open(outer.detach(), "rb"))
-        command = command._replace(**inner)
+        with ExitStack() as opened:
+            opened.callback(control.close)
+            own = {name: self._own(name, getattr(command, name), opened) for name in ("stdin", "stdout", "stderr")}
+            command, held = command._replace(**own), opened.pop_all()
 
         def work(job: Job[Result]) -> Result:
-            try:
+            with closing(held):
                 return sandbox.use_in(job, lambda pointer, job: execute(pointer, job, command, control))
-            finally:
-                control.close()
-                if "stdin" in inner:
-                    inner["stdin"].close()
 
         self._job = Job(work, lambda question: ended.set())
         start(self._job)
+
+    def _own(self, name: str, given: Any, opened: ExitStack) -> Any:
+        """The command's end of a stream, which lasts though the caller closes the file that it gave."""
+        if callable(given):
+            raise TypeError("start() takes cordon.PIPE or a file for output; run() takes a function")
+        if hasattr(given, "fileno"):
+            getattr(given, "flush", int)()
+            return opened.enter_context(open(os.dup(given.fileno()), "rb", buffering=0))
+        if given is not Pipe.PIPE:
+            return given
+        if name == "stdin":
+            reader, writer = os.pipe()
+            self.stdin = open(writer, "wb", buffering=0)
+            return opened.enter_context(open(reader, "rb", buffering=0))
+        import socket  # here, since it takes as long to load as a sandbox does to open
+
+        # Shutting a socket down frees a writer whose reader has stopped.
+        inner, outer = socket.socketpair()
+        inner.setblocking(False)
+        self._control.outputs.append(inner)
+        setattr(self, name, open(outer.detach(), "rb"))
+        return inner
 
     def wait(self, timeout: float | None = None) -> Result:
         """Raises TimeoutError if the command still runs after that many seconds. Read the pipes first."""

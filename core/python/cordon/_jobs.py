@@ -10,6 +10,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -253,5 +254,6 @@ os.register_at_fork(after_in_child=_forget_parent)
 
 @atexit.register
 def _close_all() -> None:
-    for handle in list(_handles):
-        handle.close()
+    with ExitStack() as each:
+        for handle in list(_handles):
+            each.callback(handle.close)

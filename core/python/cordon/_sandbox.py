@@ -130,12 +130,8 @@ class Sandbox(Files, Owner):
         track_changes: bool = False,
     ) -> Process:
         """Starts a command, or code, in the background. A failure to start is raised by its wait()."""
-        if callable(stdout) or callable(stderr):
-            raise TypeError("start() takes cordon.PIPE or a file for output; run() takes a function")
-        streams: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
-        rest = env, workdir, user, tty, timeout, cpu_time, max_output, track_changes
-        command = Command(argv, code, language, streams["stdin"], streams["stdout"], streams["stderr"], *rest)
-        return Process(self._handle, command, self._signals, [name for name in streams if streams[name] is Pipe.PIPE])
+        rest = env and dict(env), workdir, user, tty, timeout, cpu_time, max_output, track_changes
+        return Process(self._handle, Command(argv[:], code, language, stdin, stdout, stderr, *rest), self._signals)
 
     def _json(self, function: Any, *arguments: object) -> Any:
         return load_json(self._handle.use(lambda pointer, job: take(make(function, pointer, *arguments))))
