@@ -5,12 +5,34 @@
 
 #include <ctype.h>
 #include <curl/curl.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <strings.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 
 enum { HEADER_LIMIT = 1 << 18, QUOTED_MOST = 600, LONGEST_POLL_MS = 60000 };
+
+/* Loading libcurl takes longer than a whole local sandbox does, and a survey of backends loads every plugin. So it
+ * waits for the first call. */
+#ifdef __APPLE__
+#define LIBRARY "libcurl.4.dylib"
+#else
+#define LIBRARY "libcurl.so.4"
+#endif
+/* clang-format off */
+#define CALLS(X) \
+    X(easy_cleanup) X(easy_getinfo) X(easy_init) X(easy_perform) X(easy_recv) X(easy_reset) X(easy_send) \
+    X(easy_setopt) X(easy_strerror) X(global_init) X(multi_add_handle) X(multi_cleanup) X(multi_info_read) X(multi_init) \
+    X(multi_perform) X(multi_poll) X(multi_remove_handle) X(slist_append) X(slist_free_all)
+/* clang-format on */
+#define DECLARE(name) __typeof__(curl_##name) *name; /* NOLINT(bugprone-macro-parentheses) */
+#define FIND(name) found = found && (curl.name = dlsym(library, "curl_" #name));
+
+static struct {
+    CALLS(DECLARE)
+    bool ready;
+} curl;
 
 /* The handles of one transfer at a time. `multi` keeps their connection between transfers. */
 typedef struct HttpLink {
@@ -24,27 +46,28 @@ typedef struct HttpLink {
 static void link_free(HttpLink *link)
 {
     GUARD_PIPES;
-    curl_easy_cleanup(link->easy);
-    curl_multi_cleanup(link->multi);
+    curl.easy_cleanup(link->easy);
+    curl.multi_cleanup(link->multi);
     free(link);
 }
 
 static void start_library(void)
 {
-    curl_global_init(CURL_GLOBAL_DEFAULT);
+    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    bool found = library;
+    CALLS(FIND)
+    curl.ready = found && curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
 }
 
 static HttpLink *link_take(HttpClient *client)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_library);
     pthread_mutex_lock(&client->lock);
     HttpLink *link = client->idle;
     client->idle = link ? link->next : NULL;
     pthread_mutex_unlock(&client->lock);
     if (link || !(link = calloc(1, sizeof *link)))
         return link;
-    if ((link->multi = curl_multi_init()) && (link->easy = curl_easy_init()))
+    if ((link->multi = curl.multi_init()) && (link->easy = curl.easy_init()))
         return link;
     link_free(link);
     return NULL;
@@ -76,11 +99,12 @@ const char *http_header(Arena *arena, const HttpReply *reply, const char *name)
 
 const char *http_escape(Arena *arena, const char *text)
 {
-    char *escaped = curl_easy_escape(NULL, text, 0);
-    arena->failed |= !escaped;
-    const char *copy = arena_text(arena, escaped ? escaped : "");
-    curl_free(escaped);
-    return copy;
+    static const char unreserved[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~";
+    AUTO_BUFFER Buffer escaped = {0};
+    for (; *text; text++)
+        buffer_format(&escaped, strchr(unreserved, *text) ? "%c" : "%%%02X", (unsigned char)*text);
+    arena->failed |= escaped.failed;
+    return arena_text(arena, buffer_text(&escaped));
 }
 
 static size_t keep(HttpStream *stream, Buffer *into, const char *data, size_t size, size_t limit)
@@ -104,7 +128,7 @@ static size_t take_header(char *data, size_t one, size_t size, void *context)
 {
     HttpStream *stream = context;
     long status = 0;
-    curl_easy_getinfo(stream->link->easy, CURLINFO_RESPONSE_CODE, &status);
+    curl.easy_getinfo(stream->link->easy, CURLINFO_RESPONSE_CODE, &status);
     if (size <= 2 && status >= 200) {
         stream->reply.status = status;
         stream->fresh = true;
@@ -125,6 +149,12 @@ static int64_t patience(const HttpClient *client)
 
 static int begin(HttpStream *stream, HttpClient *client, const char *path, SandboxError *error)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_library);
+    if (!curl.ready) {
+        cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "%s takes " LIBRARY ", which did not load", client->name);
+        return -1;
+    }
     *stream = (HttpStream){.client = client, .link = link_take(client)};
     AUTO_BUFFER Buffer url = {0};
     buffer_format(&url, "%s%s", client->base ? client->base : "", path);
@@ -133,21 +163,21 @@ static int begin(HttpStream *stream, HttpClient *client, const char *path, Sandb
     CURL *easy = stream->link->easy;
     stream->link->cause[0] = '\0';
     /* An option that did not take must not leave a call going elsewhere, or trusting others. */
-    if (curl_easy_setopt(easy, CURLOPT_URL, url.data) || curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https") ||
-        curl_easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, client->unix_socket) ||
-        curl_easy_setopt(easy, CURLOPT_PROXY, client->direct || client->unix_socket ? "" : NULL) ||
-        curl_easy_setopt(easy, CURLOPT_SSLCERT, client->cert_file) ||
-        curl_easy_setopt(easy, CURLOPT_SSLKEY, client->key_file) ||
+    if (curl.easy_setopt(easy, CURLOPT_URL, url.data) || curl.easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https") ||
+        curl.easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, client->unix_socket) ||
+        curl.easy_setopt(easy, CURLOPT_PROXY, client->direct || client->unix_socket ? "" : NULL) ||
+        curl.easy_setopt(easy, CURLOPT_SSLCERT, client->cert_file) ||
+        curl.easy_setopt(easy, CURLOPT_SSLKEY, client->key_file) ||
         (client->ca_file &&
-         (curl_easy_setopt(easy, CURLOPT_CAINFO, client->ca_file) || curl_easy_setopt(easy, CURLOPT_CAPATH, NULL))))
+         (curl.easy_setopt(easy, CURLOPT_CAINFO, client->ca_file) || curl.easy_setopt(easy, CURLOPT_CAPATH, NULL))))
         return cordon_fail(error, CORDON_E_SETUP, 0, "libcurl cannot be set up for %s", client->name);
-    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, stream->link->cause);
-    curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, close_on_exec);
-    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)patience(client));
-    curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
-    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
-    curl_easy_setopt(easy, CURLOPT_USERAGENT, "cordon/" PACKAGE_VERSION);
+    curl.easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+    curl.easy_setopt(easy, CURLOPT_ERRORBUFFER, stream->link->cause);
+    curl.easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, close_on_exec);
+    curl.easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)patience(client));
+    curl.easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl.easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
+    curl.easy_setopt(easy, CURLOPT_USERAGENT, "cordon/" PACKAGE_VERSION);
     return 0;
 }
 
@@ -156,7 +186,7 @@ static int add_header(HttpLink *link, const char *line, SandboxError *error)
     if (strpbrk(line, "\r\n"))
         return cordon_fail(error, CORDON_E_INVALID, 0, "the header %.*s holds a line break",
                            (int)strcspn(line, ":\r\n"), line);
-    struct curl_slist *longer = curl_slist_append(link->headers, line);
+    struct curl_slist *longer = curl.slist_append(link->headers, line);
     link->headers = longer ? longer : link->headers;
     return longer ? 0 : fail_memory(error);
 }
@@ -186,24 +216,24 @@ int http_stream_open(HttpStream *stream, HttpClient *client, const HttpRequest *
         strings_add(&arena, &headers,
                     arena_format(&arena, "Content-Type: %s",
                                  request->content_type ? request->content_type : "application/json"));
-        curl_easy_setopt(link->easy, CURLOPT_POSTFIELDS, body);
-        curl_easy_setopt(link->easy, CURLOPT_POSTFIELDSIZE_LARGE,
+        curl.easy_setopt(link->easy, CURLOPT_POSTFIELDS, body);
+        curl.easy_setopt(link->easy, CURLOPT_POSTFIELDSIZE_LARGE,
                          (curl_off_t)(request->body_size ? request->body_size : strlen(body)));
     }
     EACH_STRING(header, headers.items)
         if (add_header(link, *header, error) < 0)
             return -1;
     if (text_equal(request->method, "HEAD"))
-        curl_easy_setopt(link->easy, CURLOPT_NOBODY, 1L);
-    curl_easy_setopt(link->easy, CURLOPT_PREREQFUNCTION, request->once ? allow_once : NULL);
-    curl_easy_setopt(link->easy, CURLOPT_PREREQDATA, stream);
-    curl_easy_setopt(link->easy, CURLOPT_HTTPHEADER, link->headers);
-    curl_easy_setopt(link->easy, CURLOPT_WRITEFUNCTION, take_body);
-    curl_easy_setopt(link->easy, CURLOPT_WRITEDATA, stream);
-    curl_easy_setopt(link->easy, CURLOPT_HEADERFUNCTION, take_header);
-    curl_easy_setopt(link->easy, CURLOPT_HEADERDATA, stream);
-    if (arena.failed || curl_easy_setopt(link->easy, CURLOPT_CUSTOMREQUEST, request->method) ||
-        curl_multi_add_handle(link->multi, link->easy))
+        curl.easy_setopt(link->easy, CURLOPT_NOBODY, 1L);
+    curl.easy_setopt(link->easy, CURLOPT_PREREQFUNCTION, request->once ? allow_once : NULL);
+    curl.easy_setopt(link->easy, CURLOPT_PREREQDATA, stream);
+    curl.easy_setopt(link->easy, CURLOPT_HTTPHEADER, link->headers);
+    curl.easy_setopt(link->easy, CURLOPT_WRITEFUNCTION, take_body);
+    curl.easy_setopt(link->easy, CURLOPT_WRITEDATA, stream);
+    curl.easy_setopt(link->easy, CURLOPT_HEADERFUNCTION, take_header);
+    curl.easy_setopt(link->easy, CURLOPT_HEADERDATA, stream);
+    if (arena.failed || curl.easy_setopt(link->easy, CURLOPT_CUSTOMREQUEST, request->method) ||
+        curl.multi_add_handle(link->multi, link->easy))
         return fail_memory(error);
     return 0;
 }
@@ -211,10 +241,10 @@ int http_stream_open(HttpStream *stream, HttpClient *client, const HttpRequest *
 static int explain(const HttpStream *stream, CURLcode code, SandboxError *error)
 {
     const char *name = stream->client->name;
-    const char *cause = *stream->link->cause ? stream->link->cause : curl_easy_strerror(code);
+    const char *cause = *stream->link->cause ? stream->link->cause : curl.easy_strerror(code);
     long os_error = 0, sent = 0;
-    curl_easy_getinfo(stream->link->easy, CURLINFO_OS_ERRNO, &os_error);
-    curl_easy_getinfo(stream->link->easy, CURLINFO_REQUEST_SIZE, &sent);
+    curl.easy_getinfo(stream->link->easy, CURLINFO_OS_ERRNO, &os_error);
+    curl.easy_getinfo(stream->link->easy, CURLINFO_REQUEST_SIZE, &sent);
     if (stream->too_large)
         return cordon_fail(error, CORDON_E_LIMIT, 0, "%s sent too large a reply", name);
     if (code == CURLE_OUT_OF_MEMORY || code == CURLE_WRITE_ERROR)
@@ -238,7 +268,7 @@ static int await_activity(HttpStream *stream, const struct pollfd *watched, size
             extra[used++] =
                 (struct curl_waitfd){watched[i].fd, watched[i].events & POLLOUT ? CURL_WAIT_POLLOUT : CURL_WAIT_POLLIN};
     int left = deadline_left_ms(deadline);
-    return curl_multi_poll(stream->link->multi, extra, used, left < 0 ? LONGEST_POLL_MS : left, NULL) ? -1 : 0;
+    return curl.multi_poll(stream->link->multi, extra, used, left < 0 ? LONGEST_POLL_MS : left, NULL) ? -1 : 0;
 }
 
 int http_stream_wait(HttpStream *stream, struct pollfd *watched, size_t count, int64_t deadline, SandboxError *error)
@@ -251,14 +281,14 @@ int http_stream_wait(HttpStream *stream, struct pollfd *watched, size_t count, i
         if (deadline != NEVER && clock_us() >= deadline)
             return HTTP_DEADLINE;
         int running = 0;
-        if (curl_multi_perform(stream->link->multi, &running))
+        if (curl.multi_perform(stream->link->multi, &running))
             return fail_memory(error);
         if (stream->fresh) {
             stream->fresh = false;
             return HTTP_DATA;
         }
         int left;
-        const CURLMsg *done = running ? NULL : curl_multi_info_read(stream->link->multi, &left);
+        const CURLMsg *done = running ? NULL : curl.multi_info_read(stream->link->multi, &left);
         if (done && done->data.result)
             return explain(stream, done->data.result, error);
         stream->ended = !running;
@@ -284,13 +314,13 @@ void http_stream_close(HttpStream *stream)
     if (!link)
         return;
     GUARD_PIPES;
-    curl_multi_remove_handle(link->multi, link->easy);
-    curl_slist_free_all(TAKE(link->headers));
+    curl.multi_remove_handle(link->multi, link->easy);
+    curl.slist_free_all(TAKE(link->headers));
     if (!stream->ended) {
         link_free(link);
         return;
     }
-    curl_easy_reset(link->easy);
+    curl.easy_reset(link->easy);
     pthread_mutex_lock(&stream->client->lock);
     link->next = stream->client->idle;
     stream->client->idle = link;
@@ -352,10 +382,10 @@ int http_stream_connect(HttpStream *stream, HttpClient *client, SandboxError *er
     GUARD_PIPES;
     CURL *easy = stream->link->easy;
     curl_socket_t fd = CURL_SOCKET_BAD;
-    curl_easy_setopt(easy, CURLOPT_CONNECT_ONLY, 1L);
-    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    CURLcode code = curl_easy_perform(easy);
-    code = code ? code : curl_easy_getinfo(easy, CURLINFO_ACTIVESOCKET, &fd);
+    curl.easy_setopt(easy, CURLOPT_CONNECT_ONLY, 1L);
+    curl.easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    CURLcode code = curl.easy_perform(easy);
+    code = code ? code : curl.easy_getinfo(easy, CURLINFO_ACTIVESOCKET, &fd);
     return code || fd < 0 ? explain(stream, code, error) : fd;
 }
 
@@ -369,13 +399,13 @@ static ssize_t moved_or_cause(CURLcode code, size_t moved)
 ssize_t http_stream_send(HttpStream *stream, const void *data, size_t size)
 {
     size_t moved = 0;
-    CURLcode code = curl_easy_send(stream->link->easy, data, size, &moved);
+    CURLcode code = curl.easy_send(stream->link->easy, data, size, &moved);
     return moved_or_cause(code, moved);
 }
 
 ssize_t http_stream_receive(HttpStream *stream, void *data, size_t size)
 {
     size_t moved = 0;
-    CURLcode code = curl_easy_recv(stream->link->easy, data, size, &moved);
+    CURLcode code = curl.easy_recv(stream->link->easy, data, size, &moved);
     return moved_or_cause(code, moved);
 }
