@@ -8,8 +8,16 @@
 
 #include <inttypes.h>
 #include <sys/param.h>
+#include <sys/resource.h>
 
-enum { PERIOD_US = 100000, PAGE = 4096, LEAST_INODES = 16384, MOST_PIDS = 4194304, EVENT_MS = 500 };
+enum {
+    PERIOD_US = 100000,
+    PAGE = 4096,
+    LEAST_INODES = 16384,
+    MOST_PIDS = 4194304,
+    MOST_FILES = 1 << 20,
+    EVENT_MS = 500
+};
 
 /* A private directory, and its share of a disk limit. */
 typedef struct Private {
@@ -61,6 +69,9 @@ static Privates plan_privates(Container *container, const Blueprint *blueprint)
     Privates privates = {0};
     for (size_t i = 0; i < COUNT(usual); i++)
         add_private(arena, &privates, blueprint, usual[i]);
+    /* Podman would put a tmpfs of any size there. */
+    if (container->engine->podman)
+        add_private(arena, &privates, blueprint, (Private){"/run", 0});
     const cJSON *volumes = json_member(json_member(container->image, "Config"), "Volumes"), *volume;
     cJSON_ArrayForEach(volume, volumes)
         if (volume->string)
@@ -103,6 +114,22 @@ static void put_privates(JsonWriter *json, Container *container, const Blueprint
         json_put_integer(json, "ShmSize", (int64_t)privates.items[0].size);
 }
 
+static void put_ulimit(JsonWriter *json, const char *name, int64_t value)
+{
+    json_begin(json, NULL, '{');
+    json_put_text(json, "Name", name);
+    json_put_integer(json, "Soft", value);
+    json_put_integer(json, "Hard", value);
+    json_end(json, '}');
+}
+
+static int64_t own_ulimit(int resource)
+{
+    struct rlimit limit = {MOST_FILES, MOST_FILES};
+    getrlimit(resource, &limit);
+    return (int64_t)MIN(limit.rlim_max, MOST_FILES);
+}
+
 static void put_limits(JsonWriter *json, const Container *container, const Blueprint *blueprint)
 {
     const SandboxSpec *spec = container->setup->spec;
@@ -121,7 +148,14 @@ static void put_limits(JsonWriter *json, const Container *container, const Bluep
         json_put_integer(json, "CpuPeriod", PERIOD_US);
         json_put_integer(json, "CpuQuota", (int64_t)spec->millicpus * (PERIOD_US / 1000));
     }
-    json_put_raw(json, "Ulimits", "[{\"Name\":\"core\",\"Soft\":0,\"Hard\":0}]");
+    json_begin(json, "Ulimits", '[');
+    put_ulimit(json, "core", 0);
+    /* Podman asks for a million of each, and fails where it may not raise its own limits. */
+    if (container->engine->podman) {
+        put_ulimit(json, "nofile", own_ulimit(RLIMIT_NOFILE));
+        put_ulimit(json, "nproc", own_ulimit(RLIMIT_NPROC));
+    }
+    json_end(json, ']');
 }
 
 static void put_list(JsonWriter *json, const char *name, const char *const *items,

@@ -42,9 +42,11 @@ static bool shares_kernel(const Engine *engine, const cJSON *options)
     static const char *const native[] = {"runc", "crun", "youki", "io.containerd.runc.v2", "nvidia", NULL};
     const char *name = json_text(options, "runtime");
     name = name ? name : json_text(engine->info, "DefaultRuntime");
-    const char *path = name ? json_text(json_member(json_member(engine->info, "Runtimes"), name), "path") : NULL;
-    return strings_contain(native, name) ||
-           strings_contain(native, path && strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
+    if (!name)
+        return false;
+    const char *path = json_text(json_member(json_member(engine->info, "Runtimes"), name), "path");
+    path = path ? path : name;
+    return strings_contain(native, name) || strings_contain(native, strrchr(path, '/') ? strrchr(path, '/') + 1 : path);
 }
 
 /* Why the guest cannot be used, or NULL. */

@@ -65,8 +65,11 @@ static int choose(Arena *arena, const cJSON *options, Endpoint *endpoint, Sandbo
         return cordon_fail(error, CORDON_E_CONFIG, 0, "backends.docker: give `host` or `context`, not both");
     if (endpoint->host || (!context && (endpoint->host = system_variable("DOCKER_HOST")))) {
         const char *named = system_variable("DOCKER_CERT_PATH");
-        if (system_variable("DOCKER_TLS_VERIFY") || system_variable("DOCKER_TLS"))
-            endpoint->certificates = named ? named : docker_config_directory(arena);
+        bool secure = system_variable("DOCKER_TLS_VERIFY") || system_variable("DOCKER_TLS");
+        if (secure)
+            endpoint->certificates = named ? path_absolute(arena, NULL, named) : docker_config_directory(arena);
+        if (secure && !endpoint->certificates)
+            return cordon_fail(error, CORDON_E_CONFIG, 0, "TLS is asked for, so set DOCKER_CERT_PATH");
         return 0;
     }
     context = context ? context : system_variable("DOCKER_CONTEXT");

@@ -20,7 +20,10 @@ static bool valid_registry(const char *text)
     size_t size = *text == '[' ? strspn(text + 1, DIGITS "abcdef:") + 1 : strspn(text, SMALL DIGITS ".-");
     if (*text == '[' ? text[size++] != ']' : !isalnum((unsigned char)*text))
         return false;
-    return !text[size] || (text[size] == ':' && made_of(text + size + 1, DIGITS));
+    /* A bare word would read as a part of the name once it was written out in small letters. */
+    if (!text[size])
+        return strpbrk(text, ".:") || text_equal(text, "localhost");
+    return text[size] == ':' && made_of(text + size + 1, DIGITS);
 }
 
 /* Runs of small letters and digits, joined by one of / . _ __ or by any number of dashes. */

@@ -1,6 +1,6 @@
 """Private container engines and a private registry, for tests and benchmarks.
 
-Call these before main(), as root. Each server is the first process of a PID namespace, so it ends with this program
+Call start() before main(). Each server is the first process of a PID namespace, so it ends with this program
 and takes its containers along. The program gets an empty /run of its own, so the machine's engine is out of reach,
 and the engines' only way to a registry off loopback is a proxy that refuses every connection.
 """
@@ -22,6 +22,7 @@ import time
 from pathlib import Path
 
 import tap
+from servers import CA_FILE, IDENTITY, free_port
 
 IMAGE = "localhost/cordon-test:1"
 CLONE_NEWNS = 0x20000
@@ -38,21 +39,19 @@ def _isolate():
     return closed
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def start(kind, **options):
+    """Starts a server if it can. Returns a function that gives it to a test, or else skips that test."""
+    programs = (*kind.PROGRAMS, "tini", "busybox")
+    able = os.geteuid() == 0 and all(shutil.which(program, path=tap.SYSTEM_PATH) for program in programs)
+    server = kind(**options) if able else None
 
+    def get():
+        tap.need(*programs)
+        if not server:
+            raise tap.Skip("starting an engine takes root")
+        return server
 
-def possible(*programs):
-    """Whether engines can be started here. A test that needs one says so with require()."""
-    return os.geteuid() == 0 and all(shutil.which(program, path=tap.SYSTEM_PATH) for program in programs)
-
-
-def require(server, *programs):
-    tap.need(*programs)
-    if not server:
-        raise tap.Skip("starting an engine takes root")
-    return server
+    return get
 
 
 class Server:
@@ -162,10 +161,14 @@ class Engine(Server):
         return json.loads(self.call("GET", f"/containers/{container['Id']}/json"))
 
     def settings(self, route="auto", **options):
-        return {
-            "backend": "docker",
-            "backends": {"docker": {"host": self.host, "image": IMAGE, "route": route, **options}},
-        }
+        """A config that names this engine. The open network is the host's, since the engine has no bridge."""
+        usual = {"host": self.host, "image": IMAGE, "pull": "never", "network": "host", "route": route}
+        return {"backend": "docker", "backends": {"docker": {**usual, **options}}}
+
+    def flags(self, route="auto", **options):
+        with tempfile.NamedTemporaryFile("w", suffix=".json", dir=os.environ["TMPDIR"], delete=False) as file:
+            json.dump(self.settings(route, **options), file)
+        return ["--config", file.name]
 
     def stop(self):
         if os.getpid() != self.owner:
@@ -181,9 +184,11 @@ class Engine(Server):
 
 
 class Docker(Engine):
-    """With `tls`, a directory of ca.pem, server.pem and server-key.pem, it listens on `port` of loopback too."""
+    """With `tls`, it listens on `port` of loopback too, for clients that the tests' authority has certified."""
 
-    def __init__(self, tls=None, data=None):
+    PROGRAMS = ["dockerd"]
+
+    def __init__(self, tls=False, data=None):
         super().__init__()
         here = self.directory
         settings = {
@@ -203,19 +208,21 @@ class Docker(Engine):
         if tls:
             self.port = free_port()
             settings["hosts"].append(f"tcp://127.0.0.1:{self.port}")
-            settings.update(tlsverify=True, tlscacert=f"{tls}/ca.pem")
-            settings.update(tlscert=f"{tls}/server.pem", tlskey=f"{tls}/server-key.pem")
+            settings.update(tlsverify=True, tlscacert=CA_FILE)
+            settings.update(tlscert=IDENTITY.certificate, tlskey=IDENTITY.key)
         self.start("dockerd", "--config-file", tap.write(here / "daemon.json", settings))
         self.await_socket()
 
 
 class Podman(Engine):
+    PROGRAMS = ["podman"]
+
     def __init__(self):
         super().__init__()
         here = self.directory
         settings = tap.write(
             here / "containers.conf",
-            f'[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]\ncgroups = "no-conmon"\n'
+            f'[containers]\ncgroups = "no-conmon"\n'
             f'[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "file"\nruntime = "runc"\ntmp_dir = "{here}/tmp"\n'
             f'[network]\nnetwork_config_dir = "{here}/networks"\n',
         )
@@ -230,6 +237,7 @@ class Podman(Engine):
 class Registry(Server):
     """Debian's docker-registry on loopback, open to one user."""
 
+    PROGRAMS = ["docker-registry", "htpasswd"]
     USER, PASSWORD = "tester", "made:up ~~~???"
 
     def __init__(self):

@@ -1,0 +1,179 @@
+#!/usr/bin/python3
+"""What a container is given, what it is not, and that it goes away."""
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+import engine
+from file_suite import Files
+from tap import CORDON, PREFIX, ROOT, USER, contains, equal, host, main, need, output, refused, result, test
+from tap import wait_until, write
+
+docker = engine.start(engine.Docker)
+ROUTES = ["guest", "api"]
+
+
+@test(users=[ROOT], each=ROUTES)
+def the_container_is_hardened_and_goes_with_the_sandbox(route):
+    with Files(*docker().flags(route, runtime="other"), "--memory", "64M", "--pids", "50", "--cpus", "64") as files:
+        (container,) = docker().containers()
+        settings = docker().inspect(container)["HostConfig"]
+        wanted = {"Runtime": "other", "Memory": 64 << 20, "MemorySwap": 64 << 20, "Privileged": False}
+        equal({key: settings[key] for key in wanted}, wanted)
+        contains(files.sh("cat /proc/self/status"), "CapEff:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2")
+        equal(files.sh("id -u; whoami; cat /etc/image-note; ls /sys/class/net"), "65532\nuser\nfrom the image\nlo\n")
+        equal(files.sh("for f in /open/a /etc/a /etc/passwd /tmp/a; do touch $f && echo $f; done"), "/tmp/a\n")
+        equal(files.sh("kill -KILL -1 2>/dev/null; true" if route == "guest" else "kill -KILL 1 || true"), "")
+        equal(files.sh("echo still here"), "still here\n")
+    wait_until(lambda: not docker().containers())
+    equal(json.loads(docker().call("GET", "/volumes"))["Volumes"] or [], [])
+
+
+@test(users=[USER], each=ROUTES)
+def an_image_brings_its_variables_but_no_entrypoint_or_volume(route):
+    changes = ["ENV+A=b+HOME=/nowhere", "ENTRYPOINT+false", "VOLUME+/data", "USER+5"]
+    docker().load("localhost/particular:1", engine.busybox_tree(), "".join("&changes=" + each for each in changes))
+    script = "echo $A $HOME; head -c 3000000 /dev/zero >/data/big || echo full; ls /data"
+    done = result(script, *docker().flags(route), "--image", "localhost/particular:1", "--disk", "8M")
+    equal(done["stdout"], "b /home/user\nfull\nbig\n")
+    assert {"image", "disk"} <= set(done["enforced"])
+
+
+@test(users=[USER], each=ROUTES)
+def the_container_of_a_killed_owner_goes(route):
+    argv = [CORDON, "run", *docker().flags(route), "--", "sh", "-c", "echo up; sleep 100"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as owner:
+        equal(owner.stdout.readline(), b"up\n")
+        assert docker().containers()
+        owner.kill()
+    wait_until(lambda: not docker().containers())
+
+
+@test(users=[USER])
+def a_later_run_removes_only_orphans_of_this_machine():
+    with Files(*docker().flags()):
+        machine = docker().containers()[0]["Labels"]["cordon.machine.v1"]
+    with subprocess.Popen(["true"]) as ended:
+        pass
+    owners = {
+        "cordon-orphan": (machine, ended.pid),
+        "cordon-owned": (machine, os.getpid()),
+        "cordon-elsewhere": ("another machine", ended.pid),
+        "committed": (machine, ended.pid),
+    }
+    for name, (where, pid) in owners.items():
+        labels = {"cordon.machine.v1": where, "cordon.owner.v1": str(pid)}
+        body = json.dumps({"Image": engine.IMAGE, "Cmd": ["true"], "Labels": labels})
+        docker().call("POST", f"/containers/create?name={name}", body, Content_Type="application/json")
+    output("true", *docker().flags())
+    left = {container["Names"][0][1:] for container in docker().containers()} & set(owners)
+    for name in left:
+        docker().call("DELETE", f"/containers/{name}")
+    equal(left, set(owners) - {"cordon-orphan"})
+
+
+@test(users=[USER], each=ROUTES)
+def files_that_fill_the_memory_end_as_out_of_memory(route):
+    done = result("exec head -c 100000000 /dev/zero >big", *docker().flags(route), "--memory", "24M", "--disk", "200M")
+    equal(done["outcome"], "out_of_memory")
+
+
+@test(users=[USER])
+def a_timeout_through_the_api_ends_descendants_even_at_the_process_limit():
+    script = "setsid sleep 100 & (while :; do sleep 100 & done) 2>/dev/null; echo full; exec sleep 100"
+    done = result(script, *docker().flags("api"), "--pids", "20", "--timeout", "1")
+    equal((done["outcome"], done["stdout"]), ("timeout", "full\n"))
+    equal({denial["target"] for denial in done["denied"]}, {"pids", "timeout"})
+
+
+@test(users=[USER])
+def a_slow_reader_loses_nothing_through_the_api():
+    argv = [CORDON, "run", *docker().flags("api"), "--", "head", "-c", "1300000", "/dev/zero"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as child:
+        first = os.read(child.stdout.fileno(), 1)
+        host("sleep", "2.5")
+        equal(len(first + child.stdout.read()), 1300000)
+    equal(child.returncode, 0)
+
+
+@test(users=[USER])
+def the_api_route_refuses_what_it_cannot_enforce():
+    os.environ["KEY"] = "made-up"
+    for flags, name in [
+        (["--workspace", "."], "--in and --out"),
+        (["--read", "."], "'host_paths'"),
+        (["--cpu-time", "1"], "'cpu_time'"),
+        (["--allow-host", "example.test"], "'allowlist'"),
+        (["--secret", "KEY@example.test"], "'secrets'"),
+    ]:
+        refused([*docker().flags("api"), *flags], name, "through the Engine API alone")
+    refused([*docker().flags("api"), "--publish", "8000"], "publish")
+
+
+@test
+def guards_hold_at_both_names_of_the_workspace():
+    need("git")
+    host("git", "init", "-q", "project")
+    write("project/.env", "private")
+    script = """exec 2>/dev/null; for top in /workspace "$PWD"; do
+        cat $top/.env; mv $top/.git $top/moved; touch $top/.git/hooks/x || echo kept; echo x >>$top/free; done
+        cat free; cp /bin/busybox id; chmod u+s id"""
+    done = result(script, *docker().flags(), "--workspace", "project", "--hide", "project/.env")
+    equal(done["stdout"], "kept\nkept\nx\nx\n")
+    equal(bool(os.stat("project/id").st_mode & 0o4000), os.geteuid() != 0)
+
+
+@test(users=[ROOT])
+def root_acts_as_the_owner_of_the_workspace():
+    os.chown(".", 1234, 1235)
+    equal(output("touch made; whoami", *docker().flags(), "--workspace", "."), "user\n")
+    equal((os.stat("made").st_uid, os.stat("made").st_gid), (1234, 1235))
+
+
+@test(users=[USER])
+def an_ordinary_user_does_not_get_root_over_host_files():
+    refused([*docker().flags(), "--user", "root", "--workspace", "."], "'user'")
+
+
+@test(users=[ROOT])
+def a_mount_beneath_a_read_only_grant_is_read_only():
+    inner = Path(write(docker().directory / "granted/inner/note", "")).parent
+    host("mount", "-t", "tmpfs", "none", inner)
+    script = f"touch {inner}/new && echo wrote || echo refused"
+    equal(output(script, *docker().flags(), "--read", inner.parent), "refused\n")
+    equal(output(script, *docker().flags(), "--write", inner.parent), "wrote\n")
+
+
+@test(users=[USER])
+def a_grant_shows_neither_the_engine_nor_other_sandboxes():
+    os.symlink(docker().socket, "link")
+    script = f"[ -S {docker().socket} ] && echo engine; ls $1/cordon-*/ | wc -l".replace("$1", os.environ["TMPDIR"])
+    flags = docker().flags(host=f"unix://{os.getcwd()}/link")
+    equal(output(script, *flags, "--read", docker().directory, "--read", os.environ["TMPDIR"]), "0\n")
+    contains(output(script, *flags, "--read", docker().socket), "engine")
+
+
+@test(users=[ROOT])
+def an_engine_that_cannot_see_our_files_gets_the_api_route():
+    os.mkdir("private")
+    flags = docker().flags()
+    inside = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none private; TMPDIR=$PWD/private "$@" 2>&1; :', "-"]
+    equal(host(*inside, CORDON, "run", *flags, "--", "echo", "ran"), "ran\n")
+    contains(host(*inside, CORDON, "run", *flags, "--cpu-time", "1", "--", "true"), "does not see this machine's files")
+
+
+@test(users=[USER])
+def inside_a_default_container_cordon_picks_a_backend_that_works():
+    need("docker")
+    shown = [path for path in (PREFIX, "/lib", "/lib64", "/usr/lib") if os.path.exists(path)]
+    mounts = [f"--volume={path}:{path}:ro" for path in shown]
+    run = f"{CORDON} run --json -- sh -c 'echo ran; cat /open/note'"
+    argv = ["docker", "-H", docker().host, "run", "--rm", "--network=none", "-e", "DOCKER_HOST=unix:///no-engine"]
+    done = json.loads(host(*argv, *mounts, engine.IMAGE, "sh", "-c", f"echo private >/open/note; {run}; true"))
+    equal((done.get("backend"), done.get("stdout")), ("landlock", "ran\n"))
+
+
+main()

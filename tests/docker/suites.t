@@ -1,0 +1,55 @@
+#!/usr/bin/python3
+"""The suites that every backend must pass, by both routes, on Docker; and their core on Podman and gVisor."""
+import os
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+import engine
+import file_suite
+from tap import ROOT, USER, conform, data, equal, main, need, output, test
+
+docker, podman = engine.start(engine.Docker), engine.start(engine.Podman)
+
+
+def claimed(flags):
+    return set(next(row["enforces"] for row in data("backends", *flags)["backends"] if row["name"] == "docker"))
+
+
+@test(users=[USER], each=["guest", "api"], seconds=400)
+def every_claim_is_proved(route):
+    flags = docker().flags(route)
+    equal(conform("docker", *flags) | {"image"}, claimed(flags))
+
+
+@test(users=[ROOT])
+def roots_sandbox_keeps_the_rules_for_files():
+    proved = conform("docker", *docker().flags("guest"), "files:", "_paths:", "user:", "descriptor shows")
+    equal(proved, {"files", "host_paths", "protected_paths", "user"})
+
+
+@test
+def files_work_through_the_guest():
+    equal(file_suite.run(*docker().flags("guest")), "descriptor")
+
+
+@test(users=[USER], seconds=400)
+def files_work_through_the_api():
+    equal(file_suite.run(*docker().flags("api")), "tar")
+
+
+@test(users=[USER], each=["guest", "api"], seconds=400)
+def podman_runs_commands_within_limits(route):
+    checks = ["input comes", "signalled", "memory:", "network:", *(["protected_paths:"] if route == "guest" else [])]
+    assert {"memory", "network"} <= conform("docker", *podman().flags(route), *checks)
+
+
+@test(users=[USER], seconds=400)
+def gvisor_is_driven_through_the_api():
+    need("runsc")
+    flags = docker().flags(runtime="gvisor")
+    assert "gVisor" in output("dmesg", *flags)
+    equal(conform("docker", *flags, "input comes", "timeout:"), {"timeout"})
+    equal(claimed(flags) & {"pids", "host_paths", "process_tree"}, set())
+
+
+main()
