@@ -60,41 +60,66 @@ typedef struct Exec {
     SandboxError loss;
 } Exec;
 
-/* A shell drops the variables that it could not name. */
-static bool shell_keeps(const char *entry)
+static bool is_text(const char *word)
+{
+    return utf8_valid(word, strlen(word));
+}
+
+/* A shell drops the variables that it could not name, and JSON carries only UTF-8. The rest go through `env`. */
+static bool travels_as_variable(const char *entry)
 {
     size_t size = strspn(entry, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
-    return entry[size] == '=' && !isdigit((unsigned char)*entry);
+    return entry[size] == '=' && !isdigit((unsigned char)*entry) && is_text(entry);
 }
 
-/* JSON could not carry other bytes, and would change them. */
-static int put_words(JsonWriter *json, const char *const *words, SandboxError *error)
+/* The same command in ASCII, behind a shell that turns the escapes back into bytes. */
+static Strings escape_words(Arena *arena, const Strings *words)
 {
-    EACH_STRING(word, words) {
-        if (!utf8_valid(*word, strlen(*word)))
-            return cordon_fail(error, CORDON_E_UNSUPPORTED, 0,
-                               "through the Engine API, arguments and variables must be UTF-8; use a file or input");
-        json_put_text(json, NULL, *word);
+    static const char decode[] = "for cordon_word; do shift; case $cordon_word in *\\\\*)\n"
+                                 "cordon_word=$(printf %b. \"$cordon_word\"); cordon_word=${cordon_word%.};; esac\n"
+                                 "set -- \"$@\" \"$cordon_word\"; done; exec \"$@\"";
+    Strings argv = {0};
+    strings_extend(arena, &argv, (const char *const[]){"/bin/sh", "-c", decode, "cordon", NULL});
+    EACH_STRING(word, words->items) {
+        AUTO_BUFFER Buffer escaped = {0};
+        for (const unsigned char *byte = (const unsigned char *)*word; *byte; byte++)
+            buffer_format(&escaped, *byte > '~' || *byte == '\\' ? "\\0%03o" : "%c", *byte);
+        arena->failed |= escaped.failed;
+        strings_add(arena, &argv, arena_text(arena, buffer_text(&escaped)));
     }
-    return 0;
+    return argv;
 }
 
-static int describe(Exec *exec, JsonWriter *json, SandboxError *error)
+static Strings command_words(Exec *exec)
 {
     const SandboxRequest *request = exec->request;
     Arena *arena = &exec->arena;
-    Strings argv = {0}, odd = {0};
-    EACH_STRING(entry, request->env)
-        if (!shell_keeps(*entry))
-            strings_add(arena, &odd, *entry);
+    Strings argv = {0};
     strings_extend(arena, &argv,
                    (const char *const[]){"/bin/sh", "-c", above, "cordon", exec->token + 1, request->directory,
                                          arena_format(arena, "%u", request->rows),
                                          arena_format(arena, "%u", request->columns), NULL});
-    if (odd.count)
-        strings_add(arena, &argv, "env");
-    strings_extend(arena, &argv, odd.items);
+    size_t plain = argv.count;
+    EACH_STRING(entry, request->env) {
+        if (travels_as_variable(*entry))
+            continue;
+        if (argv.count == plain)
+            strings_extend(arena, &argv, (const char *const[]){"/usr/bin/env", "--", NULL});
+        strings_add(arena, &argv, *entry);
+    }
     strings_extend(arena, &argv, request->argv);
+    EACH_STRING(word, argv.items)
+        if (!is_text(*word))
+            return escape_words(arena, &argv);
+    return argv;
+}
+
+static char *describe(Exec *exec)
+{
+    const SandboxRequest *request = exec->request;
+    Arena *arena = &exec->arena;
+    Strings argv = command_words(exec);
+    JsonWriter writer = {0}, *json = &writer;
     json_begin(json, NULL, '{');
     json_put_text(json, "User", arena_format(arena, "%u:%u", exec->keeper->id, exec->keeper->id));
     json_put_bool(json, "Tty", request->rows > 0);
@@ -104,13 +129,16 @@ static int describe(Exec *exec, JsonWriter *json, SandboxError *error)
     /* The engine holds back a key that may begin this, so it starts with one that nobody types. */
     json_put_text(json, "DetachKeys", "ctrl-^,ctrl-@,ctrl-^,ctrl-],ctrl-@,ctrl-_,ctrl-^,ctrl-@,ctrl-]");
     json_begin(json, "Cmd", '[');
-    int status = put_words(json, argv.items, error);
+    EACH_STRING(word, argv.items)
+        json_put_text(json, NULL, *word);
     json_end(json, ']');
     json_begin(json, "Env", '[');
-    status |= put_words(json, request->env, error);
+    EACH_STRING(entry, request->env)
+        if (travels_as_variable(*entry))
+            json_put_text(json, NULL, *entry);
     json_end(json, ']');
     json_end(json, '}');
-    return status;
+    return json_finish(json);
 }
 
 static int launch(Exec *exec, SandboxError *error)
@@ -120,11 +148,7 @@ static int launch(Exec *exec, SandboxError *error)
     if (system_random(random, sizeof random) < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "prepare the command");
     snprintf(exec->token, sizeof exec->token, "\377%016" PRIx64 "%016" PRIx64, random[0], random[1]);
-    JsonWriter json = {0};
-    int status = describe(exec, &json, error);
-    AUTO_FREE char *body = json_finish(&json);
-    if (status < 0)
-        return -1;
+    AUTO_FREE char *body = describe(exec);
     if (!body || !(exec->chunk = arena_alloc(&exec->arena, CHUNK)) || exec->arena.failed)
         return fail_memory(error);
     AUTO_JSON cJSON *made = engine_ask(container->engine, "POST", body, error, "/containers/%s/exec", container->name);

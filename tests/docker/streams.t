@@ -12,7 +12,7 @@ import termios
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import engine
 from file_suite import Files
-from tap import CORDON, USER, cordon, equal, main, refused, sh, test
+from tap import CORDON, USER, cordon, equal, main, sh, test
 
 docker = engine.start(engine.Docker)
 once = test(users=[USER])
@@ -76,11 +76,13 @@ def a_terminal_follows_resizes_and_ctrl_c():
 
 
 @once
-def variables_arrive_as_given_or_are_refused():
+def variables_and_arguments_arrive_as_given():
     flags = docker().flags("api")
     lines = cordon("run", *flags, "--env", "a.b=$(x) 'y'", "--env", "é=ü", "env").stdout.splitlines()
     assert {"a.b=$(x) 'y'", "é=ü"} <= set(lines), lines
-    refused([*flags, "--env", "A=\udcff"], "must be UTF-8")
+    words = ["\udcff1\\c\\0101 %s\n\n", "", "-n", "*"]
+    done = cordon("run", *flags, "--", "printf", "[%s]", *words, text=False)
+    equal(os.fsdecode(done.stdout), "".join(f"[{word}]" for word in words))
 
 
 main()
