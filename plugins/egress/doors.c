@@ -111,8 +111,9 @@ static void close_doors(Egress *egress)
 static int open_doors(Egress *egress, SandboxError *error)
 {
     if (egress->carries && egress->setup->facts->proxy_port) {
-        if (doors_add(egress, (Door){take_fd(&egress->proxy_listener), DOOR_PROXY}, error) < 0)
-            return -1;
+        for (size_t i = 0; i < COUNT(egress->proxy_listeners) && egress->proxy_listeners[i] >= 0; i++)
+            if (doors_add(egress, (Door){take_fd(&egress->proxy_listeners[i]), DOOR_PROXY}, error) < 0)
+                return -1;
     } else if (egress->carries && names_open(egress, error) < 0) {
         return -1;
     }

@@ -1,6 +1,7 @@
 /* The wrapper's life, and what it claims over each kind of backend. */
 #include "egress/egress.h"
 #include "common/journal.h"
+#include "util/carrier.h"
 #include "util/error.h"
 #include "util/text.h"
 
@@ -41,7 +42,7 @@ static void release(void *state)
     Egress *egress = state;
     if (egress->service)
         egress->service->close(egress->interceptor);
-    close_fd(&egress->proxy_listener);
+    proxy_close(egress);
     close_fd(&egress->log);
     cordon_policy_free(egress->policy);
     cordon_policy_free(egress->no_proxy);
@@ -80,7 +81,7 @@ static int prepare(SandboxSetup *setup, SandboxError *error)
     Egress *egress = malloc(sizeof *egress);
     if (!egress)
         return fail_memory(error);
-    *egress = (Egress){{execute, dispose}, setup, .log = -1, .proxy_listener = -1, .stub = -1, .stop = {-1, -1}};
+    *egress = (Egress){{execute, dispose}, setup, .log = -1, .proxy_listeners = {-1, -1}, .stub = -1, .stop = {-1, -1}};
     pthread_mutex_init(&egress->lock, NULL);
     pthread_mutex_init(&egress->report_lock, NULL);
     pthread_cond_init(&egress->idle, NULL);
@@ -94,8 +95,6 @@ static int prepare(SandboxSetup *setup, SandboxError *error)
     return !egress->published || egress->arena.failed ? fail_memory(error) : 0;
 }
 
-#define CARRIED (CORDON_ENFORCES_ALLOWLIST | CORDON_ENFORCES_SECRETS)
-
 static int refuse_publishing(SandboxError *error)
 {
     return cordon_fail(error, CORDON_E_REFUSED, 0,
@@ -107,14 +106,11 @@ static int probe(SandboxSetup *setup, SandboxError *error)
 {
     Egress *egress = setup->state;
     SandboxFacts *facts = setup->facts;
-    bool proxy = facts->abilities & CORDON_CAN_PROXY;
-    /* Only `create` shows whether there are sockets. A backend that cannot see this machine's files will have none. */
-    bool sockets = facts->make_socket || (!proxy && (facts->guarantees & CORDON_ENFORCES_HOST_PATHS));
+    bool sockets = carrier_has_sockets(facts);
     egress->enforces_itself = facts->guarantees & CORDON_ENFORCES_ALLOWLIST;
     if (!sockets && !setup->survey && cJSON_GetArraySize(egress->published))
         return refuse_publishing(error);
-    if (setup->spec->network != CORDON_NETWORK_RULES || !(facts->guarantees & CORDON_ENFORCES_NETWORK) ||
-        egress->enforces_itself || !(sockets || proxy))
+    if (setup->spec->network != CORDON_NETWORK_RULES || !carrier_guarantees(facts))
         return 0;
     facts->guarantees |= CARRIED;
     return sockets ? 0 : proxy_open(egress, facts, error);

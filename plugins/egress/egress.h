@@ -62,7 +62,7 @@ typedef struct Egress {
     bool carries;         /* allowed traffic comes through here */
 
     /* As an explicit proxy. */
-    int proxy_listener;
+    int proxy_listeners[2]; /* IPv4, and IPv6 where there is any */
     const char *authorization;
     Strings proxy_variables;
 
@@ -142,6 +142,7 @@ void tunnel_run(Connection *connection, int server, Inspection *inspection, Buff
 
 /* proxy.c */
 int proxy_open(Egress *egress, SandboxFacts *facts, SandboxError *error);
+void proxy_close(Egress *egress);
 Strings proxy_environment(const Egress *egress, Arena *arena, const char *const *env);
 /* Sets the connection's destination, or answers the client and fails. The head is copied, and stays unread. */
 int proxy_read_request(Connection *connection, Buffer *head);

@@ -22,17 +22,41 @@ static void set_variables(Egress *egress, const char *url)
                    (const char *const[]){"no_proxy=", "NO_PROXY=", "NODE_USE_ENV_PROXY=1", NULL});
 }
 
+void proxy_close(Egress *egress)
+{
+    close_fd(&egress->proxy_listeners[0]);
+    close_fd(&egress->proxy_listeners[1]);
+}
+
+/* Returns the port, or -1. A backend may open it on ::1 too, where no other program must then be listening. */
+static int listen_on_loopback(Egress *egress)
+{
+    int *fds = egress->proxy_listeners;
+    for (int tries = 0; tries < 32; tries++) {
+        Endpoint endpoint;
+        endpoint_parse("127.0.0.1", 0, &endpoint);
+        proxy_close(egress);
+        if ((fds[0] = socket_new(AF_INET)) < 0 || socket_listen(fds[0], &endpoint) < 0 ||
+            getsockname(fds[0], &endpoint.any, &(socklen_t){sizeof endpoint}) < 0)
+            return -1;
+        int port = ntohs(endpoint.v4.sin_port);
+        endpoint_parse("::1", (uint32_t)port, &endpoint);
+        if ((fds[1] = socket_new(AF_INET6)) >= 0 && socket_listen(fds[1], &endpoint) == 0)
+            return port;
+        close_fd(&fds[1]);
+        if (errno == EAFNOSUPPORT || errno == EADDRNOTAVAIL)
+            return port;
+    }
+    return -1;
+}
+
 int proxy_open(Egress *egress, SandboxFacts *facts, SandboxError *error)
 {
-    Endpoint endpoint;
     unsigned char token[16];
-    endpoint_parse("127.0.0.1", 0, &endpoint);
-    close_fd(&egress->proxy_listener);
-    if ((egress->proxy_listener = socket_new(AF_INET)) < 0 || socket_listen(egress->proxy_listener, &endpoint) < 0 ||
-        getsockname(egress->proxy_listener, &endpoint.any, &(socklen_t){sizeof endpoint}) < 0 ||
-        system_random(token, sizeof token) < 0)
+    int port = listen_on_loopback(egress);
+    if (port < 0 || system_random(token, sizeof token) < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "open the sandbox's proxy on 127.0.0.1");
-    facts->proxy_port = ntohs(endpoint.v4.sin_port);
+    facts->proxy_port = (uint64_t)port;
     AUTO_BUFFER Buffer credentials = {0}, encoded = {0};
     buffer_add_text(&credentials, "cordon:");
     for (size_t i = 0; i < sizeof token; i++)
