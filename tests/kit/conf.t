@@ -4,11 +4,12 @@ import ctypes
 import json
 import os
 import re
+import subprocess
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import jsonschema
-from tap import BUILD, PREFIX, SOURCE, USER, data, equal, host, main, result, test, write
+from tap import BUILD, CORDON, PREFIX, SOURCE, USER, data, equal, host, main, result, test, write
 
 sys.path.insert(0, str(PREFIX / "share/cordon/python"))
 import cordon
@@ -20,6 +21,7 @@ KEYS = host(BUILD / "conf/schema/list-keys")
 FRESH = host(SOURCE / "conf/schema/make-schema", input=KEYS)
 OPTIONS = SCHEMA["properties"]["backends"]["properties"]
 INSTALLED = [name for name in OPTIONS if (PREFIX / f"lib/cordon/{name}.so").exists()]
+MEND = "list them in conf/schema/notes.json, and run `make schema` in the build directory"
 
 # The parser's words for a value of the wrong shape, as opposed to one that fails a further check of its key's.
 SHAPE = re.compile(
@@ -89,10 +91,25 @@ def the_schema_and_the_parser_agree_on_every_key():
 def they_agree_on_each_backends_options(backend):
     names = [name for name in OPTIONS[backend]["properties"] if name.islower()]
     known = re.search(r"the keys here are (.*)|nothing can be set", option_complaint(backend, {}))
-    equal(sorted(names), sorted(known[1].split(", ") if known[1] else []))
+    assert sorted(names) == sorted(known[1].split(", ") if known[1] else []), f"{known[0]}; {MEND}"
     for options in ({name: value} for name in names for value in VALUES):
         taken = f"{backend}.zzzzzzzz" in option_complaint(backend, options)
         equal((options, VALIDATOR.is_valid({"backends": {backend: options}})), (options, taken))
+
+
+@test(users=[USER])
+def they_agree_on_the_servers_options():
+    def complaint(options):
+        config = write("config.json", {"plugins": {"serve": {**options, "zzzzzzzz": 1}}})
+        return subprocess.run([CORDON, "serve", "--config", config], capture_output=True, text=True).stderr
+
+    names = [name for name in SCHEMA["properties"]["plugins"]["properties"]["serve"]["properties"] if name.islower()]
+    known = re.search("the keys here are (.*)", complaint({}))
+    assert sorted(names) == sorted(known[1].split(", ")), f"{known[0]}; {MEND}"
+    for options in ({name: value} for name in names for value in (True, 8, "30s", "1G")):
+        equal(
+            (options, VALIDATOR.is_valid({"plugins": {"serve": options}})), (options, "zzzzzzzz" in complaint(options))
+        )
 
 
 @test(users=[USER])
