@@ -4,6 +4,7 @@ oldest that Cordon takes, and its control is the same action with no isolation."
 import errno
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -134,6 +135,28 @@ def the_hosts_sockets_are_out_of_reach(version):
     none_works(local, *on(version), "--network", "all")
     all_work(network + ["socket.socketpair()"], *on(version), "--network", "all")
     all_work(local, *OPEN)
+
+
+@test(each=VERSIONS)
+def with_an_allowlist_the_proxy_is_the_only_way_out(version):
+    server, packets = socket.create_server(("127.0.0.1", 0)), socket.socket(type=socket.SOCK_DGRAM)
+    packets.bind(("127.0.0.1", 0))
+    address = server.getsockname()
+    direct = [
+        f"socket.socket().connect({address})",
+        f"socket.socket(socket.AF_INET6).connect(('::ffff:127.0.0.1', {address[1]}))",
+        f"socket.socket().sendto(b'x', socket.MSG_FASTOPEN, {address})",
+        f"socket.socket().sendmsg([b'x'], [], socket.MSG_FASTOPEN, {address})",
+        f"socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', {packets.getsockname()})",
+        "socket.create_server(('127.0.0.1', 0))",
+    ]
+    flags = [*on(version), "--allow-host", f"localhost:{address[1]}"]
+    proxy = "socket.create_connection(('127.0.0.1', int(os.environ['http_proxy'].rstrip('/').split(':')[-1])))"
+    none_works(direct + [f"s = {proxy}; c(libc.connect(s.fileno(), bytes(16), 16))"], *flags)
+    equal(select.select([server, packets], [], [], 0)[0], [])
+    all_work([proxy], *flags)
+    all_work([direct[0], *direct[-2:]], *on(version), "--network", "all")
+    refused([*flags, "--publish", "8000"], "publish")
 
 
 @test
