@@ -1,5 +1,5 @@
 /* `cordon run` */
-#include "cli/cli.h"
+#include "cli/workspace.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/path.h"
@@ -37,7 +37,8 @@ static int write_line(int fd, char *text, SandboxError *error)
 static int read_request(Invocation *invocation, SandboxRequest *request, SandboxError *error)
 {
     request->language = option_value(invocation, "--lang");
-    request->track_changes = invocation->json || option_value(invocation, "--result");
+    request->track_changes =
+        invocation->json || option_value(invocation, "--result") || option_value(invocation, "--out");
     request->directory = option_value(invocation, "--workdir");
     if (code_is_given(invocation) && !(request->code = code_read(invocation, error)))
         return -1;
@@ -48,15 +49,27 @@ static int read_request(Invocation *invocation, SandboxRequest *request, Sandbox
     return 0;
 }
 
+static int copy_changes(Sandbox *sandbox, SandboxResult *result, const char *directory, SandboxError *error)
+{
+    return cordon_copy_changes(sandbox, result, directory, error) < 0 ? cordon_fail_within(error, "--out") : 0;
+}
+
 static int execute(Invocation *invocation, SandboxRequest *request, SandboxResult **result, SandboxError *error)
 {
     AUTO(sandbox_scope) Sandbox *sandbox = NULL;
     Session session = {0};
-    if (cordon_open(invocation->config, &sandbox, error) < 0 ||
+    const char *out = option_value(invocation, "--out");
+    progress_show();
+    if (cordon_open(invocation->config, &sandbox, error) < 0 || (out && copy_changes(sandbox, NULL, out, error) < 0) ||
         session_begin(&session, invocation, cordon_facts(sandbox), request, error) < 0)
         return -1;
     int status = cordon_execute(sandbox, request, result, error);
     session_end(&session);
+    if (status == 0 && out)
+        status = copy_changes(sandbox, *result, out, error);
+    /* After a failure, closing saves what it can. */
+    if (status == 0)
+        status = cordon_save(sandbox, error);
     for (size_t i = 0; status == 0 && session.quiet && !invocation->json && i < (*result)->denied_count; i++)
         print_denial(&(*result)->denied[i]);
     return status;
@@ -85,6 +98,7 @@ static int run(Invocation *invocation, SandboxError *error)
 static const Option options[] = {
     CODE_OPTIONS,
     {"--workdir", "DIR", "start there, relative to the workspace"},
+    {"--out", "DIR", "copy the files that the run adds or changes there"},
     {"--result", "FILE", "write the result object there, while the streams flow"},
     {"--tty", NULL, "give the command a terminal; the default when input and output are terminals"},
     {"--no-tty", NULL, "give it pipes"},

@@ -1,4 +1,170 @@
-#include "cli/cli.h"
+/* Named sandboxes and snapshots, and the options that fill a workspace. */
+#include "cli/workspace.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/text.h"
 
-const Command *const workspace_commands[] = {NULL};
-const Option workspace_options[] = {{0}};
+#include <inttypes.h>
+
+enum { QUIET_US = 500000, REDRAW_US = 100000 };
+
+const Option workspace_options[] = {
+    {"--in", "PATH", "copy a file or directory into the workspace, under its own name", "inputs"},
+    {"--manifest", "FILE", "fill the workspace from a manifest of the OpenAI Agents SDK", "manifest"},
+    {"--snapshot", "FILE", "fill the workspace from a snapshot, or another tar or zip", "snapshot"},
+    {"--name", "NAME", "keep the workspace and home between runs; they are filled once", "name"},
+    {0},
+};
+
+static void draw_progress(void *context, const SandboxProgress *progress)
+{
+    (void)context;
+    static int64_t due;
+    static bool drawn;
+    int64_t now = clock_us();
+    if (progress->ended) {
+        fputs(drawn ? "\r\033[K" : "", stderr);
+        drawn = false;
+        due = 0;
+    } else if (!due) {
+        due = now + QUIET_US;
+    } else if (now >= due) {
+        fprintf(stderr, "\rcordon: %s: %" PRIu64 " files, %" PRIu64 " MiB\033[K", progress->activity, progress->files,
+                progress->bytes >> 20);
+        drawn = true;
+        due = now + REDRAW_US;
+    }
+}
+
+void progress_show(void)
+{
+    if (isatty(STDERR_FILENO) && !text_equal(getenv("TERM"), "dumb"))
+        cordon_watch_progress(draw_progress, NULL);
+}
+
+static int misused(const char *command, SandboxError *error)
+{
+    return cordon_fail(error, CORDON_E_INVALID, 0, "arguments are missing or out of place; see `cordon %s --help`",
+                       command);
+}
+
+static const char *text_or(const cJSON *object, const char *name, const char *fallback)
+{
+    return json_text(object, name) ? json_text(object, name) : fallback;
+}
+
+static int show_sandboxes(const cJSON *data, bool quiet)
+{
+    AUTO_ARENA Arena arena = {0};
+    const cJSON *sandboxes = quiet ? NULL : json_member(data, "sandboxes"), *each;
+    cJSON_ArrayForEach(each, sandboxes) {
+        const char *state = cJSON_IsTrue(json_member(each, "in_use")) ? "in use" : text_or(each, "used", "unreadable");
+        const char *about = text_or(each, "fault", text_or(each, "description", ""));
+        print_plain(stdout, arena_format(&arena, "%-24s %-*s%.*s\n", json_text(each, "name"), *about ? 21 : 0, state,
+                                         (int)strcspn(about, "\n"), about));
+    }
+    return 0;
+}
+
+static int list(Invocation *invocation, SandboxError *error)
+{
+    char *json;
+    return cordon_named_list(&json, error) < 0 ? -1 : print_data(invocation, json, show_sandboxes, error);
+}
+
+static int remove_all(Invocation *invocation, SandboxError *error)
+{
+    int status = invocation->words.count ? 0 : misused("rm", error);
+    SandboxError cause;
+    EACH_STRING(name, invocation->words.items) {
+        if (cordon_named_remove(*name, &cause) == 0)
+            continue;
+        if (status < 0)
+            print_progress(NULL, error->message);
+        *error = cause;
+        status = -1;
+    }
+    return status;
+}
+
+/* The NAME of NAME:PATH, or NULL. As for scp, a slash before the colon makes it a path on the host. */
+static const char *name_in(Arena *arena, const char *word)
+{
+    size_t size = strcspn(word, ":/");
+    return word[size] == ':' ? arena_bytes(arena, word, size) : NULL;
+}
+
+static int copy(Invocation *invocation, SandboxError *error)
+{
+    if (invocation->words.count != 2)
+        return misused("cp", error);
+    const char *source = invocation->words.items[0], *target = invocation->words.items[1];
+    const char *from = name_in(&invocation->arena, source), *to = name_in(&invocation->arena, target);
+    if (!from == !to)
+        return cordon_fail(
+            error, CORDON_E_INVALID, 0,
+            "one side must be NAME:PATH and the other a path on the host; write ./a:b for one with a colon");
+    progress_show();
+    return from ? cordon_named_copy_out(from, strchr(source, ':') + 1, target, error)
+                : cordon_named_copy_in(invocation->config, source, to, strchr(target, ':') + 1, error);
+}
+
+static int show_label(const cJSON *data, bool quiet)
+{
+    AUTO_ARENA Arena arena = {0};
+    if (!quiet)
+        print_plain(stdout, json_text(data, "created")
+                                ? arena_format(&arena, "name         %s\ncreated      %s\ndescription  %s\n",
+                                               text_or(data, "name", ""), json_text(data, "created"),
+                                               text_or(data, "description", ""))
+                                : "an archive that Cordon did not save\n");
+    return 0;
+}
+
+static int snapshot(Invocation *invocation, SandboxError *error)
+{
+    const char *const *words = invocation->words.items;
+    size_t count = invocation->words.count;
+    char *json;
+    progress_show();
+    if (count == 3 && text_equal(words[0], "save"))
+        return cordon_named_save(invocation->config, words[1], words[2], option_value(invocation, "--description"),
+                                 error);
+    if (count == 3 && text_equal(words[0], "restore"))
+        return cordon_named_restore(invocation->config, words[1], words[2], error);
+    if (count != 2 || !text_equal(words[0], "show"))
+        return misused("snapshot", error);
+    return cordon_snapshot_describe(invocation->config, words[1], &json, error) < 0
+               ? -1
+               : print_data(invocation, json, show_label, error);
+}
+
+static const Option snapshot_options[] = {
+    {"--description", "TEXT", "kept in the snapshot"},
+    {"--max-input", "1G", "archives.max_input: the size of the file to restore; 0 is no limit", "archives.max_input"},
+    {"--max-extracted", "4G", "archives.max_extracted: the size of all that it holds", "archives.max_extracted"},
+    {"--max-members", "100000", "archives.max_members: its files, links and directories", "archives.max_members"},
+    {0},
+};
+
+static const Command list_command = {"ls", "list the named sandboxes", "cordon ls", .run = list};
+static const Command remove_command = {"rm", "remove a named sandbox and its files", "cordon rm NAME...",
+                                       .most_words = SIZE_MAX, .run = remove_all};
+static const Command copy_command = {"cp", "copy files into or out of a named sandbox",
+                                     "cordon cp PATH NAME:[PATH]\n"
+                                     "       cordon cp NAME:[PATH] PATH\n\n"
+                                     "Directories are copied whole. A path inside starts at the workspace.",
+                                     .most_words = 2, .run = copy};
+static const Command snapshot_command = {
+    "snapshot",
+    "save a named sandbox's workspace to a file, or restore it",
+    "cordon snapshot save NAME FILE\n"
+    "       cordon snapshot restore FILE NAME\n"
+    "       cordon snapshot show FILE\n\n"
+    "FILE is a tar under zstd, unless it ends in .tar, .tar.gz or .tgz. Restoring makes NAME or\n"
+    "replaces its workspace, and also takes other tar and zip files.",
+    snapshot_options,
+    3,
+    .run = snapshot};
+
+const Command *const workspace_commands[] = {&list_command, &remove_command, &copy_command, &snapshot_command, NULL};

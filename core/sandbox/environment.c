@@ -70,6 +70,7 @@ Strings environment_build(Sandbox *sandbox)
     if (facts->abilities & CORDON_CAN_HOST_TOOLS)
         strings_extend(arena, &env, spec->tool_variables.items);
     strings_extend(arena, &env, facts->env);
+    strings_extend(arena, &env, sandbox->manifest_env.items);
     add_home_programs(arena, &env, facts->home);
     for (size_t i = 0; facts->etc && i < spec->files.count; i++) {
         const SandboxFile *file = &spec->files.items[i];

@@ -42,15 +42,6 @@ static int check_abilities(const Sandbox *sandbox, const SandboxRequest *request
     return 0;
 }
 
-static bool has_user(const Sandbox *sandbox, const char *name)
-{
-    const SandboxSpec *spec = &sandbox->spec.abi;
-    for (size_t i = 0; (sandbox->facts.guarantees & CORDON_ENFORCES_ACCOUNTS) && i < spec->account_count; i++)
-        if (!spec->accounts[i].members && text_equal(spec->accounts[i].name, name))
-            return true;
-    return text_equal(name, spec->user);
-}
-
 static int check_request(const Sandbox *sandbox, const SandboxRequest *request, SandboxError *error)
 {
     if (!request->code && (!request->argv || !request->argv[0]))
@@ -59,7 +50,8 @@ static int check_request(const Sandbox *sandbox, const SandboxRequest *request, 
         return cordon_fail(error, CORDON_E_INVALID, 0, "a terminal needs from 1 to 65535 rows and columns");
     if (request->input && request->input_fd >= 0)
         return cordon_fail(error, CORDON_E_INVALID, 0, "give input from memory or from a descriptor, not both");
-    if (request->user && !has_user(sandbox, request->user))
+    if (request->user && !text_equal(request->user, sandbox->spec.abi.user) &&
+        !strings_contain(sandbox->manifest_users.items, request->user))
         return cordon_fail(error, CORDON_E_UNSUPPORTED, 0, "this sandbox has no user '%s'", request->user);
     size_t size = 0;
     EACH_STRING(word, request->argv)
@@ -93,6 +85,16 @@ static int64_t limit_or_config(const Sandbox *sandbox, int64_t given, const char
 static void complete(Sandbox *sandbox, SandboxRequest *request, Arena *arena)
 {
     const char *const *env = sandbox->env.items;
+    /* Without accounts, a manifest's users are all the sandbox's own. */
+    if (request->user && !sandbox->spec.abi.account_count &&
+        strings_contain(sandbox->manifest_users.items, request->user))
+        request->user = NULL;
+    if (request->user && !text_equal(request->user, sandbox->spec.abi.user)) {
+        const char *const own[] = {arena_format(arena, "USER=%s", request->user),
+                                   arena_format(arena, "LOGNAME=%s", request->user),
+                                   arena_format(arena, "HOME=%s", sandbox->facts.tmp), NULL};
+        env = environment_merge(arena, env, own).items;
+    }
     if (request->rows) {
         const char *term = system_variable("TERM");
         const char *const base[] = {arena_format(arena, "TERM=%s", term ? term : "xterm"), NULL};

@@ -119,10 +119,24 @@ static int check_files(const Sandbox *sandbox, SandboxError *error)
     return 0;
 }
 
-static int try_backend(Sandbox *sandbox, const char *name, SandboxError *error)
+/* A store is on the host's disk. Where a backend cannot use it, or not within a disk limit, the files are copied. */
+static int probe_with_store(Sandbox *sandbox, const char *name, const char *store, SandboxError *error)
+{
+    SandboxSpec *spec = &sandbox->spec.abi;
+    const SandboxFacts *facts = &sandbox->facts;
+    spec->store = store;
+    if (sandbox_probe(sandbox, name, false, error) < 0)
+        return -1;
+    if (!store || ((facts->abilities & CORDON_CAN_STORE) && !(spec->needs & ~facts->guarantees & CORDON_ENFORCES_DISK)))
+        return 0;
+    spec->store = NULL;
+    return sandbox_probe(sandbox, name, false, error);
+}
+
+static int try_backend(Sandbox *sandbox, const char *name, const char *store, SandboxError *error)
 {
     SandboxFacts *facts = &sandbox->facts;
-    if (sandbox_probe(sandbox, name, false, error) < 0 ||
+    if (probe_with_store(sandbox, name, store, error) < 0 ||
         spec_check(&sandbox->spec, facts, sandbox->backend.plugin.name, error) < 0 ||
         create_layer(sandbox, &sandbox->backend, error) < 0 || check_files(sandbox, error) < 0)
         return -1;
@@ -132,7 +146,7 @@ static int try_backend(Sandbox *sandbox, const char *name, SandboxError *error)
     return spec_check(&sandbox->spec, facts, sandbox->backend.plugin.name, error);
 }
 
-static int choose_backend(Sandbox *sandbox, SandboxError *error)
+static int choose_backend(Sandbox *sandbox, const char *store, SandboxError *error)
 {
     Arena *arena = &sandbox->spec.arena;
     const cJSON *setting = config_value(sandbox->config, "backend");
@@ -144,7 +158,7 @@ static int choose_backend(Sandbox *sandbox, SandboxError *error)
     AUTO_BUFFER Buffer causes = {0};
     SandboxError first = {0};
     EACH_STRING(name, names.items) {
-        if (try_backend(sandbox, *name, error) == 0)
+        if (try_backend(sandbox, *name, store, error) == 0)
             return 0;
         dispose_layers(sandbox);
         bool absent = error->code == CORDON_E_NOT_FOUND && !sandbox->backend.plugin.name;
@@ -166,7 +180,8 @@ int cordon_open(const SandboxConfig *config, Sandbox **opened, SandboxError *err
     error = error ? error : &unwanted;
     *opened = NULL;
     AUTO(sandbox_scope) Sandbox *sandbox = sandbox_begin(config, error);
-    if (!sandbox || choose_backend(sandbox, error) < 0)
+    const char *store;
+    if (!sandbox || workspace_claim(sandbox, &store, error) < 0 || choose_backend(sandbox, store, error) < 0)
         return -1;
     sandbox->env = environment_build(sandbox);
     if (sandbox->spec.arena.failed)

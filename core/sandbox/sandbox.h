@@ -24,6 +24,7 @@ struct Sandbox {
     LIST(Layer) wrappers; /* outermost first */
     SandboxBackend *top;
     Strings env;
+    Strings manifest_env, manifest_users;
     struct Workspace *workspace;
     atomic_bool unsaved;  /* files may have changed since the last save */
     pthread_mutex_t turn; /* for a backend whose calls cannot overlap */
@@ -50,8 +51,10 @@ Strings environment_merge(Arena *arena, const char *const *base, const char *con
 int sandbox_call(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result, SandboxError *error);
 int sandbox_require(const Sandbox *sandbox, uint64_t ability, const char *purpose, SandboxError *error);
 
-/* workspace/life.c, in order: before the spec is finished; once the backend is up; before it goes; and after. */
+/* workspace/life.c, in order: before the spec is finished; before a backend is chosen, which gives a named sandbox's
+ * store or NULL; once the backend is up; before it goes; and after. */
 int workspace_prepare(Sandbox *sandbox, SandboxError *error);
+int workspace_claim(Sandbox *sandbox, const char **store, SandboxError *error);
 int workspace_open(Sandbox *sandbox, SandboxError *error);
 void workspace_leave(Sandbox *sandbox);
 void workspace_free(struct Workspace *workspace);

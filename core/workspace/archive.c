@@ -42,6 +42,15 @@ static int read_block(Item *item, SandboxBlock *block, SandboxError *error)
     return more < 0 ? cordon_fail_within(error, "member '%.400s'", item->entry.path) : more;
 }
 
+int archive_check_members(const Archive *archive, const char *name, SandboxError *error)
+{
+    if (!archive->limits.members || archive->members <= archive->limits.members)
+        return 0;
+    return cordon_fail(error, CORDON_E_LIMIT, 0,
+                       "member '%.400s': the archive has more than %" PRIu64 " members; raise archives.max_members",
+                       name, archive->limits.members);
+}
+
 int archive_next(Archive *archive, Item *item, SandboxError *error)
 {
     SandboxMember member;
@@ -54,11 +63,10 @@ int archive_next(Archive *archive, Item *item, SandboxError *error)
     if (member.same_as && (fault = plain_parse(&archive->first, member.same_as)))
         return cordon_fail(error, CORDON_E_INVALID, 0, "member '%.400s': its hard link %s", name, fault);
     /* The top directory is no member of its own, once. */
-    archive->members += archive->path.size || archive->members || item->read;
-    if (archive->limits.members && archive->members > archive->limits.members)
-        return cordon_fail(error, CORDON_E_LIMIT, 0,
-                           "member '%.400s': the archive has more than %" PRIu64 " members; raise archives.max_members",
-                           name, archive->limits.members);
+    archive->members += archive->path.size || archive->begun;
+    archive->begun = true;
+    if (archive_check_members(archive, name, error) < 0)
+        return -1;
     archive->note = member.note;
     *item = (Item){.entry = member.entry,
                    .below = buffer_text(&archive->path),
@@ -85,6 +93,7 @@ static int add_content(Archive *archive, Item *item, SandboxError *error)
     while ((more = item->read(item, &block, error)) > 0) {
         if (archive->service->write_block(archive->handle, &block, error) < 0)
             return -1;
+        archive->extracted += block.size;
         progress_add(0, block.size);
     }
     return more;

@@ -16,6 +16,7 @@ typedef struct Archive {
     uint64_t extracted, members;
     const char *note; /* of the member that was read last, or for the one that is written next */
     Buffer path, first;
+    bool begun;
     bool holes; /* the format can record them */
 } Archive;
 
@@ -27,6 +28,7 @@ int archive_open_reader(Archive *archive, const SandboxConfig *config, int fd, i
                         SandboxError *error);
 /* The next member, with plain names in `below` and `same_as`. Returns 1, 0 at the end, or -1. */
 int archive_next(Archive *archive, Item *item, SandboxError *error);
+int archive_check_members(const Archive *archive, const char *name, SandboxError *error);
 
 int archive_open_writer(Archive *archive, const SandboxConfig *config, int fd, int format, SandboxError *error);
 /* Writes the item as `base` joined with its `below`. */

@@ -215,3 +215,19 @@ int area_put(const Spot *spot, Item *item, WriteStyle style, SandboxError *error
     item->below = "";
     return !writer || writer->take(writer, item, error) < 0 ? -1 : writer->finish(writer, error);
 }
+
+int area_remove_all(const Area *area, const Strings *paths, SandboxError *error)
+{
+    AUTO_BUFFER Buffer plain = {0};
+    SandboxError cause = {0}, fault = {0};
+    EACH_STRING(path, paths->items) {
+        if (plain_parse(&plain, *path) || !plain.size)
+            continue;
+        Spot spot = {*area, plain.data, .entry.type = CORDON_DIRECTORY};
+        if (route_of(area)->remove(&spot, true, &cause) < 0 && cause.os_error != ENOENT && cause.os_error != ENOTDIR)
+            fault = cause;
+    }
+    if (fault.code && error)
+        *error = fault;
+    return fault.code ? -1 : 0;
+}

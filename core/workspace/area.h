@@ -36,7 +36,8 @@ typedef struct Area {
     int fd;            /* borrowed; -1 for the tar route */
     uint32_t uid, gid; /* whom to act as on `fd`; CORDON_NO_ID for the caller */
     AreaRules rules;
-    bool ours; /* no user's own directory, so a whole walk may lend itself access */
+    uint64_t groups; /* bit N: also a member of the group `gid` + 1 + N */
+    bool ours;       /* no user's own directory, so a whole walk may lend itself access */
 } Area;
 
 /* One thing that a walk found, with a way to its content. */
@@ -82,7 +83,6 @@ typedef struct WriteStyle {
     bool fresh_times; /* files are dated now */
     bool find_holes;  /* zeros from a stream become holes */
     bool atomic;      /* a new file appears only once it is complete, as a replaced one always does */
-    uint32_t group;   /* a host gid to give everything, or 0 */
 } WriteStyle;
 
 typedef struct Route {
@@ -95,6 +95,8 @@ typedef struct Route {
     Writer *(*open_writer)(const Spot *spot, WriteStyle style, SandboxError *error);
     int (*move)(const Spot *from, const Spot *to, SandboxError *error);
     int (*remove)(const Spot *spot, bool recursive, SandboxError *error);
+    /* From the last entry to the first, since a closed directory bars the way to what it holds. */
+    int (*set_modes)(const Area *area, const SandboxEntry *entries, size_t count, SandboxError *error);
 } Route;
 
 /* Makes each item at its `below`, from the spot. Set-id bits, sticky bits and special files are dropped. */
@@ -117,6 +119,11 @@ static inline const Route *route_of(const Area *area)
     return area->fd >= 0 ? &direct_route : &stream_route;
 }
 
+static inline Spot area_top(const Area *area)
+{
+    return (Spot){*area, "", .entry.type = CORDON_DIRECTORY};
+}
+
 /* area.c */
 Area area_on_host(const char *root, int fd);
 /* Adds the rule if its absolute path lies in the area. */
@@ -127,6 +134,8 @@ int area_check_writable(const Area *area, const char *path, bool deep, SandboxEr
 /* A path that leads outside fails with EXDEV. A missing one is no failure. */
 int area_locate(Arena *arena, const Area *area, const char *path, bool follow, Spot *spot, SandboxError *error);
 int area_copy(const Spot *from, const Spot *to, WriteStyle style, SandboxError *error);
+/* Removes each plain path that is there, with all beneath it. */
+int area_remove_all(const Area *area, const Strings *paths, SandboxError *error);
 /* Writes one item at the spot. */
 int area_put(const Spot *spot, Item *item, WriteStyle style, SandboxError *error);
 
@@ -169,7 +178,7 @@ uint64_t stamp_mix(uint64_t stamp, uint64_t value);
 
 /* identity.c: acting as an area's owner, on this thread alone. */
 typedef struct Identity {
-    bool changed;
+    bool changed, regrouped;
     int group_count;
     gid_t *groups;
 } Identity;
@@ -192,6 +201,8 @@ Writer *direct_open_writer(const Spot *spot, WriteStyle style, SandboxError *err
 /* progress.c: what cordon_watch_progress() hears. Of nested activities, the outermost counts. */
 bool progress_begin(const char *activity);
 void progress_end(const bool *outermost);
+/* A line for cordon_config_on_progress(). */
+void progress_say(const SandboxConfig *config, const char *line);
 void progress_add(uint64_t files, uint64_t bytes);
 #define SHOW_PROGRESS(activity)                                                                                        \
     AUTO(progress_end) __attribute__((unused)) const bool progress_ = progress_begin(activity)

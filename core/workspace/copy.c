@@ -21,6 +21,13 @@ Strings hidden_paths(Arena *arena, const SandboxConfig *config)
     return hidden;
 }
 
+Strings workspace_hidden(Arena *arena, const Sandbox *sandbox)
+{
+    Strings hidden = hidden_paths(arena, sandbox->config);
+    strings_extend(arena, &hidden, sandbox->workspace->hidden.items);
+    return hidden;
+}
+
 void host_spot_close(HostSpot *host)
 {
     close_fd(&host->fd);
@@ -44,8 +51,7 @@ static int check_links(Arena *arena, const Sandbox *sandbox, const char *path, S
     return 0;
 }
 
-/* The spot is the last part of `path`, in the real directory above it. */
-static int host_open(HostSpot *host, const Sandbox *sandbox, const char *path, bool source, SandboxError *error)
+int host_open(HostSpot *host, const Sandbox *sandbox, const char *path, bool source, SandboxError *error)
 {
     Arena *arena = &host->arena;
     const char *action = source ? "read" : "write";
@@ -128,8 +134,7 @@ int copy_out(const Area *area, const char *path, const char *host_path, SandboxE
 int cordon_copy_in(Sandbox *sandbox, const char *host_path, const char *path, SandboxError *error)
 {
     AUTO_ARENA Arena arena = {0};
-    Strings hidden = hidden_paths(&arena, sandbox->config);
-    strings_extend(&arena, &hidden, sandbox->workspace->hidden.items);
+    Strings hidden = workspace_hidden(&arena, sandbox);
     sandbox->unsaved = true;
     return arena.failed ? fail_memory(error) : copy_in(&sandbox->workspace->area, &hidden, host_path, path, error);
 }
@@ -194,6 +199,8 @@ int cordon_copy_changes(Sandbox *sandbox, SandboxResult *result, const char *dir
     const Area *area = &sandbox->workspace->area;
     AUTO(host_spot_close) HostSpot host = HOST_SPOT_NONE;
     Spot *top = &host.spot;
+    if (area->fd < 0 && sandbox_require(sandbox, CORDON_CAN_STATE, "keep files", error) < 0)
+        return -1;
     if (host_open(&host, sandbox, directory, false, error) < 0)
         return -1;
     if (top->entry.type ? top->entry.type != CORDON_DIRECTORY : mkdirat(host.fd, top->path, 0777) < 0)
@@ -202,6 +209,9 @@ int cordon_copy_changes(Sandbox *sandbox, SandboxResult *result, const char *dir
         return faccessat(host.fd, direct_leaf(top->path), W_OK | X_OK, AT_EACCESS) < 0
                    ? file_fail(error, errno, "write to", directory)
                    : 0;
+    for (size_t i = 0; !result->changes && i < result->denied_count; i++)
+        if (text_equal(result->denied[i].target, "changes"))
+            return cordon_fail(error, CORDON_E_IO, 0, "changes: %s", result->denied[i].reason);
     if (!result->changes)
         return cordon_fail(error, CORDON_E_INVALID, 0, "the result has no list of changes");
     if (text_equal(path_join(&host.arena, top->area.root, top->path), sandbox->spec.abi.workspace))

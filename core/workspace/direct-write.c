@@ -176,9 +176,6 @@ static int take(void *context, Item *item, SandboxError *error)
         return fail_memory(error);
     if (area_check_writable(area, path, false, error) < 0 || make(self, path, item, error) < 0)
         return -1;
-    if (self->style.group &&
-        fchownat(self->parent, direct_leaf(path), (uid_t)-1, self->style.group, AT_SYMLINK_NOFOLLOW) < 0)
-        return file_fail(error, errno, "set the group of", path);
     progress_add(item->entry.type != CORDON_DIRECTORY, 0);
     return CORDON_CONTINUE;
 }

@@ -131,4 +131,16 @@ static int remove_spot(const Spot *spot, bool recursive, SandboxError *error)
     return 0;
 }
 
-const Route direct_route = {probe, direct_walk, direct_pick, direct_open_writer, move, remove_spot};
+static int set_modes(const Area *area, const SandboxEntry *entries, size_t count, SandboxError *error)
+{
+    AS_OWNER(area);
+    while (count--) {
+        const char *path = entries[count].path;
+        AUTO_FD int parent = direct_open(area->fd, path, plain_parent_size(path), false);
+        if (parent < 0 || fchmodat(parent, direct_leaf(path), entries[count].mode, AT_SYMLINK_NOFOLLOW) < 0)
+            return file_fail(error, errno, "set the mode of", path);
+    }
+    return 0;
+}
+
+const Route direct_route = {probe, direct_walk, direct_pick, direct_open_writer, move, remove_spot, set_modes};

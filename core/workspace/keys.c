@@ -1,4 +1,10 @@
 #include "config/keys.h"
+#include "workspace/store.h"
+
+static int check_name(cJSON *value, SandboxError *error)
+{
+    return store_check_name(value->valuestring, error);
+}
 
 static const Key archive_keys[] = {
     {"max_input", KEY_BYTES, .fallback = "\"1G\""},
@@ -9,6 +15,9 @@ static const Key archive_keys[] = {
 };
 
 const Key workspace_keys[] = {
+    {"name", KEY_TEXT, .check = check_name},
+    {"manifest", KEY_PATH},
+    {"snapshot", KEY_PATH},
     {"inputs", KEY_PATH, KEY_LIST},
     {"archives", KEY_OBJECT, .keys = archive_keys},
     {0},

@@ -1,3 +1,4 @@
+#include "config/config.h"
 #include "workspace/area.h"
 
 static _Thread_local struct {
@@ -36,4 +37,10 @@ void progress_end(const bool *outermost)
     current.progress.ended = true;
     progress_add(0, 0);
     current.progress.activity = NULL;
+}
+
+void progress_say(const SandboxConfig *config, const char *line)
+{
+    if (config->progress)
+        config->progress(config->progress_context, line);
 }

@@ -13,7 +13,8 @@ enum { LONGEST_LINE = 64 << 10, LONGEST_PATTERN = 1024, LARGEST_EXPANSION = 4096
 typedef struct Search {
     const Area *area;
     const char *glob;
-    const char *literal; /* if the pattern is no more than that */
+    const char *literal;              /* if the pattern is no more than that */
+    char needed[LONGEST_PATTERN + 1]; /* text that every match holds, which is far quicker to look for */
     regex_t regex;
     int (*visit)(void *context, const SandboxMatch *match);
     void *context;
@@ -28,7 +29,8 @@ static void end_line(Search *search)
     buffer_cut(line, line->size - (line->size && line->data[line->size - 1] == '\r'));
     const char *text = ++search->match.line == 1 ? text_skip_bom(buffer_text(line)) : buffer_text(line);
     search->match.text = text;
-    if (search->literal ? strstr(text, search->literal) != NULL : regexec(&search->regex, text, 0, NULL, 0) == 0)
+    if (search->literal ? strstr(text, search->literal) != NULL
+                        : strstr(text, search->needed) && regexec(&search->regex, text, 0, NULL, 0) == 0)
         search->step = search->visit(search->context, &search->match);
     line->size = 0;
 }
@@ -111,6 +113,21 @@ static const char *weigh(const char *pattern)
     return NULL;
 }
 
+/* The longest plain run before the first group, class or count. */
+static void find_needed(Search *search, const char *pattern, const char *special)
+{
+    for (const char *at = strchr(pattern, '|') ? "" : pattern; *at && !strchr("([{", *at);) {
+        size_t size = strcspn(at, special), kept = size;
+        const char *after = at + size + strspn(at + size, "+");
+        /* A last character that may be absent goes, with all of its bytes. */
+        while (*after && strchr("*?{", *after) && kept && (at[--kept] & 0xC0) == 0x80)
+            continue;
+        if (kept > strlen(search->needed))
+            ((char *)memcpy(search->needed, at, kept))[kept] = '\0';
+        at += size ? size : *at == '\\' && at[1] ? 2 : 1;
+    }
+}
+
 static int compile(Search *search, const char *pattern, int flags, SandboxError *error)
 {
     static const char special[] = "\\^$.[]|()*+?{}";
@@ -132,6 +149,8 @@ static int compile(Search *search, const char *pattern, int flags, SandboxError 
         at += escape;
     }
     search->literal = literal && !(flags & CORDON_IGNORE_CASE) ? pattern : NULL;
+    if (!literal && !(flags & CORDON_IGNORE_CASE))
+        find_needed(search, pattern, special);
     int status = plain.failed ? REG_ESPACE
                               : regcomp(&search->regex, buffer_text(&plain),
                                         REG_EXTENDED | REG_NOSUB | (flags & CORDON_IGNORE_CASE ? REG_ICASE : 0));

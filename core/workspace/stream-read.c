@@ -77,7 +77,8 @@ static int ask(Answer *answer, const Area *area, const char *body, const char *c
     answer->form = end[*end == ' '];
     if (answer->form == 'T')
         return archive_open_reader(&answer->archive, area->sandbox->config, script->near, CORDON_TAR_PLAIN,
-                                   (ArchiveLimits){0}, answer->error);
+                                   (ArchiveLimits){.extracted = archive_limits(area->sandbox->config).extracted},
+                                   answer->error);
     if (answer->form == 'F' && (answer->records = fdopen(script->near, "r")))
         take_fd(&script->near);
     return answer->records || answer->form == 'N' ? 0 : garbled(answer);
@@ -284,7 +285,7 @@ int stream_walk(const Area *area, const char *path, const Walk *walk, SandboxErr
     if (step == 0)
         step = walk->contents ? give_contents(&feed, &answer) : collect(&answer, walk->stamps, &arena, &rows);
     /* Below the start, what cannot be read may be left out. */
-    bool partial = !walk->whole && (answer.archive.members || rows.size);
+    bool partial = !walk->whole && (answer.archive.begun || rows.size);
     if (conclude(&answer, step, partial ? 2 : 0, path) < 0)
         return -1;
     return give_rows(&feed, &answer, (Row *)(void *)rows.data, rows.size / sizeof(Row));

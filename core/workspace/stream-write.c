@@ -74,24 +74,25 @@ static int take(void *context, Item *item, SandboxError *error)
     return status < 0 ? conclude(self, status, &own, error) : CORDON_CONTINUE;
 }
 
-/* The deepest first, since a closed directory may bar the way to another. */
-static int close_directories(Stream *self, SandboxError *error)
+static int set_modes(const Area *area, const SandboxEntry *entries, size_t count, SandboxError *error)
 {
-    static const char body[] = "while [ $# -gt 0 ]; do (enter \"$2\"; chmod \"$1\" .) || exit; shift 2; done";
-    while (self->closed.count && !self->arena.failed) {
+    static const char body[] = "while [ $# -gt 0 ]; do\n"
+                               "  (enter \"$2\"; [ -L \"./$3\" ] || chmod \"$1\" \"./$3\") || exit; shift 3\n"
+                               "done";
+    while (count) {
         AUTO_SCRIPT Script script = SCRIPT_NONE;
         Strings batch = {0};
-        for (size_t size = 0; self->closed.count && size < LARGEST_BATCH;) {
-            const SandboxEntry *entry = &self->closed.items[--self->closed.count];
-            strings_add(&script.arena, &batch, arena_format(&script.arena, "%o", entry->mode));
-            strings_add(&script.arena, &batch, entry->path);
-            size += strlen(entry->path) + 24;
+        for (size_t size = 0; count && size < LARGEST_BATCH; size += strlen(entries[count].path) + 32) {
+            const char *path = entries[--count].path;
+            strings_add(&script.arena, &batch, arena_format(&script.arena, "%o", entries[count].mode));
+            strings_add(&script.arena, &batch, arena_bytes(&script.arena, path, plain_parent_size(path)));
+            strings_add(&script.arena, &batch, direct_leaf(path));
         }
-        if (script_start(&script, &self->spot.area, body, batch.items, SCRIPT_SILENT, error) < 0 ||
-            script_finish(&script, 0, "set the modes in", self->spot.path, error) < 0)
+        if (script_start(&script, area, body, batch.items, SCRIPT_SILENT, error) < 0 ||
+            script_finish(&script, 0, "set the mode of", entries[count].path, error) < 0)
             return -1;
     }
-    return self->arena.failed ? fail_memory(error) : 0;
+    return 0;
 }
 
 static int finish(Writer *writer, SandboxError *error)
@@ -103,7 +104,8 @@ static int finish(Writer *writer, SandboxError *error)
         return self->path.failed ? fail_memory(error) : 0;
     if (conclude(self, archive_finish(&self->archive, &own), &own, error) < 0)
         return -1;
-    return close_directories(self, error);
+    return self->arena.failed ? fail_memory(error)
+                              : set_modes(&self->spot.area, self->closed.items, self->closed.count, error);
 }
 
 static void close_writer(Writer *writer)
@@ -172,4 +174,4 @@ static int remove_spot(const Spot *spot, bool recursive, SandboxError *error)
     return run_at(spot, "", body, "remove", error);
 }
 
-const Route stream_route = {stream_probe, stream_walk, stream_pick, open_writer, move, remove_spot};
+const Route stream_route = {stream_probe, stream_walk, stream_pick, open_writer, move, remove_spot, set_modes};

@@ -3,14 +3,20 @@
 #define CORDON_WORKSPACE_H
 
 #include "sandbox/sandbox.h"
-#include "workspace/area.h"
+#include "workspace/store.h"
 
 typedef struct Workspace {
     Area area;
-    Strings hidden; /* host paths that no copy brings in */
+    Strings hidden;    /* host paths that no copy brings in */
+    Strings ephemeral; /* the manifest's entries that no save keeps */
     struct Manifest *manifest;
-    struct Named *named;
+    Store store; /* its name is NULL unless the sandbox has one */
+    pthread_mutex_t saving;
+    bool open;
 } Workspace;
+
+/* seed.c */
+int seed_workspace(Sandbox *sandbox, SandboxError *error);
 
 /* An area that only commands reach. */
 Area workspace_beyond(Sandbox *sandbox, const char *root);
@@ -34,11 +40,16 @@ typedef struct HostSpot {
         .fd = -1                                                                                                       \
     }
 void host_spot_close(HostSpot *host);
-/* What to copy from. `sandbox` may be NULL. */
+/* The spot is the last part of `path`, in the real directory above it, which is made for a target. `sandbox` may be
+ * NULL. */
+int host_open(HostSpot *host, const Sandbox *sandbox, const char *path, bool source, SandboxError *error);
+/* The same for something to copy in. */
 int host_source(HostSpot *host, const Sandbox *sandbox, const Strings *hidden, const char *path, SandboxError *error);
 int copy_in(const Area *area, const Strings *hidden, const char *host_path, const char *path, SandboxError *error);
 int copy_out(const Area *area, const char *path, const char *host_path, SandboxError *error);
 /* The state directory and what the config hides, as real paths. */
 Strings hidden_paths(Arena *arena, const SandboxConfig *config);
+/* With what the wrappers hide, too. */
+Strings workspace_hidden(Arena *arena, const Sandbox *sandbox);
 
 #endif

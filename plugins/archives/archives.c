@@ -9,6 +9,7 @@
 #include <cordon/plugin.h>
 #include <locale.h>
 #include <sys/param.h>
+#include <zstd.h>
 #ifdef __APPLE__
 #include <xlocale.h>
 #endif
@@ -20,11 +21,13 @@ enum { CHUNK = 128 << 10, MOST_FILTERS = 2 };
 struct SandboxArchive {
     struct archive *archive;
     struct archive_entry *entry; /* in writing */
+    ZSTD_CCtx *zstd;             /* libarchive's own writes no checksum, so a damaged snapshot could restore */
     locale_t locale;
     int fd, format;
     int os_error;        /* of the descriptor */
     uint64_t most, done; /* in reading, bytes of input; in writing, of this member */
     Buffer note;
+    char packed[CHUNK];
     char chunk[CHUNK]; /* input; or zeros, for holes */
 };
 
@@ -43,6 +46,7 @@ static void close_archive(SandboxArchive *self)
     self->fd = -1;
     archive_entry_free(self->entry);
     archive_free(self->archive);
+    ZSTD_freeCCtx(self->zstd);
     if (self->locale)
         freelocale(self->locale);
     buffer_free(&self->note);
@@ -110,9 +114,10 @@ static SandboxArchive *open_reader(int fd, int format, uint64_t most_bytes, Sand
     struct archive *archive = self->archive;
     self->most = most_bytes;
     archive_read_support_format_tar(archive);
+    /* This also makes it read on to the end of the input, where a checksum is. */
+    archive_read_set_format_option(archive, "tar", "read_concatenated_archives", "1");
     if (format == CORDON_TAR_PLAIN) {
         archive_read_support_format_empty(archive);
-        archive_read_set_format_option(archive, "tar", "read_concatenated_archives", "1");
     } else {
         archive_read_support_filter_gzip(archive);
         archive_read_support_filter_bzip2(archive);
@@ -199,6 +204,19 @@ static int read_block(SandboxArchive *self, SandboxBlock *block, SandboxError *e
     return status == ARCHIVE_EOF ? 0 : status == ARCHIVE_OK && offset >= 0 ? 1 : fail(self, "read", error);
 }
 
+static int compress(SandboxArchive *self, const void *data, size_t size, ZSTD_EndDirective directive)
+{
+    ZSTD_inBuffer in = {data, size, 0};
+    for (size_t left = 1; directive == ZSTD_e_end ? left : in.pos < in.size;) {
+        ZSTD_outBuffer out = {self->packed, sizeof self->packed, 0};
+        errno = ENOMEM;
+        left = ZSTD_compressStream2(self->zstd, &out, &in, directive);
+        if (ZSTD_isError(left) || io_write_all(self->fd, out.dst, out.pos) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static la_ssize_t give_output(struct archive *archive, void *context, const void *data, size_t size)
 {
     (void)archive;
@@ -207,8 +225,17 @@ static la_ssize_t give_output(struct archive *archive, void *context, const void
     if (self->fd < 0 || self->os_error)
         return (la_ssize_t)size;
     /* Kept for the caller's next step: libarchive leaks its buffers once a write has failed. */
-    self->os_error = io_write_all(self->fd, data, size) < 0 ? errno : 0;
+    int status = self->zstd ? compress(self, data, size, ZSTD_e_continue) : io_write_all(self->fd, data, size);
+    self->os_error = status < 0 ? errno : 0;
     return (la_ssize_t)size;
+}
+
+static int begin_zstd(SandboxArchive *self)
+{
+    if (!(self->zstd = ZSTD_createCCtx()))
+        return ARCHIVE_FATAL;
+    ZSTD_CCtx_setParameter(self->zstd, ZSTD_c_checksumFlag, 1);
+    return ARCHIVE_OK;
 }
 
 static int check_written(const SandboxArchive *self, la_ssize_t status, SandboxError *error)
@@ -230,7 +257,7 @@ static SandboxArchive *open_writer(int fd, int format, SandboxError *error)
         archive_write_set_format_option(archive, "pax", "xattrheader", "SCHILY");
     }
     int status = format == CORDON_TAR_GZIP   ? archive_write_add_filter_gzip(archive)
-                 : format == CORDON_TAR_ZSTD ? archive_write_add_filter_zstd(archive)
+                 : format == CORDON_TAR_ZSTD ? begin_zstd(self)
                                              : ARCHIVE_OK;
     archive_write_set_bytes_per_block(archive, CHUNK);
     archive_write_set_bytes_in_last_block(archive, 1);
@@ -293,7 +320,11 @@ static int write_member(SandboxArchive *self, const SandboxMember *member, Sandb
 
 static int finish(SandboxArchive *self, SandboxError *error)
 {
-    return end_member(self, error) < 0 ? -1 : check_written(self, archive_write_close(self->archive), error);
+    if (end_member(self, error) < 0 || check_written(self, archive_write_close(self->archive), error) < 0)
+        return -1;
+    GUARD_PIPES;
+    self->os_error = self->zstd && compress(self, "", 0, ZSTD_e_end) < 0 ? errno : 0;
+    return check_written(self, ARCHIVE_OK, error);
 }
 
 const SandboxPlugin *cordon_plugin_v1(void)

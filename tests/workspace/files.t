@@ -1,15 +1,197 @@
 #!/usr/bin/python3
-"""The file API, on both routes."""
+"""The file API, --in, --out and changes, on both routes."""
 
-from routes import route
+import os
+import pty
+import random
+import subprocess
+import time
+from pathlib import Path
+
+from routes import BOTH, denied, route
 
 import file_suite
-from tap import equal, main, test
+from file_suite import RECURSIVE, Failure, Files, describe, fails
+from tap import CORDON, USER, contains, equal, host, main, output, refused, result, sh, test, write
 
 
 @test(each=("descriptor", "tar", "busybox", "process"))
 def the_file_suite_passes(name):
     equal(file_suite.run(*route(name)), "tar" if name in ("tar", "busybox") else "descriptor")
+
+
+SWAPPER = """
+import ctypes, os, sys
+exchange = ctypes.CDLL(None).renameat2
+os.makedirs("d", exist_ok=True)
+os.symlink(sys.argv[1], "other")
+os.symlink(sys.argv[1] + "/f", "leaf")
+while not os.path.exists("stop"):
+    for _ in range(200):
+        exchange(-100, b"d", -100, b"other", 2)
+        exchange(-100, b"g", -100, b"leaf", 2)
+"""
+
+
+@test(each=BOTH)
+def links_swapped_in_during_every_operation_lead_nowhere(name):
+    outside = Path(write("outside/f", "private")).parent
+    write("outside/sub/private", "private")
+    write("source/f", "new")
+    before = describe(outside, False)
+    # Commands may write there, so only the file API's own care protects it.
+    with Files(*route(name), "--write", outside) as files:
+        files.write("swap.py", SWAPPER)
+        files.sh(f"echo in >g; cat {outside}/f; python3 swap.py {outside} >/dev/null 2>&1 &")
+        files.sh("until [ -L leaf ] || [ -L g ]; do :; done")
+        calls = [
+            ("write", "d/f", "new", 0),
+            ("read", "d/f", 0, 0),
+            ("read", "g", 0, 0),
+            ("stat", "d/sub/private"),
+            ("mkdir", "d/sub/made"),
+            ("list", "d", 0, ""),
+            ("search", "d", "priv", ""),
+            ("copy_in", "source", "d/sub"),
+            ("copy_out", "d/sub", "back"),
+            ("move", "d/f", "d/sub/moved"),
+            ("remove", "d/sub"),
+        ]
+        outcomes, deadline = set(), time.monotonic() + 20
+        for turn in range(10**6):
+            if turn >= (150 if name == "descriptor" else 6) and len(outcomes) == 2 or time.monotonic() > deadline:
+                break
+            for call in calls:
+                try:
+                    rows = files.call(*call, flags=RECURSIVE * (call[0] == "remove"))
+                    assert "private" not in str(rows), (call, rows)
+                    outcomes.add("worked")
+                except Failure as failure:
+                    outcomes |= {"refused"} if failure.code == "denied" else set()
+        files.sh("touch stop")
+    equal(outcomes, {"worked", "refused"})
+    equal(describe(outside, False), before)
+    equal(list(Path("back").rglob("private")), [])
+
+
+@test(each=(*BOTH, "process"))
+def file_tools_see_no_more_than_commands(name):
+    for path in "secret", "locked/kept", "free":
+        write(f"project/{path}", "before")
+    os.symlink("secret", "project/alias")
+    with Files(*route(name), "--workspace", "project") as control:
+        equal(control.read("alias"), "before")
+        control.write("locked/kept", "before")
+    if name == "process":
+        return
+    host("git", "init", "-q", "project")
+    flags = "--workspace", "project", "--hide", "project/secret", "--read", "project/locked"
+    with Files(*route(name), *flags) as files:
+        for path in "secret", "alias":
+            contains(fails("denied", files.read, path), "hidden")
+        for path in "secret", "locked/kept", "locked/new", ".git/config", ".git/hooks/pre-commit":
+            fails("denied", files.write, path, "after")
+        fails("denied", files.call, "move", "locked", "elsewhere")
+        fails("denied", files.call, "remove", ".git", flags=RECURSIVE)
+        equal(sorted(row[0] for row in files.search("^before$")), ["free", "locked/kept"])
+        files.write("free", "after")
+    equal([Path("project", path).read_text() for path in ("secret", "locked/kept", "free")], ["before"] * 2 + ["after"])
+    equal(os.stat("project/free").st_uid, os.geteuid())
+
+
+@test(each=BOTH)
+def inputs_go_in_and_changes_come_out(name):
+    write("data/deep/er/old", "old")
+    write("data/gone", "gone")
+    write("one.txt", "one")
+    script = "cat one.txt; echo new >data/deep/er/old; rm data/gone; mkdir out; echo 12 >out/r; chmod 4777 out/r"
+    done = result(script, *route(name), "--in", "data/", "--in", "one.txt", "--out", "made/here")
+    equal(done["stdout"], "one")
+    wanted = [("data/deep/er/old", "modified", 4), ("data/gone", "deleted", 0), ("out/r", "added", 3)]
+    equal([tuple(change.values()) for change in done["changes"]], wanted)
+    equal(sorted(describe("made/here")), ["data", "data/deep", "data/deep/er", "data/deep/er/old", "out", "out/r"])
+    equal(os.stat("made/here/out/r").st_mode & 0o7777, 0o755)
+    equal(Path("data/deep/er/old").read_text(), "old")
+    equal(sh("echo x >kept; exit 3", *route(name), "--out", "failed").returncode, 3)
+    equal(os.listdir("failed"), ["kept"])
+
+
+@test(each=BOTH)
+def out_never_writes_through_a_link_or_plants_one(name):
+    victim = write("victim/f", "before")
+    host("git", "init", "-q", "out")
+    os.symlink(victim, "out/f")
+    os.symlink(os.path.dirname(victim), "out/d")
+    script = "echo after >f; ln -s /etc/passwd far; ln -s f near; mkdir -p .git/hooks; echo x >.git/hooks/pre-commit"
+    done = result(script, *route(name), "--out", "out")
+    equal(sorted(denial["target"] for denial in done["denied"]), [".git/hooks/pre-commit", "far"])
+    equal((Path("out/near").read_text(), os.path.lexists("out/far")), ("after\n", False))
+    denied(sh("mkdir d; echo after >d/f", *route(name), "--out", "out"), "--out", "d/f")
+    equal(Path(victim).read_text(), "before")
+
+
+@test
+def bad_inputs_are_refused_before_anything_runs():
+    write("a/same", "1")
+    write("b/same", "2")
+    os.mkfifo("pipe")
+    refused(["--in", "missing"], "--in", "missing", "No such file")
+    refused(["--in", "pipe"], "neither a regular file")
+    refused(["--in", "a/same", "--in", "b/same"], "also named 'same'")
+    refused(["--out", "a/same"], "--out", "Not a directory")
+    write("big", b"x" * (3 << 20))
+    refused(["--in", "big", "--disk", "1M"], "No space")
+    write("a/key", "private")
+    equal(output("ls a", "--in", "a"), "key\nsame\n")
+    equal(output("ls a", "--in", "a", "--hide", "a/key"), "same\n")
+
+
+@test(each=BOTH, users=[USER])
+def changes_match_a_model_over_random_edits(name):
+    chance, model = random.Random(4), {}
+    paths = [f"{a}/{b}" for a in (".", "a", "a/b", "a.b", "a-") for b in ("x", "x y", "z")]
+    with Files(*route(name)) as files:
+        for _ in range(12):
+            files.call("baseline")
+            before, script = dict(model), "mkdir -p a/b a.b a-"
+            for path in chance.sample(paths, 5):
+                if chance.random() < 0.4:
+                    script += f"; rm -f '{path}'"
+                    model.pop(os.path.normpath(path), None)
+                else:
+                    model[os.path.normpath(path)] = content = chance.randrange(10**8, 10**9)
+                    script += f"; echo {content} >'{path}'; touch -d @1000 '{path}'"
+            files.sh(script)
+            wanted = {
+                path: "deleted" if path not in model else "modified" if path in before else "added"
+                for path in {*before, *model}
+                if before.get(path) != model.get(path)
+            }
+            equal({path: kind for path, kind, _ in files.call("changes")}, wanted)
+
+
+@test
+def a_very_deep_tree_is_scanned_and_copied():
+    deep = "import os\nfor _ in range(1500): os.mkdir('d'); os.chdir('d')\nopen('f', 'w').write('x')"
+    done = result(f'python3 -c "{deep}"', "--out", "out")
+    equal(done["changes"], [{"path": "d/" * 1500 + "f", "change": "added", "size": 1}])
+    equal(Path("out/" + "d/" * 1500 + "f").read_text(), "x")
+
+
+@test(users=[USER])
+def a_long_copy_shows_progress_only_on_a_terminal():
+    write("a", "x" * 300000)
+    archive = subprocess.run(["tar", "cf", "-", "a", "a", "--hard-dereference"], capture_output=True).stdout
+    for ends, shown in (pty.openpty(), True), (os.pipe(), False):
+        argv = [CORDON, "snapshot", "restore", "/dev/stdin", "slow"]
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, stderr=ends[1]) as process:
+            os.close(ends[1])
+            process.stdin.write(archive[:400000])
+            process.stdin.flush()
+            time.sleep(0.6)
+            process.stdin.write(archive[400000:])
+        equal(process.returncode, 0)
+        equal(b"restoring: 1 files" in os.read(ends[0], 4096), shown)
 
 
 main()

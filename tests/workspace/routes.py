@@ -1,14 +1,16 @@
-"""The options that put a local sandbox on each file route."""
+"""What the tests here share: above all, the options that put a local sandbox on each file route."""
 
 import os
 import shutil
 import sys
+from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from tap import TOP, build, need, write  # noqa: E402
+from tap import TOP, build, contains, cordon, need, write  # noqa: E402
 
 _TAR = write(TOP / "tar.json", {"wrappers": [build("tests/workspace/no-descriptor.c", "no-descriptor.so")]})
 BOTH = ("descriptor", "tar")
+STORES = Path("~/.local/state/cordon/sandboxes")
 
 
 def route(name):
@@ -22,3 +24,20 @@ def route(name):
         options = write("~/busybox.json", {"plugins": {"no-descriptor": {"tools": tools}}})
         return ["--config", _TAR, "--config", options, "--read", tools]
     return {"descriptor": [], "tar": ["--config", _TAR], "process": ["--backend", "process", "--unconfined"]}[name]
+
+
+def denied(done, *parts):
+    """Checks that Cordon itself failed, with these parts in its message."""
+    assert done.returncode == 125, done
+    contains(done.stderr, *parts)
+
+
+def ok(*arguments, **options):
+    done = cordon(*arguments, **options)
+    assert done.returncode == 0, done
+    return done.stdout
+
+
+def stores():
+    """What is in the directory of named sandboxes."""
+    return sorted(path.name for path in STORES.expanduser().glob("*"))

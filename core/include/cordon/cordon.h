@@ -3,6 +3,7 @@
 #define CORDON_H
 
 #include <cordon/files.h>
+#include <cordon/named.h>
 #include <cordon/plugin.h>
 #include <cordon/sandbox.h>
 

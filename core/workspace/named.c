@@ -1,0 +1,159 @@
+/* What can be done to a named sandbox that is not open. */
+#include "util/error.h"
+#include "util/path.h"
+#include "util/text.h"
+#include "util/tree.h"
+#include "workspace/snapshot.h"
+#include "workspace/store.h"
+#include "workspace/workspace.h"
+
+#include <cordon/named.h>
+#include <sys/file.h>
+
+static void put_sandbox(JsonWriter *json, const char *parent, const char *name)
+{
+    AUTO_ARENA Arena arena = {0};
+    Record record;
+    SandboxError fault;
+    struct stat status;
+    const char *path = path_join(&arena, parent, name);
+    bool read = store_read_record(&arena, path, &record, &fault) == 0;
+    AUTO_FD int lock = open(path_join(&arena, path, "lock"), O_RDONLY | O_CLOEXEC);
+    if (!read && (fault.os_error == ENOENT || fault.os_error == ENOTDIR))
+        return;
+    json_begin(json, NULL, '{');
+    json_put_text(json, "name", name);
+    if (read) {
+        json_put_text(json, "created", record.created);
+        json_put_text(json, "used", fstat(lock, &status) == 0 ? time_text(&arena, status.st_mtime) : record.created);
+        json_put_bool(json, "in_use", flock(lock, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK);
+        json_put_text(json, "description", record.description);
+        json_put_text(json, "path", path_join(&arena, path, "workspace"));
+    } else {
+        json_put_text(json, "fault", fault.message);
+    }
+    json_end(json, '}');
+    json->buffer.failed |= arena.failed;
+}
+
+int cordon_named_list(char **text, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    const char *parent = store_parent(&arena, error);
+    if (!parent)
+        return -1;
+    AUTO_DIR DIR *listing = opendir(parent);
+    if (!listing && errno != ENOENT)
+        return file_fail(error, errno, "list", parent);
+    Strings names = {0};
+    for (const struct dirent *entry; listing && (entry = tree_next(listing));)
+        strings_add(&arena, &names, arena_text(&arena, entry->d_name));
+    strings_sort(&names);
+    JsonWriter json = {.buffer.failed = arena.failed};
+    json_begin(&json, NULL, '{');
+    json_begin(&json, "sandboxes", '[');
+    EACH_STRING(name, names.items)
+        put_sandbox(&json, parent, *name);
+    json_end(&json, ']');
+    json_end(&json, '}');
+    return (*text = json_finish(&json)) ? 0 : fail_memory(error);
+}
+
+int cordon_named_remove(const char *name, SandboxError *error)
+{
+    return store_remove(name, error);
+}
+
+typedef struct Opened {
+    Store store;
+    SandboxConfig *defaults;
+    Area area;
+    int fd;
+} Opened;
+
+#define OPENED(name) AUTO(opened_close) Opened name = {STORE_NONE, .fd = -1}
+
+static void opened_close(Opened *opened)
+{
+    close_fd(&opened->fd);
+    store_close(&opened->store);
+    cordon_config_free(opened->defaults);
+}
+
+static int settle_config(Opened *opened, const SandboxConfig **config, SandboxError *error)
+{
+    return *config || (*config = opened->defaults = cordon_config_new()) ? 0 : fail_memory(error);
+}
+
+static int open_workspace(Opened *opened, const char *name, SandboxError *error)
+{
+    if (store_open(&opened->store, name, false, error) < 0)
+        return -1;
+    return store_area(&opened->store, "workspace", &opened->area, &opened->fd, error);
+}
+
+/* Where `cp` would put the source. */
+static const char *target_for(Arena *arena, const char *source, const char *target, bool is_directory)
+{
+    size_t end = strlen(source);
+    while (end && source[end - 1] == '/')
+        end--;
+    const char *name = direct_leaf(arena_bytes(arena, source, end));
+    bool into = is_directory || (*target && target[strlen(target) - 1] == '/');
+    return into ? arena_format(arena, "%s/%s", *target ? target : ".", text_equal(name, "..") ? "." : name) : target;
+}
+
+int cordon_named_copy_in(const SandboxConfig *config, const char *host_path, const char *name, const char *path,
+                         SandboxError *error)
+{
+    OPENED(opened);
+    Arena *arena = &opened.store.arena;
+    Spot spot;
+    if (settle_config(&opened, &config, error) < 0 || open_workspace(&opened, name, error) < 0)
+        return -1;
+    bool is_directory =
+        area_locate(arena, &opened.area, path, true, &spot, NULL) == 0 && spot.entry.type == CORDON_DIRECTORY;
+    Strings hidden = hidden_paths(arena, config);
+    path = target_for(arena, host_path, path, is_directory);
+    return arena->failed ? fail_memory(error) : copy_in(&opened.area, &hidden, host_path, path, error);
+}
+
+int cordon_named_copy_out(const char *name, const char *path, const char *host_path, SandboxError *error)
+{
+    OPENED(opened);
+    struct stat status;
+    if (open_workspace(&opened, name, error) < 0)
+        return -1;
+    host_path =
+        target_for(&opened.store.arena, path, host_path, stat(host_path, &status) == 0 && S_ISDIR(status.st_mode));
+    return opened.store.arena.failed ? fail_memory(error) : copy_out(&opened.area, path, host_path, error);
+}
+
+int cordon_named_save(const SandboxConfig *config, const char *name, const char *file, const char *description,
+                      SandboxError *error)
+{
+    OPENED(opened);
+    if (settle_config(&opened, &config, error) < 0 || open_workspace(&opened, name, error) < 0)
+        return -1;
+    return snapshot_write(config, &opened.area, file, name, description ? description : opened.store.record.description,
+                          error);
+}
+
+int cordon_named_restore(const SandboxConfig *config, const char *file, const char *name, SandboxError *error)
+{
+    OPENED(opened);
+    Store *store = &opened.store;
+    const char *description;
+    if (settle_config(&opened, &config, error) < 0 || store_open(store, name, true, error) < 0 ||
+        store_new_area(store, "workspace", &opened.area, &opened.fd, error) < 0 ||
+        snapshot_read(config, file, &opened.area, &store->arena, &description, error) < 0)
+        return -1;
+    store->record = (Record){store->record.created, description, .has_manifest = true};
+    return store_commit(store, error);
+}
+
+int cordon_snapshot_describe(const SandboxConfig *config, const char *file, char **json, SandboxError *error)
+{
+    OPENED(opened);
+    return settle_config(&opened, &config, error) < 0 ? -1 : snapshot_describe(config, file, json, error);
+}
