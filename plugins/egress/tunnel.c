@@ -163,8 +163,8 @@ static bool wait_and_advance(Tunnel *tunnel)
             flow->ended = tunnel->broken = true;
     }
     if (is_closing(tunnel))
-        return ready > 0 &&
-               (fds[2].revents || fds[0].revents || has_output(&tunnel->flows[0]) || (fds[1].revents & POLLOUT));
+        return ready >= 0 && (fds[2].revents || has_output(&tunnel->flows[0]) || (fds[0].revents & ~POLLOUT) ||
+                              (fds[1].revents & POLLOUT));
     return ready > 0 || (ready == 0 && idle_pipe);
 }
 
