@@ -1,11 +1,15 @@
 #!/usr/bin/python3
 """Through tools alone, on each backend: find a bug in a small repository, patch it, and run its tests."""
+import json
+import os
+import subprocess
+
 from client import Client, patch
 import engine
-from tap import ROOT, Skip, build, contains, data, equal, main, need, test
+from tap import CORDON, ROOT, Skip, build, contains, data, equal, main, need, test
 
 NO_DESCRIPTOR = build("tests/workspace/no-descriptor.c", "no-descriptor.so")
-DOCKER = engine.Docker() if engine.possible("dockerd", "tini", "busybox") else None
+docker = engine.start(engine.Docker)
 # In sh, which every image has.
 REPOSITORY = {
     "lib/sum.sh": 'sum() {\n    total=0\n    for n; do\n        total=$((total - n))\n    done\n    echo "$total"\n}\n',
@@ -47,7 +51,20 @@ def with_files_that_travel_as_tar():
 
 @test(users=[ROOT], each=["guest", "api"])
 def in_docker(route):
-    mend_the_bug("docker", **engine.require(DOCKER, "dockerd", "tini", "busybox").settings(route))
+    mend_the_bug("docker", **docker().settings(route))
+
+
+@test
+def on_another_machine_through_the_e2b_backend():
+    key = "made-up-key-of-the-test-server"
+    argv = CORDON, "serve", "--json", "--listen", "127.0.0.1:0"
+    with subprocess.Popen(argv, env=dict(os.environ, CORDON_API_KEY=key), stdout=subprocess.PIPE) as server:
+        try:
+            url = json.loads(server.stdout.readline())["url"]
+            options = {"api_url": url, "sandbox_url": url, "domain": "invalid", "api_key": key}
+            mend_the_bug("e2b", backend="e2b", backends={"e2b": options})
+        finally:
+            server.terminate()
 
 
 main()

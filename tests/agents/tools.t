@@ -35,6 +35,15 @@ def the_command_lists_and_calls_tools():
         contains(done.stderr, part)
 
 
+@test
+def a_named_sandbox_keeps_its_files_between_calls_and_connections():
+    equal(data("tool", "read_file", '{"path": "given"}', "--in", write("given", "one"))["content"], "one")
+    equal(data("tool", "write_file", '{"path": "a", "content": "1"}', "--name", "kept")["size"], 1)
+    with Client("--name", "kept") as client:
+        client.sh("echo 2 >>a")
+    equal(data("tool", "read_file", '{"path": "a"}', "--name", "kept")["content"], "12\n")
+
+
 @test(users=[USER])
 def the_policy_hides_and_refuses_tools():
     with Client("--workspace", ".", tools={"deny": ["write_*", "apply_patch"], "requireSandbox": "*"}) as client:
