@@ -1,4 +1,5 @@
 #include "intercept/authority.h"
+#include "intercept/http.h"
 #include "util/thread.h"
 
 #include <arpa/inet.h>
@@ -85,13 +86,15 @@ static int found(Authority *authority, Buffer *out)
     return sign(authority, authority->certificate, out);
 }
 
-static int set_host(gnutls_x509_crt_t certificate, const char *host)
+static int add_name(gnutls_x509_crt_t certificate, const char *host)
 {
     unsigned char address[16];
     unsigned size = inet_pton(AF_INET, host, address) == 1 ? 4 : inet_pton(AF_INET6, host, address) == 1 ? 16 : 0;
     if (size)
-        return gnutls_x509_crt_set_subject_alt_name(certificate, GNUTLS_SAN_IPADDRESS, address, size, GNUTLS_FSAN_SET);
-    return gnutls_x509_crt_set_subject_alt_name(certificate, GNUTLS_SAN_DNSNAME, host, strlen(host), GNUTLS_FSAN_SET);
+        return gnutls_x509_crt_set_subject_alt_name(certificate, GNUTLS_SAN_IPADDRESS, address, size,
+                                                    GNUTLS_FSAN_APPEND);
+    return gnutls_x509_crt_set_subject_alt_name(certificate, GNUTLS_SAN_DNSNAME, host, strlen(host),
+                                                GNUTLS_FSAN_APPEND);
 }
 
 static int certify(Authority *authority, const char *host, Buffer *out, Buffer *key)
@@ -105,7 +108,9 @@ static int certify(Authority *authority, const char *host, Buffer *out, Buffer *
         TRY(make_key(&authority->server_key));
     /* A common name holds at most 64 characters. */
     TRY(begin_certificate(&certificate, authority->server_key, strlen(host) <= 64 ? host : "A long name", SERVER_LIFE));
-    TRY(set_host(certificate, host));
+    const char *const *names = strings_contain(local_names, host) ? local_names : (const char *const[]){host, NULL};
+    EACH_STRING(name, names)
+        TRY(add_name(certificate, *name));
     TRY(gnutls_x509_crt_set_basic_constraints(certificate, 0, -1));
     TRY(gnutls_x509_crt_set_key_usage(certificate, GNUTLS_KEY_DIGITAL_SIGNATURE));
     TRY(gnutls_x509_crt_set_key_purpose_oid(certificate, GNUTLS_KP_TLS_WWW_SERVER, 0));

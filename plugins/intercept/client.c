@@ -10,7 +10,7 @@
 #include <sys/param.h>
 
 /* A request's head must fit in about half of the memory. */
-enum { CONNECTION_MEMORY = 160 << 10, BLOCK_SIZE = 16 << 10 };
+enum { CONNECTION_MEMORY = 160 << 10, BLOCK_SIZE = 16 << 10, LAST_WORDS_MS = 5 };
 
 DEFINE_SCOPE(response, struct MHD_Response *, MHD_destroy_response)
 
@@ -117,7 +117,22 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
 /* One turn of libmicrohttpd. Returns whether the request can go on. */
 static bool turn(Session *session, const Request *request)
 {
-    return session->client && !(request && request->finished) && MHD_run_wait(session->daemon, -1) == MHD_YES;
+    if (!session->client || (request && request->finished))
+        return false;
+#ifdef __linux__
+    /* On epoll, libmicrohttpd can miss the end of a connection and wait for ever, so the socket is watched too. */
+    int events = MHD_get_daemon_info(session->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
+    struct pollfd watched[] = {{client_fd(session), request && request->received ? 0 : POLLRDHUP, 0},
+                               {events, POLLIN, 0}};
+    MHD_UNSIGNED_LONG_LONG due;
+    if ((MHD_get_timeout(session->daemon, &due) != MHD_YES || due) &&
+        (RETRY(poll(watched, COUNT(watched), -1)) < 0 || (watched[0].revents & (POLLHUP | POLLERR)) ||
+         (!watched[1].revents && io_wait(events, POLLIN, deadline_after(LAST_WORDS_MS)) <= 0)))
+        return false;
+    return MHD_run(session->daemon) == MHD_YES;
+#else
+    return MHD_run_wait(session->daemon, -1) == MHD_YES;
+#endif
 }
 
 int client_open(Session *session, SandboxError *error)
@@ -126,7 +141,7 @@ int client_open(Session *session, SandboxError *error)
     struct MHD_OptionItem identity[] = {{MHD_OPTION_HTTPS_MEM_CERT, 0, (void *)job->certificate},
                                         {MHD_OPTION_HTTPS_MEM_KEY, 0, (void *)job->key},
                                         {MHD_OPTION_END}};
-    unsigned flags = MHD_USE_NO_LISTEN_SOCKET | MHD_USE_POLL | MHD_ALLOW_SUSPEND_RESUME |
+    unsigned flags = MHD_USE_NO_LISTEN_SOCKET | MHD_USE_AUTO | MHD_ALLOW_SUSPEND_RESUME |
                      MHD_USE_SUPPRESS_DATE_NO_CLOCK | (job->certificate ? MHD_USE_TLS : 0);
     session->daemon =
         MHD_start_daemon(flags, 0, NULL, NULL, on_request, session, MHD_OPTION_URI_LOG_CALLBACK, on_target, session,
@@ -199,7 +214,7 @@ int client_respond(Session *session, Request *request, int status, const Headers
     if (!response || MHD_queue_response(session->client, (unsigned)status, response) != MHD_YES)
         return -1;
     resume(session, request);
-    return 0;
+    return MHD_run(session->daemon) == MHD_YES ? 0 : -1;
 }
 
 int client_flush(Session *session, Request *request)
@@ -220,8 +235,16 @@ void client_explain(Session *session, Request *request, int status, const char *
     Buffer *body = &request->download.buffer;
     buffer_free(body);
     buffer_format(body, "cordon: %s: %s\n", session->job->connection->host, message);
-    if (client_respond(session, request, status, &(Headers){&type, 1}, (int64_t)body->size) == 0)
-        request->ending = MHD_CONTENT_READER_END_OF_STREAM;
+    if (status != MHD_HTTP_BAD_REQUEST) {
+        if (client_respond(session, request, status, &(Headers){&type, 1}, (int64_t)body->size) == 0)
+            request->ending = MHD_CONTENT_READER_END_OF_STREAM;
+        return;
+    }
+    /* Where a malformed request ends is not known, so it is answered at once, and nothing after it is read. */
+    const char *text = arena_format(
+        &request->arena, "HTTP/1.1 400 Bad Request\r\nConnection: close\r\n%s: %s\r\nContent-Length: %zu\r\n\r\n%s",
+        type.name, type.value, body->size, buffer_text(body));
+    client_send(session, text, strlen(text));
 }
 
 void client_finish(Session *session, Request *request)

@@ -198,7 +198,7 @@ static bool append(struct curl_slist **list, const char *text)
 static bool set_way(Exchange *exchange)
 {
     const HttpJob *job = exchange->session->job;
-    const char *host = job->connection->host, *scheme = job->certificate ? "https" : "http";
+    const char *host = exchange->plan->host, *scheme = job->certificate ? "https" : "http";
     const char *url = arena_format(&exchange->request->arena, strchr(host, ':') ? "%s://[%s]:%u/" : "%s://%s:%u/",
                                    scheme, host, (unsigned)job->connection->port);
     struct curl_blob roots = {job->trust->roots.data, job->trust->roots.size, CURL_BLOB_NOCOPY};

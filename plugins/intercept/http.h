@@ -7,6 +7,9 @@
 
 #define HTTP_SERVICE "intercept-http"
 
+/* The names of this machine. Which of them a client dialled cannot be told from its connection. */
+__attribute__((unused)) static const char *const local_names[] = {"localhost", "127.0.0.1", "::1", NULL};
+
 typedef struct HttpJob {
     const SandboxInterception *connection;
     const Secrets *secrets;

@@ -79,12 +79,18 @@ static const char *find_fault(const Request *request, Plan *plan)
     return NULL;
 }
 
-static bool is_own(const Session *session, const char *authority)
+/* The name in HOST[:PORT], if that is the host which was allowed; otherwise NULL. */
+static const char *own_name(const Session *session, const char *authority)
 {
     const SandboxInterception *connection = session->job->connection;
     SandboxHost host;
-    return cordon_host_parse(authority, strlen(authority), &host, NULL) == 0 &&
-           text_equal(host.name, connection->host) && (!host.port || host.port == connection->port);
+    if (cordon_host_parse(authority, strlen(authority), &host, NULL) < 0 ||
+        (host.port && host.port != connection->port))
+        return NULL;
+    EACH_STRING(name, local_names)
+        if (text_equal(host.name, *name) && strings_contain(local_names, connection->host))
+            return *name;
+    return text_equal(host.name, connection->host) ? connection->host : NULL;
 }
 
 /* Every name that the client gave must be the one that it was allowed. */
@@ -95,13 +101,13 @@ static const char *find_other_site(const Session *session, Request *request, Pla
     char name[256];
     unsigned type;
     if (session->tls && gnutls_server_name_get(session->tls, name, &(size_t){sizeof name}, &type, 0) == 0 &&
-        !is_own(session, name))
+        !own_name(session, name))
         return "the TLS server name is another host's";
     size_t scheme = strncasecmp(target, "http://", 7) == 0 ? 7 : strncasecmp(target, "https://", 8) == 0 ? 8 : 0;
     size_t authority = scheme ? strcspn(target + scheme, "/?") : 0;
-    if (scheme && !is_own(session, arena_bytes(arena, target + scheme, authority)))
+    if (scheme && !own_name(session, arena_bytes(arena, target + scheme, authority)))
         return "a request's target is at another host";
-    if (host && !is_own(session, host))
+    if (!(plan->host = host ? own_name(session, host) : session->job->connection->host))
         return "a request's Host is another host's";
     target += scheme + authority;
     plan->target = scheme && *target != '/' ? arena_format(arena, "/%s", target) : target;
@@ -135,9 +141,8 @@ static int check_rules(const Session *session, Request *request, const Plan *pla
 /* A client that speaks plain HTTP to a port meant for TLS must not put the value on the wire. */
 static bool is_private_way(const Session *session)
 {
-    static const char *const local[] = {"localhost", "127.0.0.1", "::1", NULL};
     const SandboxInterception *connection = session->job->connection;
-    return session->tls || connection->port == 80 || strings_contain(local, connection->host);
+    return session->tls || connection->port == 80 || strings_contain(local_names, connection->host);
 }
 
 /* The secrets that the text holds placeholders of, and that may go to this host. */
@@ -176,6 +181,10 @@ static const char *reveal(Session *session, Arena *arena, const Header *header, 
     if (!found.count)
         return header->value;
     scrub_all(&found, decoded.data, decoded.size, &revealed);
+    /* A value that is USER:PASSWORD can stand as the user, and then the empty password after it goes. */
+    const char *colon = strchr(buffer_text(&revealed), ':');
+    if (colon && colon[1] && strchr(decoded.data, ':') == decoded.data + decoded.size - 1)
+        revealed.size--;
     text_add_base64(&encoded, buffer_text(&revealed), revealed.size);
     arena->failed |= revealed.failed || encoded.failed;
     const char *real = arena_text(arena, buffer_text(&encoded));

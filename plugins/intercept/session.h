@@ -60,7 +60,7 @@ typedef struct Session {
 
 /* What is to be sent to the host. It lives in the request's arena. */
 typedef struct Plan {
-    const char *target;
+    const char *host, *target;
     Strings lines; /* headers, as libcurl takes them */
     bool has_body, websocket;
     int64_t length;
