@@ -20,7 +20,8 @@ done
         make -j"$(nproc)" stage
 } >build.log 2>&1 || { tail -n 30 build.log >&2 && exit 1; }
 
-rm -rf "$tree/cordon"
+rm -rf "$tree/cordon" "${tree:?}/proc"
+mkdir -p "$tree"/{proc,mnt}
 cp -a stage "$tree/cordon"
 ln -sf mawk "$tree/usr/bin/awk"
 cat >"$tree/init" <<'INIT'
@@ -31,11 +32,12 @@ mount -t proc proc /proc && mount -t sysfs sys /sys && mount -t devtmpfs dev /de
 mount -t cgroup2 groups /sys/fs/cgroup && echo +memory +cpu +pids >/sys/fs/cgroup/cgroup.subtree_control
 export PATH=/usr/bin:/usr/sbin HOME=/tmp
 /usr/sbin/ldconfig
-ln -s /proc/self/fd /dev/fd
+mkdir -m 1777 /dev/pts /dev/shm && mount -t devpts pts /dev/pts
 as_user="setpriv --reuid=1000 --regid=1000 --clear-groups"
 number=0
-for trial in ":namespace" "$as_user:namespace" "$as_user:landlock"; do
-    if ${trial%:*} /cordon/bin/cordon conform "${trial#*:}" >/tmp/log 2>&1; then verdict=ok; else verdict="not ok"; fi
+# This kernel cannot idmap a tmpfs, so root can be granted no directory here.
+for trial in ":namespace contract" "$as_user:namespace" "$as_user:landlock"; do
+    if ${trial%:*} /cordon/bin/cordon conform ${trial#*:} >/tmp/log 2>&1; then verdict=ok; else verdict="not ok"; fi
     sed 's/^/TAP # /' /tmp/log
     echo "TAP $verdict $((number += 1)) - conformance on $(uname -m): $trial"
 done
