@@ -262,7 +262,7 @@ def root_keeps_another_users_workspace_theirs():
 
 @test(users=[ROOT])
 def without_idmapped_mounts_root_runs_as_the_owner_or_refuses():
-    script = """mount -t ramfs none . && cd "$PWD" && cordon run --workspace . true; echo $?
+    script = """mount -t ramfs none . && cd "$PWD" && cordon run --backend namespace --workspace . true; echo $?
         chown 4321:4321 . && cordon run --workspace . touch made && stat -c %u made"""
     done = subprocess.run(["unshare", "--mount", "sh", "-c", script], capture_output=True, text=True)
     equal(done.stdout, "125\n4321\n")
