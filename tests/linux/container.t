@@ -8,13 +8,12 @@ sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import engine
 from tap import CORDON, PREFIX, ROOT, equal, main, test
 
-PROGRAMS = "dockerd", "tini", "busybox"
-DOCKER = engine.Docker() if engine.possible(*PROGRAMS) else None
+private_engine = engine.start(engine.Docker)
 
 
 def in_container(user, *argv):
     """The output of a command in a container whose only options show it the installed product."""
-    docker = engine.require(DOCKER, *PROGRAMS)
+    docker = private_engine()
     shown = [PREFIX, *(path for path in engine.libraries(CORDON) if not path.startswith(str(PREFIX)))]
     options = {"Binds": [f"{path}:{path}:ro" for path in shown]}
     body = json.dumps({"Image": engine.IMAGE, "Cmd": argv, "User": user, "Tty": True, "HostConfig": options})

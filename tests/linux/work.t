@@ -40,7 +40,9 @@ def the_file_tools_cannot_write_to_a_read_only_workspace(backend):
 
 @test(each=BACKENDS)
 def a_threaded_host_with_its_own_signals(backend):
-    contains(host(HOST, backend), "ok 6 - nothing_leaks")
+    # It lists processes, and under Landlock those of other tests would be among them.
+    apart = "unshare --map-current-user --pid --fork --mount-proc".split() if backend == "landlock" else []
+    contains(host(*apart, HOST, backend), "ok 6 - nothing_leaks")
 
 
 @test(each=BACKENDS)
