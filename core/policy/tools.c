@@ -56,9 +56,9 @@ int cordon_policy_call_tool(const SandboxPolicy *policy, const SandboxHostTool *
     SandboxPolicyEvent event = {.kind = "tool", .subject = tool->name, .arguments = arguments, .decision = &decision};
     if (!decision_publish(policy, event, NULL))
         return cordon_fail(error, CORDON_E_DENIED, 0, "%s", decision.message);
-    if (decision.must_sandbox)
-        return tool->sandbox(tool->sandbox_context, route, output, error);
-    if (!tool->body)
+    SandboxToolFunction function = decision.must_sandbox ? tool->sandbox : tool->body;
+    if (!function)
         return cordon_fail(error, CORDON_E_INVALID, 0, "the tool '%s' has no body", tool->name);
-    return tool->body(tool->body_context, arguments, output, error);
+    return decision.must_sandbox ? function(tool->sandbox_context, route, output, error)
+                                 : function(tool->body_context, arguments, output, error);
 }

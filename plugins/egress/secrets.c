@@ -55,8 +55,10 @@ static int read_secret(Arena *arena, const Egress *egress, const cJSON *entries,
         const cJSON *source = json_member(entry, "from");
         if (!text_equal(json_text(entry, "env"), secret->variable))
             continue;
-        if (from && source && !cJSON_Compare(from, source, true))
-            return cordon_fail(error, CORDON_E_CONFIG, 0, "it is given two sources; give each a variable of its own");
+        if (from && source && !cJSON_Compare(from, source, true)) {
+            cordon_fail(error, CORDON_E_CONFIG, 0, "it is given two sources; give each a variable of its own");
+            return -1;
+        }
         from = source ? source : from;
         secret->prefix = json_text(entry, "prefix") ? json_text(entry, "prefix") : secret->prefix;
         if (cJSON_IsTrue(json_member(entry, "git")))

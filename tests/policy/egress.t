@@ -235,7 +235,8 @@ stub, held = socket.socket(type=socket.SOCK_DGRAM), []
 for _ in range(200):
     start = random.choice([b"", b"\\0\\1\\1\\0\\0\\1" + bytes(6) + bytes([random.randrange(70)])])
     stub.sendto(start + random.randbytes(random.choice([0, 3, 40, 900])), ("127.0.0.53", 53))
-for opening in b"", b"\\x16\\3\\1\\xff", b"\\x16\\3\\1\\0\\5\\1\\0\\0\\1x", b"GET / HTTP/1.1\\r\\nHo", b"GET /" + b"a" * 200000:
+hellos = b"\\x16\\3\\1\\xff", b"\\x16\\3\\1\\0\\5\\1\\0\\0\\1x"
+for opening in b"", *hellos, b"GET / HTTP/1.1\\r\\nHo", b"GET /" + b"a" * 200000:
     held.append(socket.create_connection((NAME, {web.http})))
     with contextlib.suppress(ConnectionError):
         held[-1].sendall(opening)
