@@ -165,6 +165,11 @@ int stream_probe(Arena *arena, Spot *spot, SandboxError *error)
     for (unsigned long i = 0; i < answer.count && strchr(at, '/'); i++)
         at = strchr(at, '/') + 1;
     spot->present = (size_t)(at - spot->path) - (at > spot->path);
+    /* The script stopped at a link, and a directory has taken its place. */
+    if (found > 0 && item.entry.type == CORDON_DIRECTORY && strchr(at, '/')) {
+        conclude(&answer, CORDON_STOP, 0, spot->path);
+        return file_fail(error, ENOTDIR, "find", spot->path);
+    }
     return conclude(&answer, found > 0 ? CORDON_STOP : found, 0, spot->path);
 }
 

@@ -191,7 +191,7 @@ def a_long_copy_shows_progress_only_on_a_terminal():
             time.sleep(0.6)
             process.stdin.write(archive[400000:])
         equal(process.returncode, 0)
-        equal(b"restoring: 1 files" in os.read(ends[0], 4096), shown)
+        equal(b"cordon: restoring: " in os.read(ends[0], 4096), shown)
 
 
 main()

@@ -1,1 +1,2 @@
-TESTS += tests/workspace/files.t
+TESTS += tests/workspace/files.t tests/workspace/named.t tests/workspace/manifests.t
+SANITIZED_TESTS += tests/workspace/manifests.t
