@@ -38,7 +38,9 @@ def claims_about_the_abi():
 
 @test(users=[USER])
 def the_bindings_match_the_headers():
-    headers = "".join(f"#include <cordon/{name}.h>\n" for name in ("cordon", "files", "policy", "pool", "tools"))
+    headers = "".join(
+        f"#include <cordon/{name}.h>\n" for name in ("cordon", "files", "named", "policy", "pool", "tools")
+    )
     claims = "".join(f'_Static_assert({claim}, "");\n' for claim in claims_about_the_abi())
     source = write("abi.c", f"{headers}extern int one;\n{claims}")
     argv = ["cc", "-fsyntax-only", "-Werror", "-Wconversion", f"-I{PREFIX}/include", source]
@@ -180,6 +182,19 @@ def files_go_in_and_out(backend):
         except cordon.Error as error:
             equal(error.errno, errno.EEXIST)
         equal(box.read_file("d/blob"), content)
+
+
+@test
+def files_last_in_a_snapshot_or_under_a_name():
+    with cordon.Sandbox(name="kept") as box:
+        box.write_file("note", "first")
+        box.save_snapshot("saved.tar.gz", "before the change")
+        box.write_file("note", "second")
+    equal(cordon.run(["cat", "note"], snapshot="saved.tar.gz").stdout, "first")
+    equal(cordon.run(["cat", "note"], name="kept").stdout, "second")
+    equal([each["name"] for each in cordon.list_named()], ["kept"])
+    cordon.remove_named("kept")
+    equal(cordon.list_named(), [])
 
 
 @test

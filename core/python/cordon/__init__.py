@@ -12,7 +12,7 @@ from ._command import Pipe as _Pipe, Process
 from ._files import Entry, Match
 from ._policy import Decision, Event, Policy
 from ._result import Change, Denial, Result, Usage
-from ._sandbox import Backend, Pool, Runtime, Sandbox, Validation, backends, run, run_code
+from ._sandbox import Backend, Pool, Runtime, Sandbox, Validation, backends, list_named, remove_named, run, run_code
 from ._tools import ToolResult, Tools
 
 PIPE = _Pipe.PIPE
@@ -39,6 +39,8 @@ __all__ = [
     "Usage",
     "Validation",
     "backends",
+    "list_named",
+    "remove_named",
     "run",
     "run_code",
 ]

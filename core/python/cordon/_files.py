@@ -129,3 +129,7 @@ class Files:
 
     def copy_out(self, path: StrPath, host_path: StrPath) -> None:
         self._call(lib.copy_out, encode(path), encode(host_path))
+
+    def save_snapshot(self, host_path: StrPath, description: str | None = None) -> None:
+        """Writes the workspace to an archive, from which Sandbox(snapshot=...) starts another."""
+        self._call(lib.snapshot_save, encode(host_path), _abi.encode_optional(description))

@@ -204,3 +204,12 @@ def backends(**config: Any) -> list[Backend]:
     """Each installed backend: whether it works here, and what it enforces."""
     found = load_json(perform(lambda job: take(with_config(config, partial(make, lib.backends)))))
     return [Backend(*map(each.get, Backend._fields)) for each in found["backends"]]
+
+
+def list_named() -> list[dict[str, Any]]:
+    """The sandboxes that Sandbox(name=...) has kept, as `cordon ls --json` gives them."""
+    return list(load_json(take(make(lib.named_list)))["sandboxes"])
+
+
+def remove_named(name: str) -> None:
+    perform(lambda job: call(lib.named_remove, encode(name)))

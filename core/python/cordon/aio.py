@@ -109,6 +109,7 @@ class Sandbox(_Twin[_sandbox.Sandbox]):
     remove = _method(_sandbox.Sandbox.remove)
     copy_in = _method(_sandbox.Sandbox.copy_in)
     copy_out = _method(_sandbox.Sandbox.copy_out)
+    save_snapshot = _method(_sandbox.Sandbox.save_snapshot)
 
 
 class Pool(_Twin[_sandbox.Pool]):
