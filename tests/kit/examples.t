@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import file_suite
-from tap import PREFIX, SANITIZE, SOURCE, TOP, USER, conform, contains, cordon, data, equal, host, main, need
+from tap import CORDON, PREFIX, SANITIZE, SOURCE, TOP, USER, conform, contains, cordon, data, equal, host, main, need
 from tap import output, refused, test, write
 
 BUILT = shutil.copytree(SOURCE / "examples/plugins", TOP / "examples", ignore=shutil.ignore_patterns("*.so"))
@@ -53,6 +53,16 @@ def bubble_gets_runtimes():
 @test(users=[USER])
 def bubble_gets_the_file_api():
     equal(file_suite.run(*bubble()), "tar")
+
+
+@test
+def bubble_gets_files_and_snapshots():
+    write("project/in.txt", "from the host\n")
+    output("tr a-z A-Z <project/in.txt >project/out.txt", *bubble(), "--name", "a", "--in", "project", "--out", "made")
+    equal([str(path) for path in Path("made").rglob("*.txt")], ["made/project/out.txt"])
+    host(CORDON, "snapshot", "save", "a", "saved.tar.gz")
+    host(CORDON, "snapshot", "restore", "saved.tar.gz", "b")
+    equal(output("cat project/out.txt", *bubble(), "--name", "b"), "FROM THE HOST\n")
 
 
 class Service(http.server.BaseHTTPRequestHandler):

@@ -1,2 +1,3 @@
-TESTS += tests/kit/macos.t tests/kit/conform.t tests/kit/examples.t tests/kit/seatbelt.t tests/kit/conf.t
+TESTS += tests/kit/macos.t tests/kit/conform.t tests/kit/examples.t tests/kit/seatbelt.t tests/kit/conf.t \
+	tests/kit/abi.t
 SANITIZED_TESTS += tests/kit/conform.t

@@ -1,0 +1,70 @@
+/* One command for a sandbox to run. */
+#ifndef CORDON_REQUEST_H
+#define CORDON_REQUEST_H
+
+#include <cordon/result.h>
+
+/* Where output goes: to `write` if set, else to `fd` if that is not -1, else into the result. Frozen. */
+typedef struct SandboxSink {
+    /* Returns 0, or -1 to close the stream, as a reader that has gone away would. */
+    int (*write)(void *context, const void *data, size_t size);
+    void *context;
+    int32_t fd;
+    int32_t reserved;
+} SandboxSink;
+
+enum SandboxControlKind {
+    CORDON_CONTROL_SIGNAL = 1, /* send `signal` to the command's process group */
+    CORDON_CONTROL_RESIZE,     /* set the terminal to `rows` by `columns` */
+    CORDON_CONTROL_CANCEL      /* end the command and all that it started */
+};
+
+/* The record that travels on a request's `control_fd`. Frozen. */
+typedef struct SandboxControl {
+    uint16_t kind, signal, rows, columns;
+} SandboxControl;
+
+enum SandboxEvent {
+    CORDON_EVENT_STARTED = 1,
+    CORDON_EVENT_STOPPED /* by a signal, as after Ctrl-Z; SIGCONT resumes it */
+};
+
+#define CORDON_FROM_CONFIG (-1)
+
+/* Made by cordon_request_new(), and grows at its end. It borrows everything that it points to. */
+typedef struct SandboxRequest {
+    uint64_t size;
+    const char *const *argv; /* NULL-terminated. With `code`, the program's arguments, or NULL */
+    const char *code;        /* source text to run in place of a command */
+    const char *language;
+    const char *const *env; /* NAME=VALUE, NULL-terminated. A caller gives additions; a backend gets them all */
+    const char *directory;  /* relative to the workspace, which is the default. A backend gets an absolute path */
+    const char *user;       /* NULL for the sandbox's own */
+    const void *input;      /* standard input from memory */
+    uint64_t input_size;
+    int32_t input_fd;   /* standard input from a descriptor, or -1 */
+    int32_t control_fd; /* the reading end of a pipe that carries SandboxControl records, or -1 */
+    SandboxSink out, err;
+    uint32_t rows, columns; /* above 0, the command gets a terminal, and all of its output goes to `out` */
+    uint64_t separate_err;  /* on a terminal, standard error is still a pipe to `err` */
+    int64_t timeout_ms;     /* 0 for none. A backend never sees CORDON_FROM_CONFIG */
+    int64_t cpu_time_ms;    /* likewise */
+    int64_t output_limit;   /* bytes of each stream kept in the result; likewise */
+    void (*notify)(void *context, int event); /* hears each SandboxEvent, on the calling thread */
+    void (*notify_denial)(void *context, const SandboxDenial *denial); /* as each happens, on any thread */
+    void *notify_context;
+    uint64_t track_changes; /* list the workspace's changes in the result, for two scans of it; not for a backend */
+} SandboxRequest;
+
+/* Both return NULL when out of memory. A wrapper changes a request only through a clone, which keeps newer fields. */
+CORDON_API SandboxRequest *cordon_request_new(void);
+CORDON_API SandboxRequest *cordon_request_clone(const SandboxRequest *request);
+CORDON_API void cordon_request_free(SandboxRequest *request);
+
+/* Delivers all of the bytes. Returns -1 once the reader has gone, and never raises SIGPIPE. */
+CORDON_API int cordon_sink_write(const SandboxSink *sink, const void *data, size_t size);
+
+/* Writes one record to the other end of a request's `control_fd`. Safe in a signal handler. */
+CORDON_API int cordon_control_send(int fd, SandboxControl control);
+
+#endif
