@@ -118,6 +118,10 @@ static int forward_signals(SandboxRequest *request, SandboxError *error)
 int session_begin(Session *session, const Invocation *invocation, const SandboxFacts *facts, SandboxRequest *request,
                   SandboxError *error)
 {
+    /* Each connection takes two descriptors. Commands start from a guest, which keeps the limit that it had. */
+    struct rlimit files;
+    if (facts->make_socket && getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     session->terminal = wants_terminal(invocation, facts);
     session->quiet = session->terminal || invocation->json;
     request->notify = on_event;

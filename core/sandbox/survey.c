@@ -1,6 +1,7 @@
 /* What each installed backend could do on this machine. */
 #include "loader/loader.h"
 #include "sandbox/sandbox.h"
+#include "util/carrier.h"
 #include "util/error.h"
 
 int cordon_backends(const SandboxConfig *config, char **text, SandboxError *error)
@@ -24,6 +25,8 @@ int cordon_backends(const SandboxConfig *config, char **text, SandboxError *erro
         /* A plugin of another kind. */
         if (!available && !plugin->name && cause.code == CORDON_E_INVALID)
             continue;
+        /* What egress would add, though this config may not call for it. */
+        sandbox->facts.guarantees |= carrier_guarantees(&sandbox->facts);
         json_begin(&json, NULL, '{');
         json_put_text(&json, "name", plugin->name ? plugin->name : *name);
         json_put_bool(&json, "available", available);
