@@ -140,11 +140,10 @@ static void add_device(Arena *arena, Blueprint *blueprint, const MountStep *step
 /* The modes are set apart from the umask, since commands may have another uid. */
 static int make_source(const char *path, const MountStep *step)
 {
-    if (step->kind == MOUNT_FILE)
-        return tree_make_file(AT_FDCWD, path, step->source, step->size, 0444) < 0 ? -1 : chmod(path, 0444);
     if (step->flags & MOUNT_DIRECTORY)
         return mkdir(path, 0555) < 0 ? -1 : chmod(path, 0555);
-    return tree_make_file(AT_FDCWD, path, "", 0, 0);
+    mode_t mode = step->kind == MOUNT_FILE || (step->flags & MOUNT_OPEN) ? 0444 : 0;
+    return tree_make_file(AT_FDCWD, path, step->source, step->size, mode) < 0 ? -1 : chmod(path, mode);
 }
 
 int binds_add(Container *container, const Scratch *scratch, const MountPlan *plan, Blueprint *blueprint,
@@ -170,7 +169,7 @@ static bool holds(const MountStep *step, int root)
     /* The image may have links above a grant, but within one they would be the sandbox's. */
     struct open_how how = {.flags = O_PATH | O_CLOEXEC,
                            .resolve = RESOLVE_IN_ROOT | (step->flags & MOUNT_ON_HOST ? RESOLVE_NO_SYMLINKS : 0)};
-    AUTO_FD int inner = -1, outer = mount_open_exact(AT_FDCWD, step->source);
+    AUTO_FD int inner = -1, outer = mount_open_exact(AT_FDCWD, step->source ? step->source : step->target);
     for (int tries = 0; tries < 100 && inner < 0 && (!tries || errno == EAGAIN); tries++)
         inner = KERNEL(openat2, root, step->target, &how, sizeof how);
     struct stat inside, outside;

@@ -111,15 +111,21 @@ static int check_route(const SandboxSetup *setup, const cJSON *options, const ch
     return obstacle && !setup->survey ? refuse_without_guest(setup->spec, obstacle, error) : 0;
 }
 
-/* A run leaves the engine to `create`, so that it is asked once. */
+/* A run leaves the engine to `create`, so that it is asked once; but who keeps a store is settled before that. */
 static int probe(SandboxSetup *setup, SandboxError *error)
 {
+    const SandboxSpec *spec = setup->spec;
+    bool exact = setup->survey || spec->store;
     AUTO_JSON cJSON *options = read_options(setup, error);
     AUTO(engine_close) Engine engine = {.http = HTTP_CLIENT};
-    if (!options || engine_locate(&engine, options, error) < 0 || (setup->survey && engine_connect(&engine, error) < 0))
+    if (!options || engine_locate(&engine, options, error) < 0 || (exact && engine_connect(&engine, error) < 0))
         return -1;
-    const char *obstacle = setup->survey ? guest_obstacle(&engine, options) : NULL;
+    const char *obstacle = exact ? guest_obstacle(&engine, options) : NULL;
     promise(obstacle ? &api_route : BEST_ROUTE, &engine, options, setup->facts);
+    if (spec->store)
+        setup->facts->guarantees &= ~CORDON_ENFORCES_DISK;
+    if (geteuid() && text_equal(spec->user, "root"))
+        setup->facts->abilities &= ~CORDON_CAN_STORE;
     return check_route(setup, options, obstacle, error);
 }
 
@@ -194,11 +200,21 @@ static Container *open_route(const Container *parts, const Route *route, Sandbox
 
 static Container *open_best(const Container *parts, const char *obstacle, SandboxError *error)
 {
-    Container *container = open_route(parts, obstacle ? &api_route : BEST_ROUTE, error);
-    if (container || obstacle || error->code != CORDON_E_UNSUPPORTED)
-        return container;
-    obstacle = "the engine does not see this machine's files, or those in $TMPDIR";
-    return check_route(parts->setup, parts->options, obstacle, error) < 0 ? NULL : open_route(parts, &api_route, error);
+    if (!obstacle) {
+        Container *container = open_route(parts, BEST_ROUTE, error);
+        if (container || error->code != CORDON_E_UNSUPPORTED)
+            return container;
+        obstacle = "the engine does not see this machine's files, or those in $TMPDIR";
+    }
+    if (check_route(parts->setup, parts->options, obstacle, error) < 0)
+        return NULL;
+    if (!parts->setup->spec->store)
+        return open_route(parts, &api_route, error);
+    cordon_fail(error, CORDON_E_REFUSED, 0,
+                "the docker backend cannot keep a named sandbox in place, because %s; set backends.docker.route to "
+                "'api' to have its files copied",
+                obstacle);
+    return NULL;
 }
 
 static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)

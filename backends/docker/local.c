@@ -65,6 +65,16 @@ static void choose_identity(Container *container, const GuestSetup *setup, Bluep
     }
 }
 
+/* The plan goes by the host's shells, and the image may have no bash. */
+static void use_plain_shell(Arena *arena, MountStep *users)
+{
+    const char *bash = strstr(users->source, "/bash\n");
+    if (!bash)
+        return;
+    users->source = arena_format(arena, "%.*s/sh%s", (int)(bash - users->source), users->source, strchr(bash, '\n'));
+    users->size = strlen(users->source);
+}
+
 /* Of the generated /etc, the image keeps its own rules for names, and the engine's network its own resolver. */
 static MountPlan plan_etc(Container *container, const Blueprint *blueprint)
 {
@@ -74,6 +84,9 @@ static MountPlan plan_etc(Container *container, const Blueprint *blueprint)
     MountPlan all = {0}, kept = {0};
     plan_add_etc(arena, &all, container->setup->spec, &(GuestSetup){.uid = blueprint->uid, .gid = blueprint->gid},
                  container->setup->facts->home);
+    for (size_t i = 0; i < all.count; i++)
+        if (text_equal(all.items[i].target, "/etc/passwd"))
+            use_plain_shell(arena, &all.items[i]);
     Strings taken = {0};
     strings_extend(arena, &taken, blueprint->bound.items);
     strings_extend(arena, &taken, (const char *const[]){"/etc/host.conf", "/etc/nsswitch.conf", NULL});

@@ -99,6 +99,13 @@ def a_slow_reader_loses_nothing_through_the_api():
     equal(child.returncode, 0)
 
 
+@test(each=ROUTES)
+def a_named_sandbox_keeps_its_files(route):
+    flags = [*docker().flags(route), "--name", "kept"]
+    output("echo a >note; echo b >~/note", *flags)
+    equal(output("cat note ~/note", *flags), "a\nb\n")
+
+
 @test(users=[USER])
 def the_api_route_refuses_what_it_cannot_enforce():
     os.environ["KEY"] = "made-up"

@@ -4,6 +4,7 @@ import os
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+import egress_suite
 import engine
 import file_suite
 from tap import ROOT, USER, conform, data, equal, main, need, output, test
@@ -35,6 +36,13 @@ def files_work_through_the_guest():
 @test(users=[USER], seconds=400)
 def files_work_through_the_api():
     equal(file_suite.run(*docker().flags("api")), "tar")
+
+
+@test(users=[USER], each=egress_suite.CHECKS + egress_suite.SOCKET_CHECKS)
+def egress_works_through_the_guest(check):
+    # The image has neither curl nor Python, so it borrows the host's.
+    borrowed = [word for path in ("/usr", "/lib", "/lib64") if os.path.exists(path) for word in ("--read", path)]
+    egress_suite.run(check, *docker().flags("guest"), *borrowed)
 
 
 @test(users=[USER], each=["guest", "api"], seconds=400)
