@@ -4,7 +4,7 @@
 #include "util/io.h"
 #include "util/text.h"
 
-#include <poll.h>
+#include <sys/param.h>
 
 enum { BATCH = 128 << 10, MOST_HEAD = 64 << 10, MOST_EARLY = 8 << 20, CONNECT_SECONDS = 30, NAP_MS = 1000 };
 
@@ -26,6 +26,7 @@ typedef struct Exchange {
     size_t head_size;
     bool encoded, websocket; /* as the head says */
     bool begun;              /* the client has been sent the head */
+    bool declined;           /* the host will not take a WebSocket */
     bool paused;             /* libcurl has stopped asking for a WebSocket's input */
 } Exchange;
 
@@ -62,7 +63,8 @@ static int deliver(Exchange *exchange)
     Buffer *body = &request->download.buffer;
     if (body->failed || request->arena.failed)
         return stop(exchange, "out of memory");
-    if (!exchange->status || (exchange->begun && !body->size))
+    /* The head of an encoded body waits, so that a coding which cannot be read is still told as an error. */
+    if (!exchange->status || (!body->size && (exchange->begun || exchange->encoded)))
         return 0;
     /* libmicrohttpd cannot answer while a request is still coming. */
     if (!request->received)
@@ -163,7 +165,7 @@ static size_t on_upload(char *data, size_t one, size_t size, void *context)
         got = client_read(exchange->session, exchange->request, data, size);
         return got < 0 ? CURL_READFUNC_ABORT : (size_t)got;
     }
-    if (exchange->status && !upgraded(exchange))
+    if (exchange->declined)
         return 0;
     if (upgraded(exchange) && (got = client_receive(exchange->session, data, size)) > 0)
         return (size_t)got;
@@ -228,18 +230,38 @@ static bool set_request(Exchange *exchange)
            SET(FORBID_REUSE, (long)plan->websocket) && SET(BUFFERSIZE, (long)BATCH);
 }
 
+static int on_watch(CURL *easy, curl_socket_t fd, int what, void *context, void *mark)
+{
+    (void)easy, (void)mark;
+    struct pollfd *upstream = context;
+    if (what != CURL_POLL_REMOVE)
+        *upstream = (struct pollfd){fd, (what & CURL_POLL_IN ? POLLIN : 0) | (what & CURL_POLL_OUT ? POLLOUT : 0), 0};
+    else if (fd == upstream->fd)
+        *upstream = (struct pollfd){-1, 0, 0};
+    return 0;
+}
+
 /* Waits for the host, or for a WebSocket's input. A client that has only stopped sending still gets its answer. */
 static int wait_for_more(Exchange *exchange)
 {
     Session *session = exchange->session;
-    bool listens = exchange->paused && upgraded(exchange);
-    struct curl_waitfd client = {(int)session->job->connection->client_fd, listens ? CURL_WAIT_POLLIN : 0, 0};
-    struct pollfd gone = {client.fd, 0, 0};
-    if (exchange->paused && exchange->status && !upgraded(exchange))
-        client.revents = CURL_WAIT_POLLIN;
-    else if (curl_multi_poll(session->multi, &client, 1, NAP_MS, NULL) != CURLM_OK || poll(&gone, 1, 0) > 0)
+    /* When the host has closed, libcurl still waits for the end of a WebSocket's input. */
+    bool closed = exchange->paused && !(session->upstream.events & POLLIN);
+    exchange->declined = !upgraded(exchange) && (exchange->status || closed);
+    bool listens = exchange->paused && upgraded(exchange), resumes = exchange->paused && exchange->declined;
+    struct pollfd watched[] = {{(int)session->job->connection->client_fd, listens ? POLLIN : 0, 0}, session->upstream};
+    long timeout = -1;
+    if (listens && closed)
         return -1;
-    if (!exchange->paused || !exchange->status || !client.revents)
+    curl_multi_timeout(session->multi, &timeout);
+    if (RETRY(poll(watched, COUNT(watched),
+                   resumes       ? 0
+                   : timeout < 0 ? NAP_MS
+                                 : (int)MIN(timeout, NAP_MS))) < 0 ||
+        (watched[0].revents && !listens))
+        return -1;
+    session->upstream.revents = watched[1].revents;
+    if (!resumes && !watched[0].revents)
         return 0;
     exchange->paused = false;
     return curl_easy_pause(session->easy, CURLPAUSE_CONT) == CURLE_OK ? 0 : -1;
@@ -248,9 +270,14 @@ static int wait_for_more(Exchange *exchange)
 static CURLcode transfer(Exchange *exchange)
 {
     CURLM *multi = exchange->session->multi;
-    if (!set_way(exchange) || !set_request(exchange) || curl_multi_add_handle(multi, exchange->session->easy))
+    struct pollfd *upstream = &exchange->session->upstream;
+    *upstream = (struct pollfd){-1, 0, 0};
+    if (!set_way(exchange) || !set_request(exchange) || curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, on_watch) ||
+        curl_multi_setopt(multi, CURLMOPT_SOCKETDATA, upstream) ||
+        curl_multi_add_handle(multi, exchange->session->easy))
         return CURLE_FAILED_INIT;
-    for (int count; curl_multi_perform(multi, &count) == CURLM_OK;) {
+    for (int count;
+         !curl_multi_socket_action(multi, upstream->revents ? upstream->fd : CURL_SOCKET_TIMEOUT, 0, &count);) {
         const CURLMsg *end = curl_multi_info_read(multi, &count);
         if (end)
             return end->data.result;

@@ -12,6 +12,7 @@
 #include <curl/curl.h>
 #include <gnutls/gnutls.h>
 #include <microhttpd.h>
+#include <poll.h>
 #include <string.h>
 #include <strings.h>
 
@@ -55,6 +56,7 @@ typedef struct Session {
 
     CURLM *multi;
     CURL *easy;
+    struct pollfd upstream;  /* what libcurl waits for */
     uint64_t asked, granted; /* a bit for each secret */
 } Session;
 

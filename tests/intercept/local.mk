@@ -5,5 +5,6 @@ tests_intercept_properties_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/tests/lib
 tests_intercept_properties_LDADD = libutil.la libcordon.la $(CJSON_LIBS)
 tests_intercept_properties_LDFLAGS = -no-install
 
-TESTS += tests/intercept/properties
-SANITIZED_TESTS += tests/intercept/properties
+intercept_tests = tests/intercept/properties tests/intercept/secrets.t tests/intercept/streams.t
+TESTS += tests/intercept/clients.t $(intercept_tests)
+SANITIZED_TESTS += $(intercept_tests)
