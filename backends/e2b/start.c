@@ -49,6 +49,8 @@ static void put_process(JsonWriter *json, const Remote *remote, const SandboxReq
                        (const char *const[]){"/bin/sh", "-c", "eval \"$(printf %b \"$1\")\"", "sh",
                                              as_script(&arena, request), NULL});
     /* envd would search its own PATH, and call a missing program an error of the sandbox's. */
+    else if (!remote->is_cordon && !strchr(request->argv[0], '='))
+        strings_extend(&arena, &argv, (const char *const[]){"/usr/bin/env", "--", NULL});
     else if (!remote->is_cordon)
         strings_extend(&arena, &argv, (const char *const[]){"/bin/sh", "-c", "exec \"$@\"", "sh", NULL});
     strings_extend(&arena, &argv, plain ? request->argv : NULL);

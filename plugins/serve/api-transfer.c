@@ -279,7 +279,7 @@ static int upload(Call *call)
     if (!boundary && !(type && strcasestr(type, "application/octet-stream") && path && *path))
         return refuse(call, 400, "send multipart/form-data, or application/octet-stream with `path`");
     size_t skipped = packed ? call->spooled : 0;
-    AUTO(unmap) Bytes spool = {0};
+    AUTO(unmap) Bytes spool = {""};
     if (call_check_user(call) < 0 || (packed && inflate_spool(call) < 0) || map_spool(call, &spool) < 0)
         return -1;
     Bytes body = {spool.data + skipped, spool.size - skipped};

@@ -6,6 +6,7 @@
 #include "util/system.h"
 #include "util/text.h"
 
+#include <stdatomic.h>
 #include <sys/param.h>
 
 /* A refused body is read and dropped up to this size, since a client that is still sending would miss the answer. */
@@ -42,7 +43,8 @@ static int open_spool(Call *call)
 int call_spool(Call *call, const void *data, size_t size)
 {
     call->spooled += size;
-    if ((call->server->spooled += (int64_t)size) > UPLOADS_AT_ONCE * call->server->max_upload)
+    if (atomic_fetch_add(&call->server->spooled, (int64_t)size) + (int64_t)size >
+        UPLOADS_AT_ONCE * call->server->max_upload)
         return refuse(call, 429, "the server holds too many uploads at once; try again, or raise --max-upload");
     if ((call->spool < 0 && open_spool(call) < 0) || io_write_all(call->spool, data, size) < 0)
         return refuse(call, 507, "the server has no room for the upload: %s", strerror(errno));

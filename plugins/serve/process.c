@@ -4,6 +4,7 @@
 #include "util/system.h"
 #include "util/text.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 enum { MOST_QUEUED = 256 << 10, REMEMBER_MS = 30000, MOST_REMEMBERED = 64 };
@@ -157,13 +158,28 @@ static void copy_texts(Arena *arena, Strings *list, const char *const *texts)
         strings_add(arena, list, arena_text(arena, *text));
 }
 
+/* The shell drops a variable whose name it could not use, such as `a.b`, so `env` sets those again. */
+static void add_odd_variables(Arena *arena, Strings *argv, const char *const *env)
+{
+    static const char word[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_";
+    size_t before = argv->count;
+    EACH_STRING(entry, env) {
+        if ((*entry)[strspn(*entry, word)] == '=' && !isdigit((unsigned char)**entry))
+            continue;
+        if (argv->count == before)
+            strings_extend(arena, argv, (const char *const[]){"/usr/bin/env", "--", NULL});
+        strings_add(arena, argv, *entry);
+    }
+}
+
 static int prepare(Process *process, const Launch *launch, SandboxError *error)
 {
     Arena *arena = &process->arena;
     Strings argv = {0}, env = {0};
     copy_texts(arena, &argv, (const char *const[]){"/bin/sh", "-c", PROLOGUE, "sh", launch->directory, NULL});
-    copy_texts(arena, &argv, launch->argv);
     copy_texts(arena, &env, launch->env);
+    add_odd_variables(arena, &argv, env.items);
+    copy_texts(arena, &argv, launch->argv);
     process->tag = launch->tag ? arena_text(arena, launch->tag) : NULL;
     process->listing = launch->listing ? arena_text(arena, launch->listing) : NULL;
     SandboxRequest *request = process->request = cordon_request_new();

@@ -58,6 +58,10 @@ def commands_run_on(far_end):
         payload = os.urandom(1 << 20)
         equal(sh("cat", *flags, input=payload, text=False).stdout, payload)
         equal(output("head -c 2; exec <&-; sleep 0.1", *flags, input="x" * 2000000), "xx")
+        equal(cordon("run", *flags, "--env", "a.b-c=1", "--", "printenv", "a.b-c").stdout, "1\n")
+        write("given/data", "in\n")
+        equal(output("cat given/data; echo out >made", *flags, "--in", "given", "--out", "got"), "in\n")
+        equal(open("got/made").read(), "out\n")
         equal(cordon("run", *flags, "--", "absent-program").returncode, 127)
         equal(sh("printf %s \"$ODD\" '\udcff\\n'", *flags, "--env", "ODD=\udcfe", text=False).stdout, b"\xfe\xff\\n")
         equal(result("echo early; sleep 99", *flags, "--timeout", "300ms")["outcome"], "timeout")
@@ -170,9 +174,7 @@ def only_what_is_safe_is_repeated():
             ("SendInput", DROP, 0, 125, 1),
         ):
             recorder = Recorder(server, meddle=fail_once(part, fault, skip))
-            done = sh(
-                "head -c 1; sleep 0.05" if part != "SendInput" else "cat", *server.backend(recorder.url), input="x"
-            )
+            done = sh("cat" if part == "SendInput" else "true", *server.backend(recorder.url), input="x")
             equal((part, fault, done.returncode, recorder.count(part)), (part, fault, status, count))
             equal(server.sandboxes(), [])
 

@@ -47,7 +47,7 @@ def the_official_client_works_over_another_backend():
 def the_official_client_works_over_tls():
     flags = "--tls-cert", servers.IDENTITY.certificate, "--tls-key", servers.IDENTITY.key
     with Server(*flags, ca_file=servers.CA_FILE) as server:
-        node(server.url, "sdk.mjs", "brief", NODE_EXTRA_CA_CERTS=servers.CA_FILE)
+        node(server.url, "sdk.mjs", "brief", "ports", NODE_EXTRA_CA_CERTS=servers.CA_FILE)
         plain = subprocess.run(["curl", "-sm5", f"http://127.0.0.1:{server.port}/health"], capture_output=True)
         assert plain.returncode and not plain.stdout
 

@@ -257,6 +257,7 @@ def bad_settings_stop_the_start():
             (["--tls-key", junk], "both"),
             (["--tls-key", junk, "--tls-cert", junk], "PEM"),
             (["--backend", "process"], "cannot enforce"),
+            (["--backend", "process", "--unconfined", "--key-file", junk], "protected_paths"),
             (["--publish", "3000"], "a server opens many"),
             (["--lisen", "1"], "--lisen"),
         ):

@@ -6,7 +6,7 @@ import os
 from serving import Server
 
 import servers
-from tap import ROOT, USER, contains, equal, main, output, refused, test, write
+from tap import ROOT, USER, contains, equal, main, output, refused, test, wait_until, write
 
 ALL = ["0.0.0.0/0"]
 NAMES = ["a.example.test", "b.example.test", "c.example.test"]
@@ -72,10 +72,13 @@ def methods_and_secrets_still_bind():
         box = server.create(network={"allowOut": [a, b], "denyOut": ALL})
         equal((box.sh(reach(port)), box.sh(reach(port, "-I")), box.sh("echo $TOKEN")), ("b", "ab", "\n"))
         equal(server.try_create(network={"allowOut": [f"*.example.test:{port}"], "denyOut": ALL}).status, 403)
-    with Server(config=rules([a], secrets=config["secrets"])) as server:
-        box = server.create(network={"allowOut": [c], "denyOut": ALL})
-        equal(box.sh(reach(port, '-H "Authorization: $TOKEN"')), "c")
-        contains(origin.log()[-1], "made-up-value")
+    secure = f"{NAMES[2]}:{origin.https}"
+    config = rules([a], secrets=[{"env": "TOKEN", "hosts": [secure]}])
+    config["network"]["ca_file"] = servers.CA_FILE
+    with Server(config=config) as server:
+        box = server.create(network={"allowOut": [secure], "denyOut": ALL})
+        equal(box.sh(f'{reach(port)}; curl -s -H "Authorization: $TOKEN" https://{secure}'), "hello\n")
+        wait_until(lambda: "made-up-value" in origin.log()[-1])
 
 
 @test(users=[USER])

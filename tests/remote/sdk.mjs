@@ -1,12 +1,12 @@
 // E2B's official clients, unchanged, against the server that the environment names. Each argument names a case.
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
-import http from 'node:http';
 import * as e2b from 'e2b';
 import { Sandbox as Interpreter } from '@e2b/code-interpreter';
 
 const { Sandbox } = e2b;
 const url = new URL(process.env.E2B_API_URL);
+const http = await import(`node:${url.protocol.slice(0, -1)}`);
 assert.equal(url.hostname, '127.0.0.1');
 assert.equal(process.env.E2B_SANDBOX_URL, process.env.E2B_API_URL);
 
@@ -21,7 +21,7 @@ const out = async (box, command, options) => (await box.commands.run(command, op
 const visit = (box, port, path, { body, headers, ...options } = {}) =>
   new Promise((resolve, reject) => {
     headers = { host: box.getHost(port), ...headers };
-    const request = http.request({ host: url.hostname, port: url.port, path, headers, ...options }, async (reply) => {
+    const request = http.request({ host: url.hostname, port: url.port, servername: 'localhost', path, headers, ...options }, async (reply) => {
       const data = Buffer.concat(await reply.toArray());
       resolve({ status: reply.statusCode, headers: reply.headers, data, text: data.toString() });
     });
@@ -189,8 +189,10 @@ const cases = {
 
     const upgrade = { headers: { connection: 'Upgrade', upgrade: 'websocket' } };
     const { socket, head } = await visit(open, 3000, '/', upgrade);
-    socket.end(body);
-    assert(Buffer.concat([head, ...(await socket.toArray())]).equals(Buffer.concat([Buffer.from('hello '), body])));
+    const echoed = [head];
+    socket.on('data', (data) => echoed.push(data)).write(body);
+    await until(() => echoed.reduce((sum, data) => sum + data.length, 0) > body.length + 5);
+    assert(Buffer.concat(echoed).equals(Buffer.concat([Buffer.from('hello '), body])));
     const held = (await visit(open, 3000, '/', upgrade)).socket;
     await open.kill();
     await held.toArray();
@@ -207,7 +209,8 @@ const cases = {
       assert.equal(execution.error, undefined);
       return execution.text;
     };
-    await text('import os, sys\nx = 41\ndef f(): return x + 1');
+    await box.files.write([{ path: 'ast.py', data: 'raise SystemExit' }, { path: 'mine.py', data: '' }]);
+    await text('import mine, os, sys\nx = 41\ndef f(): return x + 1');
     const second = await box.runCode('print("é😀" * 50000); os.system("echo child"); print("oops", file=sys.stderr); f()');
     assert.deepEqual([second.text, second.executionCount, second.logs.stderr.join('')], ['42', 2, 'oops\n']);
     assert(second.logs.stdout.join('') === 'é😀'.repeat(50000) + '\nchild\n');

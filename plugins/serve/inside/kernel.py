@@ -1,5 +1,10 @@
 """Runs in a sandbox, and keeps a Python context's state. cell.h gives the protocol."""
 
+import sys
+
+# A user's json.py must not stand in for the kernel's own imports. Cells get the working directory back.
+own_directory = [sys.path.pop(0)] if sys.path[0] == "" else []
+
 import ast
 import base64
 import io
@@ -8,7 +13,6 @@ import linecache
 import os
 import re
 import signal
-import sys
 import traceback
 import types
 from typing import Any, Dict, Optional
@@ -211,6 +215,7 @@ def main() -> None:
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     scope = module.__dict__
     vars(sys.modules["builtins"]).update(display=display, __shell__=shell)
+    sys.path[:0] = own_directory
     sys.meta_path.insert(0, PyplotHook())
     os.environ.setdefault("MPLBACKEND", "agg")
     assert isinstance(sys.stdout, io.TextIOWrapper)

@@ -1,4 +1,4 @@
-"""Runs in a sandbox, as `watch DIRECTORY MODES`. Prints an empty line once it watches, and then a line for each event."""
+"""Runs in a sandbox, as `watch DIRECTORY MODES`. Prints an empty line once it watches, then one for each event."""
 
 import ctypes
 import json
