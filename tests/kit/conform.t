@@ -52,27 +52,27 @@ def a_fault_is_named(fault):
     contains(done.stdout, check, *told)
 
 
-@test
+@test(users=[USER])
 def without_a_fault_those_checks_pass():
     report = data("conform", *arguments("none"), *{row[0] for row in FAULTS.values()})
     equal([check for check in report["checks"] if check["verdict"] == "failed"], [])
     assert report["ok"] and sum(check["verdict"] == "passed" for check in report["checks"]) >= 9, report
 
 
-@test
+@test(users=[USER])
 def the_suite_goes_on_after_a_crash_or_a_hang():
     contains(conform("crashes", "stay apart", "the facts").stdout, "not ok 1", "\nok 2", "1..2", "1 passed, 1 failed")
     done = conform("hangs", "--patience", "1.5s", "stay apart")
     contains(done.stdout, "not ok 1", "no return from `execute` within 1.5 s")
 
 
-@test
+@test(users=[USER])
 def a_claim_that_no_check_reached_is_listed():
     contains(conform("claims-image", "the facts").stdout, "claimed, but not proved by this run: timeout, image")
     equal(data("conform", *arguments("claims-image timeout-as-signal"), "its deadline")["unproved"], ["image"])
 
 
-@test
+@test(users=[USER])
 def what_stops_every_check_is_one_error():
     write("text.so", "not a library")
     for done, told in [
