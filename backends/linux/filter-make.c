@@ -1,7 +1,8 @@
 /* Runs at build time, and prints the seccomp programs as C, for both architectures: compiling one costs a run 2 ms.
  *
- * The kernel's cost of loading a program grows with its length. So the allowlist is a short run of range checks, on
- * numbers that libseccomp resolves, and libseccomp's own program follows it with the architecture and the arguments. */
+ * The kernel compiles a program that it loads, and then runs it once for every call number. So the allowlist is a short
+ * binary search of ranges, on numbers that libseccomp resolves, and libseccomp's own program follows with the
+ * arguments. */
 #include "linux/filter-rules.h"
 
 #include <errno.h>
@@ -95,7 +96,31 @@ static void print_instruction(struct sock_filter step)
     printf("    {0x%02x, %u, %u, 0x%x},\n", step.code, step.jt, step.jf, step.k);
 }
 
-/* x32 numbers are far above the last range. A foreign architecture is refused either here or by what follows. */
+typedef struct Ranges {
+    unsigned edges[CALLS], count; /* ranges are allowed and refused in turn, and number 0 is allowed */
+    unsigned printed;
+} Ranges;
+
+/* How far it is to the test of these edges; with none left, to the refusal after all tests, or past it. */
+static uint8_t distance(const Ranges *ranges, unsigned first, unsigned end, unsigned skipped)
+{
+    return (uint8_t)(first < end ? skipped : ranges->count - ranges->printed + (first % 2 == 0));
+}
+
+static void print_search(Ranges *ranges, unsigned first, unsigned end)
+{
+    if (first == end)
+        return;
+    unsigned middle = (first + end) / 2;
+    ranges->printed++;
+    print_instruction((struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, ranges->edges[middle],
+                                                   distance(ranges, middle + 1, end, middle - first),
+                                                   distance(ranges, first, middle, 0)));
+    print_search(ranges, first, middle);
+    print_search(ranges, middle + 1, end);
+}
+
+/* x32 numbers are far above the last range. */
 static void print_ranges(uint32_t architecture, bool set_id)
 {
     bool allowed[CALLS + 1] = {false};
@@ -108,15 +133,15 @@ static void print_ranges(uint32_t architecture, bool set_id)
                 allowed[number] = true;
         }
     }
-    unsigned edges[CALLS], count = 0;
+    Ranges ranges = {0};
     for (unsigned number = 1; number <= CALLS; number++)
         if (allowed[number] != allowed[number - 1])
-            edges[count++] = number;
-    check(count < 250, "jump over so many ranges");
+            ranges.edges[ranges.count++] = number;
+    check(allowed[0] && ranges.count < 250, "jump over so many ranges");
+    print_instruction((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)));
+    print_instruction((struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, architecture, 0, ranges.count + 1));
     print_instruction((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)));
-    for (unsigned i = 0; i < count; i++)
-        print_instruction((struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, edges[i], 0,
-                                                       count - i - 1 + allowed[edges[i] - 1]));
+    print_search(&ranges, 0, ranges.count);
     print_instruction((struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS));
 }
 
@@ -153,6 +178,7 @@ static void print_program(const char *name, uint32_t architecture, bool set_id)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     check(filter && seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS)) == 0, "start a filter");
+    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2) == 0, "ask for a binary search");
     if (architecture != seccomp_arch_native())
         check(seccomp_arch_add(filter, architecture) == 0 && seccomp_arch_remove(filter, SCMP_ARCH_NATIVE) == 0,
               "change the architecture");

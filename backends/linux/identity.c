@@ -62,8 +62,12 @@ static const MountStep *map_grants(Arena *arena, const GuestSetup *setup, int *m
     struct stat mapped = {0};
     for (size_t i = 0; i < setup->plan.count; i++) {
         const MountStep *step = &setup->plan.items[i];
-        if (!is_granted(step) || (step->flags & MOUNT_DEVICE) || lstat(step->source, owner) < 0)
+        if (!is_granted(step) || (step->flags & MOUNT_DEVICE))
             continue;
+        if (lstat(step->source, owner) < 0) {
+            *owner = (struct stat){0};
+            return step;
+        }
         if (mapping < 0 || mapped.st_uid != owner->st_uid || mapped.st_gid != owner->st_gid) {
             close_fd(&mapping);
             mapped = *owner;

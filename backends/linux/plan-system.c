@@ -71,8 +71,11 @@ void plan_add_system(Arena *arena, MountPlan *plan)
     add_matches(arena, plan, &patterns);
     cJSON_ArrayForEach(item, json_member(table, "mask")) {
         struct stat status;
-        if (lstat(item->valuestring, &status) == 0 && S_ISREG(status.st_mode) && status.st_size)
-            LIST_ADD(arena, plan, (MountStep){MOUNT_HIDE, MOUNT_OPEN, NULL, path_real(arena, item->valuestring)});
+        if (lstat(item->valuestring, &status) < 0 ? path_is_absent(errno) : !S_ISREG(status.st_mode) || !status.st_size)
+            continue;
+        const char *real = path_real(arena, item->valuestring);
+        LIST_ADD(arena, plan,
+                 (MountStep){MOUNT_HIDE, MOUNT_OPEN, NULL, real ? real : arena_text(arena, item->valuestring)});
     }
     add_devices(arena, plan);
 }

@@ -17,7 +17,7 @@ enum { DEEPEST_MODULE = 16 };
 static bool exists(const char *path)
 {
     struct stat status;
-    return lstat(path, &status) == 0 || (errno != ENOENT && errno != ENOTDIR && errno != EACCES);
+    return lstat(path, &status) == 0 || !path_is_absent(errno);
 }
 
 /* The real path that a one-line file such as `commondir` points to, or NULL. */

@@ -39,7 +39,7 @@ int cordon_spec_guard(SandboxSpec *abi, const char *path, int access, SandboxErr
     if (*path != '/' || (access != CORDON_HIDE && access != CORDON_READ))
         return cordon_fail(error, CORDON_E_INVALID, 0, "a guard hides an absolute path, or makes it read-only");
     const char *real = path_real(&spec->arena, path);
-    if (!real && errno != ENOENT && errno != ENOTDIR && errno != EACCES)
+    if (!real && !path_is_absent(errno))
         return cordon_fail(error, CORDON_E_SETUP, errno, "guard '%s'", path);
     if (!text_equal(real, path))
         guard_links(spec, path, &(int){MOST_LINKS});

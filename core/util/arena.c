@@ -43,15 +43,19 @@ const char *arena_text(Arena *arena, const char *text)
 
 const char *arena_vformat(Arena *arena, const char *format, va_list arguments)
 {
-    char *text;
-    int size = vasprintf(&text, format, arguments);
-    if (size < 0) {
-        arena->failed = true;
-        return "";
-    }
-    const char *copy = arena_bytes(arena, text, (size_t)size);
-    free(text);
-    return copy;
+    /* Most texts are short, and need no second pass. */
+    char first[256];
+    va_list again;
+    va_copy(again, arguments);
+    int size = vsnprintf(first, sizeof first, format, arguments);
+    char *text = size < 0 ? NULL : arena_alloc(arena, (size_t)size + 1);
+    if (text && (size_t)size < sizeof first)
+        memcpy(text, first, (size_t)size);
+    else if (text)
+        vsnprintf(text, (size_t)size + 1, format, again);
+    va_end(again);
+    arena->failed |= !text;
+    return text ? text : "";
 }
 
 const char *arena_format(Arena *arena, const char *format, ...)

@@ -64,6 +64,11 @@ const char *path_real(Arena *arena, const char *path)
     return realpath(path, real) ? arena_text(arena, real) : NULL;
 }
 
+bool path_is_absent(int cause)
+{
+    return cause == ENOENT || cause == ENOTDIR || cause == EACCES;
+}
+
 const char *path_home(Arena *arena)
 {
     const char *home = system_variable("HOME");

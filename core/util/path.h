@@ -33,4 +33,7 @@ const char *path_find_program(Arena *arena, const char *name);
 /* The real path of the shared object or program that holds `address`, or NULL. */
 const char *path_of_object(Arena *arena, const void *address);
 
+/* Whether a look that failed with this errno shows that nothing is there to reach. A passing fault does not. */
+bool path_is_absent(int cause);
+
 #endif

@@ -89,4 +89,21 @@ def with_user_namespaces_forbidden_landlock_takes_over(name):
         equal({"files", "network"} - proved(in_a_login, "landlock"), set())
 
 
+@test(users=[ROOT], seconds=400)
+def the_servers_unit_gives_hard_limits():
+    host("useradd", "--system", "--home-dir", "/var/lib/cordon", "cordon")
+    host("cp", "/cordon/build/stage/share/cordon/conf/cordon-serve.service", "/etc/systemd/system")
+    os.symlink("/cordon/build/stage/bin/cordon", "/usr/local/bin/cordon")
+    write("/etc/cordon/api-key", "made-up\n", 0o600)
+    url = "http://127.0.0.1:8790"
+    config = write("far.json", {"backend": "e2b", "backends": {"e2b": {"api_url": url, "api_key": "made-up"}}})
+    for _ in range(2):
+        host("systemctl", "restart", "cordon-serve")
+        host("curl", "-sf", "--retry", "30", "--retry-delay", "1", "--retry-connrefused", f"{url}/health")
+        got = call(as_root, "run", "--config", config, "--memory", "64M", *GREEDY)
+        assert got.get("outcome") == "out_of_memory" and "memory" in got["enforced"], got
+    host("systemctl", "stop", "cordon-serve")
+    equal(host("systemctl", "show", "--property=Result", "cordon-serve"), "Result=success\n")
+
+
 main()

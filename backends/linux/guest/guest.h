@@ -12,6 +12,9 @@
 #include "linux/setup.h"
 #include "util/launch.h"
 
+#include <semaphore.h>
+#include <stdatomic.h>
+
 /* main.c. Both tell the host what failed, with errno; guest_fail() then ends the sandbox. */
 void guest_report(int socket, uint32_t flags, const char *format, ...) CORDON_PRINTF(3, 4);
 #define guest_fail(...) (guest_report(GUEST_CONTROL_FD, 0, __VA_ARGS__), _exit(1))
@@ -25,9 +28,17 @@ void guest_report(int socket, uint32_t flags, const char *format, ...) CORDON_PR
 /* isolate.c: receives the setup, makes the namespaces and the root, and calls confine_calls(). */
 void isolate(GuestSetup *setup, bool online);
 void isolate_become_user(const GuestSetup *setup);
+void isolate_await(sem_t *event);
 
-/* root.c: builds the plan and enters it. */
-void root_build(const GuestSetup *setup);
+/* root.c: builds the plan and enters it. One thread builds; another, which may be under the filter, helps. */
+typedef struct RootWork {
+    sem_t entered, helped;
+    int root;
+    atomic_long unclaimed; /* steps whose nodes neither has begun */
+} RootWork;
+
+void root_build(const GuestSetup *setup, RootWork *work);
+void root_help(const GuestSetup *setup, RootWork *work);
 
 /* confine.c: gives up, for the guest and all that it starts, whatever commands must not have. */
 void confine_calls(const GuestSetup *setup);

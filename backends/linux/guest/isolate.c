@@ -1,6 +1,6 @@
 /* The namespaces that the guest makes for itself, and its ids. The host made the user, PID and mount ones.
  *
- * A second thread builds the root while the first makes the network and loads the filter, which takes about as long.
+ * A second thread builds the root, while the first makes the network, loads the filter, and then helps.
  * Ids, capabilities and the filter belong to a thread, and the mounts to both. */
 #include "linux/guest/guest.h"
 #include "linux/mounts.h"
@@ -11,7 +11,6 @@
 #include <net/if.h>
 #include <pthread.h>
 #include <sched.h>
-#include <semaphore.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -36,6 +35,13 @@ void isolate_become_user(const GuestSetup *setup)
 }
 
 static sem_t setup_known;
+static RootWork work;
+
+void isolate_await(sem_t *event)
+{
+    if (RETRY(sem_wait(event)) < 0)
+        guest_fail("wait for a thread");
+}
 
 static void *build_root(void *context)
 {
@@ -44,7 +50,7 @@ static void *build_root(void *context)
     if ((setup->flags & GUEST_MAP_SELF) && !(setup->flags & GUEST_MAPPED))
         map_self(setup);
     sem_post(&setup_known);
-    root_build(setup);
+    root_build(setup, &work);
     return NULL;
 }
 
@@ -75,16 +81,17 @@ void isolate(GuestSetup *setup, bool online)
     pthread_t builder;
     /* A copy, since the builder makes the original read-only and then drops it. */
     AUTO_FD int proc = online ? -1 : KERNEL(open_tree, AT_FDCWD, "/proc", MOUNT_CLONE);
-    if (sem_init(&setup_known, 0, 0) < 0 || (errno = start_elsewhere(&builder, build_root, setup)))
+    if (sem_init(&setup_known, 0, 0) < 0 || sem_init(&work.entered, 0, 0) < 0 || sem_init(&work.helped, 0, 0) < 0 ||
+        (errno = start_elsewhere(&builder, build_root, setup)))
         guest_fail("start a thread");
     if (!online)
         make_network(proc);
     if (unshare(CLONE_NEWIPC | CLONE_NEWUTS) < 0 || sethostname(SANDBOX_HOST_NAME, strlen(SANDBOX_HOST_NAME)) < 0)
         guest_forbidden("make namespaces");
-    if (RETRY(sem_wait(&setup_known)) < 0)
-        guest_fail("wait for the setup");
+    isolate_await(&setup_known);
     isolate_become_user(setup);
     confine_calls(setup);
+    root_help(setup, &work);
     if ((errno = pthread_join(builder, NULL)))
         guest_fail("wait for the root");
 }

@@ -7,8 +7,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
-#include <sched.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -35,12 +33,9 @@ static int open_source(const MountStep *step)
 }
 
 /* While the guest still has the caller's uid, which may be the only one that can reach them. */
-static int *open_sources(Arena *arena, const MountPlan *plan, int old_root)
+static void open_sources(const MountPlan *plan, int old_root, int *sources)
 {
     static const MountStep passes[] = {{.flags = MOUNT_GRANTED}, {.flags = MOUNT_DEVICE}, {0}};
-    int *sources = arena_alloc(arena, plan->count * sizeof *sources);
-    if (!sources)
-        guest_fail("hold the plan");
     for (const MountStep *pass = passes; pass < passes + COUNT(passes); pass++) {
         struct mount_attr change = {.attr_set = inherited_by(pass), .propagation = MS_PRIVATE};
         if (KERNEL(mount_setattr, old_root, "", AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof change) < 0)
@@ -49,7 +44,6 @@ static int *open_sources(Arena *arena, const MountPlan *plan, int old_root)
             if (plan->items[i].kind == MOUNT_BIND && inherited_by(&plan->items[i]) == change.attr_set)
                 sources[i] = open_source(&plan->items[i]);
     }
-    return sources;
 }
 
 static int make_filesystem(const char *type, const char *const *options, unsigned attributes)
@@ -63,17 +57,16 @@ static int make_filesystem(const char *type, const char *const *options, unsigne
     return KERNEL(fsmount, context, FSMOUNT_CLOEXEC, attributes | MOUNT_ATTR_NOSUID);
 }
 
-static int make_root(Arena *arena, const GuestSetup *setup)
+static int make_tmpfs(const GuestSetup *setup)
 {
     uint64_t size = setup->disk;
     for (size_t i = 0; size && i < setup->plan.count; i++)
         size += setup->plan.items[i].kind == MOUNT_FILE ? (setup->plan.items[i].size + PAGE - 1) / PAGE * PAGE : 0;
     /* Empty files take no blocks, but they do take the kernel's memory. */
-    uint64_t inodes = size ? size / PAGE + LEAST_INODES : 0;
-    const char *const options[] = {"mode",      "755",
-                                   "size",      arena_format(arena, "%" PRIu64, size),
-                                   "nr_inodes", arena_format(arena, "%" PRIu64, inodes),
-                                   NULL};
+    char bytes[24], inodes[24];
+    snprintf(bytes, sizeof bytes, "%" PRIu64, size);
+    snprintf(inodes, sizeof inodes, "%" PRIu64, size ? size / PAGE + LEAST_INODES : 0);
+    const char *const options[] = {"mode", "755", "size", bytes, "nr_inodes", inodes, NULL};
     return make_filesystem("tmpfs", options, MOUNT_ATTR_NODEV);
 }
 
@@ -96,38 +89,43 @@ static int make_target(int root, const MountStep *step)
     return errno == ENOENT && tree_make_parents(root, path, 0755) == 0 ? make_node(root, path, step, mode) : -1;
 }
 
+static const char *stand_in_path(char path[static 32], size_t index)
+{
+    snprintf(path, 32, ".hidden/%zu", index);
+    return path;
+}
+
 static int make_stand_in(int root, const MountStep *step, size_t index)
 {
     char path[32];
-    snprintf(path, sizeof path, ".hidden/%zu", index);
     mode_t mode = step->flags & MOUNT_DIRECTORY ? 0555 : step->flags & MOUNT_OPEN ? 0444 : 0;
-    if (tree_make_parents(root, path, 0100) < 0 || make_node(root, path, step, mode) < 0)
-        return -1;
-    AUTO_FD int tree = KERNEL(open_tree, root, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    return tree < 0 || mount_restrict(tree, MOUNT_ATTR_RDONLY, 0) < 0 ? -1 : take_fd(&tree);
+    return tree_make_parents(root, stand_in_path(path, index), 0100) < 0 ? -1 : make_node(root, path, step, mode);
 }
 
-static int make_source(int root, const MountStep *step, size_t index)
+static void make_nodes(int root, const MountPlan *plan, size_t index, bool private)
 {
-    switch (step->kind) {
-    case MOUNT_PRIVATE:
-        return KERNEL(open_tree, root, step->target + 1, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    case MOUNT_HIDE:
-        return make_stand_in(root, step, index);
-    default:
-        return make_filesystem("devpts", (const char *const[]){"ptmxmode", "666", "mode", "620", "max", "256", NULL},
-                               MOUNT_ATTR_NOEXEC);
-    }
+    const MountStep *step = &plan->items[index];
+    if ((step->kind == MOUNT_PRIVATE) == private &&
+        ((!(step->flags & MOUNT_ON_HOST) && make_target(root, step) < 0) ||
+         (step->kind == MOUNT_HIDE && make_stand_in(root, step, index) < 0)))
+        guest_fail("make '%s'", step->target);
 }
 
-static int apply(int root, const MountStep *step, size_t index, int source)
+/* The steps whose sources are in the root itself. */
+static int clone_own(int root, const MountStep *step, size_t index)
 {
-    AUTO_FD int tree = source;
-    if (!(step->flags & MOUNT_ON_HOST) && make_target(root, step) < 0)
-        return -1;
+    char path[32];
+    AUTO_FD int tree = KERNEL(open_tree, root, step->kind == MOUNT_HIDE ? stand_in_path(path, index) : step->target + 1,
+                              OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    return step->kind == MOUNT_HIDE && mount_restrict(tree, MOUNT_ATTR_RDONLY, 0) < 0 ? -1 : take_fd(&tree);
+}
+
+static int attach(int root, const MountStep *step, size_t index, int source)
+{
     if (step->kind == MOUNT_LINK || step->kind == MOUNT_FILE)
         return 0;
-    if (tree < 0 && (tree = make_source(root, step, index)) < 0)
+    AUTO_FD int tree = step->kind == MOUNT_PRIVATE || step->kind == MOUNT_HIDE ? clone_own(root, step, index) : source;
+    if (tree < 0)
         return -1;
     if (!(step->flags & MOUNT_ON_HOST))
         return KERNEL(move_mount, tree, "", root, step->target + 1, MOVE_MOUNT_F_EMPTY_PATH);
@@ -137,43 +135,74 @@ static int apply(int root, const MountStep *step, size_t index, int source)
                       : KERNEL(move_mount, tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
 }
 
-/* Unmounting sleeps until every processor has passed a quiet point, so it goes on beside the rest. */
-static void *drop_host_tree(void *unused)
+static void make_kernel_sources(const MountPlan *plan, int *sources)
 {
-    if (KERNEL(umount2, ".", UNMOUNT_LAZILY) < 0)
-        guest_fail("drop the host's tree");
-    return unused;
+    static const char *const terminals[] = {"ptmxmode", "666", "mode", "620", "max", "256", NULL};
+    for (size_t i = 0; i < plan->count; i++) {
+        const MountStep *step = &plan->items[i];
+        /* The kernel gives a new /proc only while the old one is in sight. */
+        if (step->kind == MOUNT_PROC &&
+            (sources[i] = make_filesystem("proc", NULL, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)) < 0)
+            guest_forbidden("mount /proc");
+        if (step->kind == MOUNT_TERMINALS && (sources[i] = make_filesystem("devpts", terminals, MOUNT_ATTR_NOEXEC)) < 0)
+            guest_fail("mount '%s'", step->target);
+    }
 }
 
-void root_build(const GuestSetup *setup)
+/* Private directories are the only nodes that hold others, so the rest can then be made in any order. */
+static int enter_root(const GuestSetup *setup, int *sources)
 {
-    AUTO_ARENA Arena arena = {0};
     AUTO_FD int old = open("/", O_PATH | O_CLOEXEC);
-    int *sources = open_sources(&arena, &setup->plan, old);
+    open_sources(&setup->plan, old, sources);
     isolate_become_user(setup);
-    /* The kernel gives a new /proc only while the old one is in sight. */
-    AUTO_FD int proc = make_filesystem("proc", NULL, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
-    if (proc < 0)
-        guest_forbidden("mount /proc");
-    AUTO_FD int root = make_root(&arena, setup);
+    make_kernel_sources(&setup->plan, sources);
+    int root = make_tmpfs(setup);
     if (root < 0 || KERNEL(move_mount, root, "", old, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0 ||
         fchdir(root) < 0 || KERNEL(pivot_root, ".", ".") < 0)
         guest_forbidden("mount the root");
     /* A command that ran /proc/self/exe would become a handle on the guest's file, on the host's tree. */
-    pthread_t dropper;
-    if (mount_restrict(old, MOUNT_ATTR_NOEXEC, AT_RECURSIVE) < 0 ||
-        (errno = pthread_create(&dropper, NULL, drop_host_tree, NULL)))
-        guest_fail("drop the host's tree");
-    close_fd(&old);
-    sched_yield();
-    for (size_t i = 0; i < setup->plan.count; i++) {
-        const MountStep *step = &setup->plan.items[i];
-        if (apply(root, step, i,
-                  step->kind == MOUNT_PROC   ? take_fd(&proc)
-                  : step->kind == MOUNT_BIND ? sources[i]
-                                             : -1) < 0)
-            guest_fail("mount '%s'", step->target);
+    if (mount_restrict(old, MOUNT_ATTR_NOEXEC, AT_RECURSIVE) < 0)
+        guest_fail("restrict the host's tree");
+    for (size_t i = 0; i < setup->plan.count; i++)
+        make_nodes(root, &setup->plan, i, true);
+    return root;
+}
+
+/* The builder takes steps from the front, and its helper from the back, until they meet. */
+static bool claim_step(RootWork *work)
+{
+    return atomic_fetch_sub(&work->unclaimed, 1) > 0;
+}
+
+void root_build(const GuestSetup *setup, RootWork *work)
+{
+    const MountPlan *plan = &setup->plan;
+    AUTO_FREE int *sources = calloc(plan->count, sizeof *sources);
+    if (!sources)
+        guest_fail("hold the plan");
+    AUTO_FD int root = work->root = enter_root(setup, sources);
+    work->unclaimed = (long)plan->count;
+    sem_post(&work->entered);
+    bool met = false;
+    for (size_t i = 0; i < plan->count; i++) {
+        if (!met && (met = !claim_step(work)))
+            isolate_await(&work->helped);
+        if (!met)
+            make_nodes(root, plan, i, false);
+        if (attach(root, &plan->items[i], i, sources[i]) < 0)
+            guest_fail("mount '%s'", plan->items[i].target);
     }
-    if (mount_restrict(root, MOUNT_ATTR_RDONLY, 0) < 0 || (errno = pthread_join(dropper, NULL)))
+    if (mount_restrict(root, MOUNT_ATTR_RDONLY, 0) < 0)
         guest_fail("close the root");
+}
+
+void root_help(const GuestSetup *setup, RootWork *work)
+{
+    isolate_await(&work->entered);
+    for (size_t i = setup->plan.count; claim_step(work);)
+        make_nodes(work->root, &setup->plan, --i, false);
+    sem_post(&work->helped);
+    /* This sleeps until every processor has passed a quiet point. */
+    if (KERNEL(umount2, ".", UNMOUNT_LAZILY) < 0)
+        guest_fail("drop the host's tree");
 }
