@@ -208,7 +208,7 @@ static void pass_reply(Call *call, Forward *forward)
     curl_off_t size = -1;
     curl_easy_getinfo(forward->easy, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &size);
     if (forward->status == 101)
-        reply_tunnel(call, take_fd(&forward->fd), &call->out);
+        reply_tunnel(call, &forward->fd);
     else if (forward->status == 204 || forward->status == 304)
         reply_empty(call, (unsigned)forward->status);
     else

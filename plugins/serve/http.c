@@ -79,7 +79,6 @@ static void end_call(void *server, struct MHD_Connection *connection, void **slo
         return;
     if (call->release)
         call->release(call);
-    tunnel_abandon(call);
     if (call->response)
         MHD_destroy_response(call->response);
     call->client->begun = false;

@@ -64,15 +64,13 @@ struct Call {
     Flow flow;
     Buffer out;
     size_t sent;
-    struct Tunnel *tunnel; /* until the connection is handed over */
     void *state;
     void (*release)(Call *call); /* at the request's end, however that came */
 };
 
-/* Once a published server has agreed to an upgrade: carries bytes both ways on `fd`, which it takes over. `early` is
- * what the server sent behind its head. */
-int reply_tunnel(Call *call, int fd, const Buffer *early);
-void tunnel_abandon(Call *call);
+/* Once a published server has agreed to an upgrade: sends what `call->out` holds, and then carries bytes both ways.
+ * `fd` is borrowed until the call is released. */
+int reply_tunnel(Call *call, int *fd);
 
 /* The call's sandbox with its tools, where a call that names none gets the one that such calls share. */
 int tools_enter(Call *call, Visit *visit);

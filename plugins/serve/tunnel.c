@@ -1,103 +1,88 @@
-/* An upgraded connection, such as a WebSocket. It has a thread of its own, since under TLS the connection's thread is
- * what encrypts. */
+/* An upgraded connection, such as a WebSocket, carried on the connection's own thread. Under TLS it uses the session
+ * directly: libmicrohttpd 0.9.75 would forward it a few bytes at a time. */
 #include "serve/http.h"
 #include "util/io.h"
 
-#include <string.h>
+#include <gnutls/gnutls.h>
 
-enum { CHUNK = 65536 };
+enum { CHUNK = 65536, CLIENT = 0, INSIDE = 1 };
 
-typedef struct Tunnel {
-    Box *box; /* a reference */
-    Visit visit;
-    struct MHD_UpgradeResponseHandle *handle;
-    int fds[2];        /* the client's, which is the library's to close, and the server's */
-    Buffer pending[2]; /* to be written to each */
-} Tunnel;
+typedef struct End {
+    int fd;
+    gnutls_session_t tls; /* or NULL */
+    Buffer pending;       /* to be written to it */
+} End;
 
-static void free_tunnel(Tunnel *tunnel)
+static ssize_t as_system_call(ssize_t result)
 {
-    close_fd(&tunnel->fds[1]);
-    buffer_free(&tunnel->pending[0]);
-    buffer_free(&tunnel->pending[1]);
-    box_release(tunnel->box);
-    free(tunnel);
+    errno = result == GNUTLS_E_AGAIN || result == GNUTLS_E_INTERRUPTED ? EAGAIN : ECONNRESET;
+    return result < 0 ? -1 : result;
 }
 
-/* Moves bytes toward `fds[to]`. Returns false once no more will go that way. */
-static bool move(Tunnel *tunnel, int to)
+/* Returns false once no more will go that way. */
+static bool move(const End *from, End *to)
 {
-    Buffer *pending = &tunnel->pending[to];
+    Buffer *pending = &to->pending;
     if (!pending->size) {
         char *room = buffer_reserve(pending, CHUNK);
-        ssize_t got = room ? RETRY(recv(tunnel->fds[!to], room, CHUNK, MSG_DONTWAIT)) : 0;
+        if (!room)
+            return false;
+        ssize_t got = from->tls ? as_system_call(gnutls_record_recv(from->tls, room, CHUNK))
+                                : RETRY(recv(from->fd, room, CHUNK, MSG_DONTWAIT));
         if (got <= 0)
             return got < 0 && errno == EAGAIN;
         buffer_commit(pending, (size_t)got);
     }
-    ssize_t put = RETRY(send(tunnel->fds[to], pending->data, pending->size, MSG_DONTWAIT));
+    ssize_t put = to->tls ? as_system_call(gnutls_record_send(to->tls, pending->data, pending->size))
+                          : RETRY(send(to->fd, pending->data, pending->size, MSG_DONTWAIT));
     buffer_drop(pending, put < 0 ? 0 : (size_t)put);
     return put >= 0 || errno == EAGAIN;
 }
 
-static void *carry(void *context)
+static void carry(const Call *call, End ends[2])
 {
-    Tunnel *tunnel = context;
     /* A client may half-close and read on, for as long as the server's patience lasts. */
     int64_t deadline = NEVER;
-    for (bool open = true; open && !tunnel->box->ended && clock_us() < deadline;) {
-        struct pollfd fds[2];
-        for (int to = 0; to < 2; to++)
-            fds[to] = tunnel->pending[to].size ? (struct pollfd){tunnel->fds[to], POLLOUT}
-                                               : (struct pollfd){tunnel->fds[!to], POLLIN};
-        fds[1].fd = deadline == NEVER ? fds[1].fd : -1;
-        poll(fds, 2, TICK_MS);
-        open = !fds[0].revents || move(tunnel, 0);
-        if (fds[1].revents && !move(tunnel, 1)) {
-            shutdown(tunnel->fds[1], SHUT_WR);
-            deadline = deadline_after(tunnel->box->server->patience_ms);
+    for (bool open = true; open && !call->box->ended && clock_us() < deadline;) {
+        struct pollfd toward[2];
+        for (int to = CLIENT; to <= INSIDE; to++)
+            toward[to] =
+                ends[to].pending.size ? (struct pollfd){ends[to].fd, POLLOUT} : (struct pollfd){ends[!to].fd, POLLIN};
+        toward[INSIDE].fd = deadline == NEVER ? toward[INSIDE].fd : -1;
+        poll(toward, 2, TICK_MS);
+        open = !toward[CLIENT].revents || move(&ends[INSIDE], &ends[CLIENT]);
+        if (toward[INSIDE].revents && !move(&ends[CLIENT], &ends[INSIDE])) {
+            shutdown(ends[INSIDE].fd, SHUT_WR);
+            deadline = deadline_after(call->server->patience_ms);
         }
     }
-    MHD_upgrade_action(tunnel->handle, MHD_UPGRADE_ACTION_CLOSE);
-    box_leave(tunnel->box, &tunnel->visit);
-    free_tunnel(tunnel);
-    return NULL;
 }
 
-static void take_over(void *context, struct MHD_Connection *connection, void *request, const char *early, size_t size,
+static void take_over(void *inside, struct MHD_Connection *connection, void *request, const char *early, size_t size,
                       MHD_socket fd, struct MHD_UpgradeResponseHandle *handle)
 {
-    (void)connection, (void)request;
-    Tunnel *tunnel = TAKE(((Call *)context)->tunnel);
-    tunnel->handle = handle;
-    tunnel->fds[0] = fd;
-    buffer_add(&tunnel->pending[1], early, size);
+    (void)fd;
+    Call *call = request;
+    End ends[] = {{call->client->fd, .pending = call->out}, {*(const int *)inside}};
+    call->out = (Buffer){0};
+    if (call->server->certificate)
+        ends[CLIENT].tls = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session;
+    buffer_add(&ends[INSIDE].pending, early, size);
     /* As a visit, it is closed before the server stops, which the library requires. */
-    bool entered = box_enter(tunnel->box, &tunnel->visit, NULL) == 0;
-    if (entered && start_detached(carry, tunnel, NULL) == 0)
-        return;
+    Visit visit = {0};
+    bool entered = box_enter(call->box, &visit, NULL) == 0;
+    if (entered)
+        carry(call, ends);
+    buffer_free(&ends[CLIENT].pending);
+    buffer_free(&ends[INSIDE].pending);
     MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
     if (entered)
-        box_leave(tunnel->box, &tunnel->visit);
-    free_tunnel(tunnel);
+        box_leave(call->box, &visit);
 }
 
-int reply_tunnel(Call *call, int fd, const Buffer *early)
+int reply_tunnel(Call *call, int *fd)
 {
-    Tunnel *tunnel = call->tunnel = malloc(sizeof *tunnel);
-    if (!tunnel) {
-        close(fd);
-        return -1;
-    }
-    *tunnel = (Tunnel){box_hold(call->box), .fds = {-1, fd}};
-    buffer_add(&tunnel->pending[0], early->data, early->size);
     call->status = 101;
-    call->response = MHD_create_response_for_upgrade(take_over, call);
+    call->response = MHD_create_response_for_upgrade(take_over, fd);
     return 0;
-}
-
-void tunnel_abandon(Call *call)
-{
-    if (call->tunnel)
-        free_tunnel(TAKE(call->tunnel));
 }
