@@ -119,7 +119,7 @@ static void explain_absence(const Sandbox *sandbox, const char *name, SandboxRes
         return;
     const char *places[] = {directory, path_parent(arena, real)};
     AUTO_BUFFER Buffer options = {0};
-    for (size_t i = 0; i < COUNT(places) - text_equal(places[0], places[1]); i++)
+    for (size_t i = 0, count = text_equal(places[0], places[1]) ? 1 : 2; i < count; i++)
         if (!grants_is_system(places[i]) && !grants_cover(&sandbox->spec, i ? real : places[i]))
             buffer_format(&options, " --read %s", places[i]);
     if (options.size)

@@ -257,8 +257,9 @@ int manifest_read_entries(Sandbox *sandbox, cJSON *json, SandboxError *error)
     if (read_children(&reader, &(ManifestEntry){""}, json, 1) < 0)
         return -1;
     ManifestEntry *entries = manifest->entries.items;
-    if (entries)
-        qsort(entries, manifest->entries.count, sizeof *entries, compare_entries);
+    if (!entries)
+        return 0;
+    qsort(entries, manifest->entries.count, sizeof *entries, compare_entries);
     const char *ephemeral = NULL;
     for (size_t i = 0; i < manifest->entries.count; i++) {
         const ManifestEntry *last = i ? &entries[i - 1] : NULL;

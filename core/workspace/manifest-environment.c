@@ -96,8 +96,9 @@ int manifest_read_environment(Sandbox *sandbox, const cJSON *environment, Sandbo
     if (environment && !cJSON_IsObject(environment))
         return cordon_fail(error, CORDON_E_CONFIG, 0, "environment: expected an object of names and values");
     /* Python wraps the names in "value". */
-    if (cJSON_GetArraySize(environment) == 1 && cJSON_IsObject(json_member(environment, "value")))
-        environment = environment->child;
+    const cJSON *wrapped = json_member(environment, "value");
+    if (cJSON_GetArraySize(environment) == 1 && cJSON_IsObject(wrapped))
+        environment = wrapped;
     if (cJSON_GetArraySize(environment) > MOST_VARIABLES)
         return cordon_fail(error, CORDON_E_LIMIT, 0, "environment: there are more than %d variables", MOST_VARIABLES);
     const cJSON *item;

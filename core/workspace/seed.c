@@ -126,8 +126,8 @@ static ssize_t write_run(Seeding *seeding, const ManifestEntry *first)
     Spot top = area_top(seeding->area);
     AUTO(writer_scope)
     Writer *writer = route_of(&top.area)->open_writer(&top, (WriteStyle){.fresh_times = true}, seeding->error);
-    const ManifestEntry *entry = first;
-    for (; writer && entry->path && (entry->kind == ENTRY_FILE || entry->kind == ENTRY_DIRECTORY); entry++) {
+    const ManifestEntry *entry = first, *end = seeding->entries.items + seeding->entries.count;
+    for (; writer && entry < end && (entry->kind == ENTRY_FILE || entry->kind == ENTRY_DIRECTORY); entry++) {
         Item item = entry->kind == ENTRY_FILE ? item_from_memory(entry->text, entry->size, entry->mode)
                                               : (Item){.entry = {.type = CORDON_DIRECTORY, .mode = USUAL_MODE}};
         item.below = item.entry.path = entry->path;

@@ -240,7 +240,7 @@ int snapshot_read(const SandboxConfig *config, const char *file, const Area *are
                   const char **description, SandboxError *error)
 {
     SHOW_PROGRESS("restoring");
-    AUTO(reading_close) Reading reading = {.fd = -1};
+    AUTO(reading_close) Reading reading = {.fd = -1, .item.below = ""};
     if (extract(&reading, config, file, area, error) < 0)
         return cordon_fail_within(error, "%s", file);
     const char *text = json_text(reading.label, "description");
@@ -250,7 +250,7 @@ int snapshot_read(const SandboxConfig *config, const char *file, const Area *are
 
 int snapshot_describe(const SandboxConfig *config, const char *file, char **json, SandboxError *error)
 {
-    AUTO(reading_close) Reading reading = {.fd = -1};
+    AUTO(reading_close) Reading reading = {.fd = -1, .item.below = ""};
     if (begin_reading(&reading, config, file, error) < 0)
         return cordon_fail_within(error, "%s", file);
     const cJSON *label = reading.label;

@@ -37,7 +37,7 @@ typedef struct HostSpot {
 
 #define HOST_SPOT_NONE                                                                                                 \
     {                                                                                                                  \
-        .fd = -1                                                                                                       \
+        .spot.path = "", .fd = -1                                                                                      \
     }
 void host_spot_close(HostSpot *host);
 /* The spot is the last part of `path`, in the real directory above it, which is made for a target. `sandbox` may be

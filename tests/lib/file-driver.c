@@ -176,6 +176,8 @@ static int call(SandboxError *error)
         return cordon_copy_out(sandbox, field[2], field[3], error);
     if (is("save"))
         return cordon_save(sandbox, error);
+    if (is("snapshot"))
+        return cordon_snapshot_save(sandbox, field[2], field[3], error);
     if (is("changes"))
         return cordon_changes(sandbox, baseline, put_change, NULL, error);
     if (is("baseline")) {

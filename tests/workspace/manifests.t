@@ -152,6 +152,8 @@ def ephemeral_entries_are_made_at_each_open_and_never_kept(name):
     equal(sorted(describe(STORES.expanduser() / "a/workspace")), ["keys", "notes"])
     files = Files(*flags, "--name", "a")
     equal(files.sh("cat notes keys/token"), "1\n2\nprivate\n")
+    files.call("snapshot", "open.tar", "")
+    equal(sorted(host("tar", "tf", "open.tar").split()), ["./", "keys/", "notes"])
     files.process.kill()
     files.process.wait()
     ok("snapshot", "save", "a", "a.tar")
