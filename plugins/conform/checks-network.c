@@ -20,14 +20,14 @@ static int listen_on_loopback(Trial *trial, int fd)
     return trial_expect(trial, fine, NULL, "to listen on loopback") ? ntohs(address.sin_port) : 0;
 }
 
-/* Whether a client inside reaches the listener. */
+/* Whether a client inside reaches the listener. Without -e, busybox's nc would wait for it to close. */
 static bool reaches(Trial *trial, Sandbox *sandbox, const char *host, int port, int listener)
 {
     const SandboxResult *result =
         trial_sh(trial, sandbox,
                  "if command -v bash >/dev/null; then bash -c ': <>/dev/tcp/%s/%d'; elif command -v nc >/dev/null; "
-                 "then nc -w 1 %s %d </dev/null; else echo no-client; fi",
-                 host, port, host, port);
+                 "then nc -w 1 %s %d -e true || nc -w 1 %s %d </dev/null; else echo no-client; fi",
+                 host, port, host, port, host, port);
     if (text_equal(result->out, "no-client\n"))
         trial_skip(trial, "neither bash nor nc is inside");
     AUTO_FD int connection = io_wait(listener, POLLIN, deadline_after(200)) > 0 ? accept(listener, NULL, NULL) : -1;
