@@ -136,7 +136,8 @@ def its_requests_are_those_of_the_official_client():
         process.terminate()
         process.wait()
     theirs, ours = traits(theirs.requests), traits(ours.requests)
-    equal(set(ours), set(theirs))
+    # The client asks after the sandbox's health if the kill cuts a stream before it has exited.
+    equal(set(ours) ^ (set(theirs) - {"GET /health"}), set())
     # What the client says of itself, and of its HTTP library.
     own = re.compile(
         "accept-|sec-|lang|package_|publisher|sdk_|system|browser|connection|connect-accept|connect-timeout"
