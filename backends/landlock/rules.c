@@ -9,9 +9,19 @@
 #include <sys/stat.h>
 
 /* With mounts, most of these are generated or absent. Here the host's are in sight, and tools fail if they are shut. */
-static const char *const shared[] = {"/proc",         "/etc/passwd",       "/etc/group",       "/etc/nsswitch.conf",
-                                     "/etc/hosts",    "/etc/host.conf",    "/etc/resolv.conf", "/etc/gai.conf",
-                                     "/etc/timezone", "/etc/locale.alias", "/etc/perl",        NULL};
+static const char *const shared[] = {"/proc",
+                                     "/etc/passwd",
+                                     "/etc/group",
+                                     "/etc/nsswitch.conf",
+                                     "/etc/hosts",
+                                     "/etc/host.conf",
+                                     "/etc/resolv.conf",
+                                     "/etc/gai.conf",
+                                     "/etc/timezone",
+                                     "/etc/locale.alias",
+                                     "/etc/perl",
+                                     "/etc/debian_version",
+                                     NULL};
 
 static void add(Arena *arena, MountPlan *rules, const char *path, unsigned flags)
 {

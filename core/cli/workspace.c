@@ -12,6 +12,8 @@ const Option workspace_options[] = {
     {"--in", "PATH", "copy a file or directory into the workspace, under its own name", "inputs"},
     {"--manifest", "FILE", "fill the workspace from a manifest of the OpenAI Agents SDK", "manifest"},
     {"--snapshot", "FILE", "fill the workspace from a snapshot, or another tar or zip", "snapshot"},
+    {"--pip", "PACKAGE", "add a Python package from your index; it is installed once, and cached", "packages.pip"},
+    {"--npm", "PACKAGE", "the same for a Node package", "packages.npm"},
     {"--name", "NAME", "keep the workspace and home between runs; they are filled once", "name"},
     {0},
 };

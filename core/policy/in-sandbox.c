@@ -7,7 +7,6 @@
 
 int cordon_policy_add_config(SandboxPolicyBuilder *builder, const SandboxConfig *config, SandboxError *error)
 {
-    static const char *const indexes[][2] = {{"packages.pip", "@pypi"}, {"packages.npm", "@npm"}};
     if (!config)
         return 0;
     AUTO_JSON cJSON *view = cJSON_CreateObject();
@@ -16,13 +15,7 @@ int cordon_policy_add_config(SandboxPolicyBuilder *builder, const SandboxConfig 
         if (!view || config->arena.failed || (value && !cJSON_AddItemReferenceToObject(view, key->name, value)))
             return fail_memory(error);
     }
-    if (policy_add_value(builder, view, error) < 0)
-        return -1;
-    for (size_t i = 0; i < COUNT(indexes) && !config_value(config, "network.mode"); i++)
-        if (cJSON_GetArraySize(config_value(config, indexes[i][0])) &&
-            cordon_policy_add(builder, "network.allow", indexes[i][1], error) < 0)
-            return -1;
-    return 0;
+    return policy_add_value(builder, view, error);
 }
 
 int cordon_config_policy(const SandboxConfig *config, SandboxPolicy **policy, SandboxError *error)

@@ -1,4 +1,5 @@
 /* One call of the backend: complete the request, refuse what the backend cannot take, and explain the result. */
+#include "packages/packages.h"
 #include "runtimes/runtimes.h"
 #include "sandbox/result.h"
 #include "sandbox/sandbox.h"
@@ -100,7 +101,8 @@ static void complete(Sandbox *sandbox, SandboxRequest *request, Arena *arena)
         const char *const base[] = {arena_format(arena, "TERM=%s", term ? term : "xterm"), NULL};
         env = environment_merge(arena, base, env).items;
     }
-    request->env = request->env ? environment_merge(arena, env, request->env).items : env;
+    env = request->env ? environment_merge(arena, env, request->env).items : env;
+    request->env = packages_environment(sandbox, arena, env);
     request->directory = path_join(arena, sandbox->facts.workspace, request->directory ? request->directory : ".");
     request->timeout_ms = limit_or_config(sandbox, request->timeout_ms, "limits.timeout", 0);
     request->cpu_time_ms = limit_or_config(sandbox, request->cpu_time_ms, "limits.cpu_time", 0);

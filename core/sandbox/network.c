@@ -52,7 +52,7 @@ int network_add(Spec *spec, SandboxError *error)
         return cordon_fail(error, CORDON_E_CONFIG, 0,
                            "the network is set to 'all', so a server inside listens on the backend's own; drop "
                            "--publish or --network all");
-    if (!config_value(config, "network") && !config_value(config, "secrets") && !config_value(config, "packages"))
+    if (!config_value(config, "network") && !config_value(config, "secrets"))
         return 0;
     AUTO(policy_scope) SandboxPolicy *policy = NULL;
     if (cordon_config_policy(config, &policy, error) < 0)

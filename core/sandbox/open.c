@@ -1,4 +1,5 @@
 /* Opening a sandbox: wrappers prepare, the first backend that meets the policy creates, and wrappers go around it. */
+#include "packages/packages.h"
 #include "sandbox/sandbox.h"
 #include "util/error.h"
 #include "util/path.h"
@@ -138,7 +139,8 @@ static int try_backend(Sandbox *sandbox, const char *name, const char *store, Sa
     SandboxFacts *facts = &sandbox->facts;
     if (probe_with_store(sandbox, name, store, error) < 0 ||
         spec_check(&sandbox->spec, facts, sandbox->backend.plugin.name, error) < 0 ||
-        create_layer(sandbox, &sandbox->backend, error) < 0 || check_files(sandbox, error) < 0)
+        packages_prepare(sandbox, name, error) < 0 || create_layer(sandbox, &sandbox->backend, error) < 0 ||
+        check_files(sandbox, error) < 0)
         return -1;
     for (size_t i = sandbox->wrappers.count; i-- > 0;)
         if (create_layer(sandbox, &sandbox->wrappers.items[i], error) < 0)
@@ -186,7 +188,7 @@ int cordon_open(const SandboxConfig *config, Sandbox **opened, SandboxError *err
     sandbox->env = environment_build(sandbox);
     if (sandbox->spec.arena.failed)
         return fail_memory(error);
-    if (workspace_open(sandbox, error) < 0)
+    if (workspace_open(sandbox, error) < 0 || packages_open(sandbox, error) < 0)
         return -1;
     *error = (SandboxError){0};
     *opened = TAKE(sandbox);
@@ -200,6 +202,7 @@ void cordon_close(Sandbox *sandbox)
     workspace_leave(sandbox);
     dispose_layers(sandbox);
     workspace_free(sandbox->workspace);
+    packages_free(sandbox->packages);
     for (size_t i = 0; i < sandbox->wrappers.count; i++)
         if (sandbox->wrappers.items[i].setup.release)
             sandbox->wrappers.items[i].setup.release(sandbox->wrappers.items[i].setup.state);

@@ -26,6 +26,7 @@ struct Sandbox {
     Strings env;
     Strings manifest_env, manifest_users;
     struct Workspace *workspace;
+    struct Packages *packages;
     atomic_bool unsaved;  /* files may have changed since the last save */
     pthread_mutex_t turn; /* for a backend whose calls cannot overlap */
 };

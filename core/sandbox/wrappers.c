@@ -3,7 +3,7 @@
 
 Strings wrappers_needed(Arena *arena, const SandboxConfig *config)
 {
-    static const char *const egress_lists[] = {"secrets", "ports", "packages.pip", "packages.npm", NULL};
+    static const char *const egress_lists[] = {"secrets", "ports", NULL};
     Strings names = {0}, listed = json_strings(arena, config_value(config, "wrappers"));
     bool egress = config_value(config, "network.allow");
     EACH_STRING(key, egress_lists)

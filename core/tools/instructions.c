@@ -18,8 +18,7 @@ static bool is_unfiltered(const SandboxConfig *config)
 
 bool config_allows_network(const SandboxConfig *config)
 {
-    return is_unfiltered(config) || !is_empty(config, "network.allow") || !is_empty(config, "secrets") ||
-           !is_empty(config, "packages");
+    return is_unfiltered(config) || !is_empty(config, "network.allow") || !is_empty(config, "secrets");
 }
 
 /* The strings of a list, or one member of each of its objects. Nothing for an empty list. */

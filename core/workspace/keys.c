@@ -1,4 +1,5 @@
 #include "config/keys.h"
+#include "packages/packages.h"
 #include "workspace/store.h"
 
 static int check_name(cJSON *value, SandboxError *error)
@@ -20,5 +21,6 @@ const Key workspace_keys[] = {
     {"snapshot", KEY_PATH},
     {"inputs", KEY_PATH, KEY_LIST},
     {"archives", KEY_OBJECT, .keys = archive_keys},
+    {.type = KEY_INCLUDE, .keys = package_keys},
     {0},
 };

@@ -1,0 +1,1 @@
+TESTS += tests/packages/pip.t tests/packages/npm.t tests/packages/docker.t
