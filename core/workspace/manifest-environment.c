@@ -16,10 +16,14 @@ static const Key value_keys[] = {{"type", KEY_CHOICE, .choices = types},
                                  {"ephemeral", KEY_FLAG}, /* no variable is ever stored */
                                  {0}};
 
+/* As the sandbox has it, and never as the host does: where the variable is a secret, that is its placeholder. */
 static const char *from_operator(const Sandbox *sandbox, const char *name, SandboxError *error)
 {
-    const cJSON *listed = json_member(config_value(sandbox->config, "env"), name);
-    const char *from = json_text(listed, "env"), *value = from ? getenv(from) : json_text(listed, "value");
+    const char *value = NULL;
+    size_t size = strlen(name);
+    EACH_STRING(entry, json_member(config_value(sandbox->config, "env"), name) ? sandbox->spec.variables.items : NULL)
+        if (strncmp(*entry, name, size) == 0 && (*entry)[size] == '=')
+            value = *entry + size + 1;
     if (!value)
         cordon_fail(error, CORDON_E_DENIED, 0, "a manifest reads only variables that are passed in; add --env %.200s",
                     name);
