@@ -4,7 +4,8 @@
 #include "util/text.h"
 
 #define UPPER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
-#define WORD UPPER "abcdefghijklmnopqrstuvwxyz0123456789_"
+#define LOWER "abcdefghijklmnopqrstuvwxyz"
+#define WORD UPPER LOWER "0123456789_"
 
 static int refuse(SandboxError *error, const char *cause)
 {
@@ -115,12 +116,23 @@ static int split_hosts(cJSON *secret, const char *text, SandboxError *error)
     return arena.failed ? fail_memory(error) : 0;
 }
 
+/* `--secret $TOKEN@host` gives a token for the name, and the name is shown to the model and to the sandbox. Tokens end
+ * in a long run with small letters, as names do not. */
+static bool looks_like_value(const char *name, const char *end)
+{
+    enum { SHORTEST_RUN = 24 };
+    const char *run = end;
+    while (run > name && run[-1] != '_')
+        run--;
+    return end - run >= SHORTEST_RUN && run + strcspn(run, LOWER) < end;
+}
+
 /* Takes VAR@HOST,HOST apart. A message never repeats VAR, where people put the value by mistake. */
 static int check_secret(cJSON *secret, SandboxError *error)
 {
     char *name = json_member(secret, "env")->valuestring, *end = name + strspn(name, WORD);
     bool joined = *end == '@' && !json_member(secret, "hosts");
-    if (end == name || (*name >= '0' && *name <= '9') || (*end && !joined))
+    if (end == name || (*name >= '0' && *name <= '9') || (*end && (!joined || looks_like_value(name, end))))
         return refuse(error, "expected a variable's name and its hosts, as in API_KEY@api.example.com; the value "
                              "comes from your own variable of that name");
     if (joined && split_hosts(secret, end + 1, error) < 0)

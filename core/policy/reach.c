@@ -11,6 +11,7 @@ typedef struct Question {
     const SandboxDestination *asked;
     SandboxHost host;
     bool has_address, clear_path;
+    const char *known; /* the address that needs no look-up, or NULL */
     Address address;
     Readings path;
 } Question;
@@ -26,9 +27,10 @@ static int read_question(Question *question, SandboxDecision *decision)
     if (asked->port > UINT16_MAX || (host->port && asked->port && host->port != asked->port))
         return decision_refuse(decision, "malformed", "give one port, from 1 to 65535");
     host->port = host->port ? host->port : asked->port;
-    const char *address = asked->address     ? asked->address
-                          : host->is_address ? host->name
-                                             : cordon_policy_pinned_address(question->policy, host->name);
+    const char *known = host->is_address ? host->name : cordon_policy_pinned_address(question->policy, host->name);
+    known = known || !text_equal(host->name, "localhost") ? known : "127.0.0.1";
+    const char *address = asked->address ? asked->address : known;
+    question->known = known;
     question->has_address = address;
     if (address && !address_parse(address, &question->address))
         return decision_refuse(decision, "malformed", "'%.80s' is not an IP address", address);
@@ -103,6 +105,12 @@ static const char *spell(Question *question)
     return arena_format(&question->arena, strchr(host->name, ':') ? "[%s]:%u" : "%s:%u", host->name, host->port);
 }
 
+/* Whether the rule shows only with the address dialled, when it is too late to have each request checked. */
+static bool is_late(const Rule *rule, const Question *question)
+{
+    return !pattern_matches(&rule->pattern, &question->host) && !is_address(question->known, &question->address);
+}
+
 static int check_deny(Question *question, SandboxDecision *decision)
 {
     for (size_t i = 0; i < question->policy->deny.count; i++) {
@@ -113,6 +121,11 @@ static int check_deny(Question *question, SandboxDecision *decision)
             return decision_refuse(decision, "denied",
                                    "%s '%s' in network.deny; only removing that rule (--deny-host) would allow it",
                                    is_narrow(rule) ? "matches the methods and paths of" : "matches", rule->text);
+        if (is_late(rule, question) && !question->asked->method && !question->asked->path)
+            return decision_refuse(decision, "denied",
+                                   "leads to '%s', whose methods and paths in network.deny can be checked only for a "
+                                   "name that is known to lead there; pin it with --resolve",
+                                   rule->text);
         decision->must_inspect = decision->has_request_rules = true;
     }
     return 1;
@@ -177,8 +190,6 @@ static int check_address(Question *question, SandboxDecision *decision, bool nam
 {
     const SandboxHost *host = &question->host;
     bool local = text_equal(host->name, "localhost");
-    if (local && !question->has_address)
-        question->has_address = address_parse("127.0.0.1", &question->address);
     if (!question->has_address || (address_is_public(&question->address) && !question->asked->own_address) ||
         is_granted(question, named))
         return 1;

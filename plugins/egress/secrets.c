@@ -76,7 +76,7 @@ static int check_variables(Arena *arena, const cJSON *variables, const SandboxIn
     const cJSON *item;
     cJSON_ArrayForEach(item, variables) {
         const char *from = json_text(item, "env"), *given = from ? getenv(from) : json_text(item, "value");
-        if (given && strlen(value) >= SHORTEST_TELLING && strstr(given, value) &&
+        if (given && (strlen(value) >= SHORTEST_TELLING ? strstr(given, value) != NULL : text_equal(given, value)) &&
             !text_equal(item->string, secret->variable))
             return cordon_fail(error, CORDON_E_CONFIG, 0, "its value would enter the sandbox in $%s; drop --env %s",
                                item->string, item->string);

@@ -71,6 +71,11 @@ static void an_allowed_name_cannot_lead_to_a_private_address(void)
         EXPECT(!ask((SandboxDestination){"a.test", outward[i], .port = 443, .own_address = true}));
     }
     EXPECT(!reaches("localhost", 80));
+    EXPECT(use(JSON({"network" : {"allow" : "*", "deny" : {"host" : "11.0.0.0/8", "methods" : "POST"}}})));
+    EXPECT(reaches("a.test", 443) && !decision.must_inspect);
+    EXPECT(!ask((SandboxDestination){"a.test", "11.0.0.1", .port = 443}) && because("denied", "--resolve"));
+    EXPECT(ask((SandboxDestination){"a.test", "11.0.0.1", "GET", .port = 443}));
+    EXPECT(reaches("11.0.0.1", 443) && decision.must_inspect);
 }
 
 static void a_private_address_can_be_granted(void)

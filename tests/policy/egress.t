@@ -279,6 +279,37 @@ def a_secrets_file_is_hidden_and_read_as_people_save_it():
 
 
 @test(users=[USER])
+def a_secrets_value_does_not_enter_under_another_name():
+    os.environ.update(KEY="made-up-value", SHORT="m4de")
+    manifest = "--manifest", write("m.json", {"environment": {"COPY": {"type": "env", "name": "KEY"}}})
+    equal(output("echo $COPY", *manifest, "--env", "KEY"), "made-up-value\n")
+    copy, placeholder = output("echo $COPY $KEY", *manifest, "--env", "KEY", "--secret", "KEY@localhost:1").split()
+    assert copy == placeholder != "made-up-value"
+    refused(["--secret", "KEY@localhost:1", "--env", "URL=//u:made-up-value@a"], "drop --env URL")
+    refused(["--secret", "SHORT@localhost:1", "--env", "COPY=m4de"], "drop --env COPY")
+
+
+@test(users=[USER])
+def a_token_given_for_its_variables_name_is_not_repeated():
+    token = "made_" + "Up7x" * 8
+    done = cordon("tools", "--instructions", "--secret", f"{token}@localhost:1")
+    assert done.returncode == 125 and token not in done.stdout + done.stderr, done
+    contains(cordon("tools", "--instructions", "--secret", "npm_config_authToken@localhost:1").stdout, "$npm_config")
+
+
+@test(users=[USER])
+def a_denied_path_of_an_address_is_not_reached_by_another_name():
+    web = servers.nginx()
+    write(web.root / "admin", "private\n")
+    deny = "--config", write("c.json", {"network": {"deny": {"host": "127.0.0.0/8", "paths": "/admin"}}})
+    script = "curl -fs {0}/admin; curl -fs {0}/; true"
+    equal(output(script.format(f"{NAME}:{web.http}"), *deny, *allow(web.http)), "hello\n")
+    local = f"localhost:{web.http}"
+    equal(output(script.format(local), *deny, "--allow-host", local), "hello\n")
+    equal(output(script.format(local), "--allow-host", local), "private\nhello\n")
+
+
+@test(users=[USER])
 def policy_check_answers_without_running_anything():
     config = "--config", write("c.json", {"tools": {"deny": "delete_*", "requireSandbox": "shell"}})
     equal([cordon("policy", "check", *config, tool).returncode for tool in ("shell", "delete_all")], [0, 1])
