@@ -20,10 +20,9 @@ typedef struct Listing {
     bool truncated;
 } Listing;
 
-bool name_is_clutter(const char *name, size_t size)
+bool name_is_clutter(const char *name)
 {
-    return (size == strlen(".git") && text_after(name, ".git")) ||
-           (size == strlen("node_modules") && text_after(name, "node_modules"));
+    return text_equal(name, ".git") || text_equal(name, "node_modules");
 }
 
 static int take_entry(void *context, const SandboxEntry *entry)
@@ -50,8 +49,7 @@ static int take_entry(void *context, const SandboxEntry *entry)
     listed.entry.path = arena_text(arena, entry->path);
     listed.entry.target = entry->target ? arena_text(arena, entry->target) : NULL;
     LIST_ADD(arena, &listing->found, listed);
-    const char *name = direct_leaf(entry->path);
-    bool enters = level < listing->depth && !name_is_clutter(name, strlen(name));
+    bool enters = level < listing->depth && !name_is_clutter(direct_leaf(entry->path));
     return entry->type == CORDON_DIRECTORY && !enters ? CORDON_SKIP : CORDON_CONTINUE;
 }
 

@@ -39,14 +39,17 @@ static Lease *lease_current(SandboxTools *tools, SandboxError *error)
         cordon_fail_within(error, "the sandbox could not be opened, which its operator must mend");
     else if (!tools->lease && !(tools->lease = lease_new(sandbox, true)))
         fail_memory(error);
+    tools->is_open = tools->lease != NULL;
     return tools->lease ? lease_hold(tools->lease) : NULL;
 }
 
 static void replace_lost(SandboxTools *tools, Lease *lost, SandboxError *error)
 {
     HOLD(&tools->opening);
-    if (tools->lease == lost)
+    if (tools->lease == lost) {
+        tools->is_open = false;
         lease_release(TAKE(tools->lease));
+    }
     cordon_fail_within(error, "the sandbox was lost, with its private files; the next call opens a fresh one");
 }
 
@@ -58,7 +61,9 @@ int cordon_tools_open(const SandboxConfig *config, SandboxTools **opened, Sandbo
         *tools = (SandboxTools){.config = config ? cordon_config_clone(config) : cordon_config_new(),
                                 .opening = PTHREAD_MUTEX_INITIALIZER,
                                 .editing = PTHREAD_MUTEX_INITIALIZER,
-                                .lock = PTHREAD_MUTEX_INITIALIZER};
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
+                                .moved_up = PTHREAD_COND_INITIALIZER,
+                                .log = -1};
     if (!tools || !tools->config)
         return fail_memory(error);
     if (cordon_config_policy(tools->config, &tools->policy, error) < 0 || skills_scan(tools, error) < 0 ||
@@ -72,6 +77,7 @@ int cordon_tools_attach(Sandbox *sandbox, SandboxTools **tools, SandboxError *er
 {
     if (cordon_tools_open(sandbox->config, tools, error) < 0)
         return -1;
+    (*tools)->is_open = true;
     if (((*tools)->lease = lease_new(sandbox, false)))
         return 0;
     cordon_tools_close(TAKE(*tools));
@@ -103,6 +109,8 @@ void cordon_tools_close(SandboxTools *tools)
         return;
     sessions_close(tools);
     lease_release(tools->lease);
+    close_fd(&tools->log);
+    pthread_cond_destroy(&tools->moved_up);
     cordon_policy_free(tools->policy);
     cordon_config_free(tools->config);
     cJSON_Delete(tools->table);
@@ -132,13 +140,6 @@ void cordon_tool_call_cancel(SandboxToolCall *abi)
         session_wake(call->watched);
 }
 
-void use_begin_waiting(Use *use)
-{
-    void (*waiting)(void *) = TAKE(use->call->abi.waiting);
-    if (waiting)
-        waiting(use->call->abi.context);
-}
-
 void use_note(Use *use, const char *format, ...)
 {
     Buffer *text = &use->text;
@@ -160,6 +161,7 @@ void use_adopt_json(Use *use, char *object)
 
 static void use_end(Use *use)
 {
+    line_leave(use);
     lease_release(use->lease);
     buffer_free(&use->json.buffer);
     buffer_free(&use->text);
@@ -183,17 +185,27 @@ static int unknown_tool(const SandboxTools *tools, const char *name, SandboxErro
 }
 
 /* A tool that requires the sandbox needs no routing here: each runs the model's commands nowhere else. */
-static int check_policy(const SandboxPolicy *policy, const char *name, const char *arguments, SandboxError *error)
+static SandboxDecision decide(const SandboxTools *tools, const char *name, const char *arguments)
 {
     SandboxDecision decision;
-    if (!policy || cordon_policy_check_tool(policy, name, arguments, &decision))
-        return 0;
-    return cordon_fail(error, CORDON_E_DENIED, 0, "%s", decision.message);
+    if (cordon_policy_check_tool(tools->policy, name, arguments, &decision) && tools->added_policy)
+        cordon_policy_check_tool(tools->added_policy, name, arguments, &decision);
+    return decision;
+}
+
+static int take_sandbox(Use *use, SandboxError *error)
+{
+    bool waited = line_join(use);
+    if (!(waited && use->call->cancelled) && !(use->lease = lease_current(use->tools, error)))
+        return -1;
+    if (waited && use->call->cancelled)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "the call was cancelled while the sandbox opened; nothing ran");
+    return 0;
 }
 
 static int run_tool(Use *use, const Tool *tool, SandboxError *error)
 {
-    if (!tool->on_host && !(use->lease = lease_current(use->tools, error)))
+    if (!tool->on_host && take_sandbox(use, error) < 0)
         return -1;
     use->sandbox = use->lease ? use->lease->sandbox : NULL;
     /* Even a file tool may then queue behind a command. */
@@ -242,9 +254,12 @@ int cordon_tools_call(SandboxTools *tools, const char *name, const char *text, S
         return unknown_tool(tools, name, error);
     if (size > CORDON_TOOL_ARGUMENTS_MAX)
         return cordon_fail(error, CORDON_E_LIMIT, 0, "arguments may hold at most 16 MiB; send a large file in parts");
-    if (check_policy(tools->policy, name, text, error) < 0 || check_policy(tools->added_policy, name, text, error) < 0)
-        return -1;
+    SandboxDecision decision = decide(tools, name, text);
     AUTO_JSON cJSON *arguments = message_parse(text, size, error);
+    if (record_call(tools, name, arguments, &decision, error) < 0)
+        return -1;
+    if (!decision.allowed)
+        return cordon_fail(error, CORDON_E_DENIED, 0, "%s", decision.message);
     if (!arguments)
         return cordon_fail_within(error, "the arguments of %s", name);
     if (arguments_check(tool, table_input_schema(tools, name), arguments, error) < 0)

@@ -38,10 +38,14 @@ struct SandboxTools {
     LIST(Skill) skills;
     pthread_mutex_t opening; /* for `lease` */
     Lease *lease;
+    atomic_bool is_open;     /* there is a lease */
     pthread_mutex_t editing; /* a patch reads files and then writes them */
     pthread_mutex_t lock;    /* for the rest */
     Session *sessions[MOST_SESSIONS];
     int64_t last_session;
+    uint64_t tickets, served; /* of the calls in line */
+    pthread_cond_t moved_up;
+    int log;
 };
 
 typedef struct Call {
@@ -64,6 +68,7 @@ typedef struct Use {
     Buffer text, image;
     const char *image_type;
     int status;
+    bool in_line;
 } Use;
 
 typedef struct Tool {
@@ -83,12 +88,20 @@ const cJSON *table_input_schema(const SandboxTools *tools, const char *name);
 /* toolbox.c */
 Lease *lease_hold(Lease *lease);
 void lease_release(Lease *lease);
-/* Tells the caller that this call will now take a while. */
-void use_begin_waiting(Use *use);
 /* Adds to the text, on a line of its own. */
 void use_note(Use *use, const char *format, ...) CORDON_PRINTF(2, 3);
 /* Makes a whole JSON object, which it frees, the start of the result. */
 void use_adopt_json(Use *use, char *object);
+
+/* line.c. Joining returns whether the call had to. The next one begins once it has left. */
+bool line_join(Use *use);
+void line_leave(Use *use);
+/* Tells the caller that this call will now take a while, and leaves the line. */
+void use_begin_waiting(Use *use);
+
+/* record.c. `arguments` may be NULL. What cannot be logged must not go ahead. */
+int record_call(SandboxTools *tools, const char *name, const cJSON *arguments, const SandboxDecision *decision,
+                SandboxError *error);
 
 /* arguments.c. Checking also reads numbers that came as text. A member that is null counts as absent. */
 int arguments_check(const Tool *tool, const cJSON *schema, cJSON *arguments, SandboxError *error);
@@ -118,7 +131,7 @@ int tool_list_files(Use *use, SandboxError *error);
 int tool_search_files(Use *use, SandboxError *error);
 int tool_apply_patch(Use *use, SandboxError *error);
 /* Whether a directory of that name is entered only on request. */
-bool name_is_clutter(const char *name, size_t size);
+bool name_is_clutter(const char *name);
 
 /* skills.c */
 int skills_scan(SandboxTools *tools, SandboxError *error);

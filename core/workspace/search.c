@@ -1,178 +1,288 @@
-/* Searching files, line by line. The pattern runs on the host, so its cost is bounded first. */
+/* Searching files. Blocks are scanned for the pattern's clues, and only a line that holds one is looked at. */
+#include "workspace/search.h"
 #include "util/error.h"
 #include "util/text.h"
+#include "workspace/pattern.h"
 #include "workspace/workspace.h"
 
-#include <ctype.h>
 #include <fnmatch.h>
-#include <regex.h>
 #include <sys/param.h>
 
-enum { LONGEST_LINE = 64 << 10, LONGEST_PATTERN = 1024, LARGEST_EXPANSION = 4096 };
+/* libc may take time by the square of a line's length, so a longer line is searched in parts that overlap. */
+enum { LONGEST_PART = 64 << 10, OVERLAP = 4 << 10 };
+enum { LONGEST_GLOB = 1024, MOST_CHOICES = 128, LANE = 64 };
 
 typedef struct Search {
-    const Area *area;
-    const char *glob;
-    const char *literal;              /* if the pattern is no more than that */
-    char needed[LONGEST_PATTERN + 1]; /* text that every match holds, which is far quicker to look for */
-    regex_t regex;
-    int (*visit)(void *context, const SandboxMatch *match);
-    void *context;
-    Buffer line, shown;
+    const SearchJob *job;
+    Arena arena;
+    Spot spot;
+    LIST(Strings) globs; /* each as its segments; none for every file */
+    LinePattern pattern;
+    Buffer line, folded, shown;
+    bool continued; /* `line` is a later part */
+    bool settled;   /* an earlier part matched */
+    uint64_t unread;
     SandboxMatch match;
     int step;
 } Search;
+
+static bool goes_on(Search *search)
+{
+    if (search->job->cancelled && *search->job->cancelled)
+        search->step = CORDON_STOP;
+    return search->step == CORDON_CONTINUE;
+}
+
+/* In this and the next, a fixed inner count lets the compiler use vectors. */
+static uint64_t count_breaks(const char *at, const char *end)
+{
+    uint64_t count = 0;
+    for (; end - at >= LANE; at += LANE) {
+        unsigned char some = 0;
+        for (size_t i = 0; i < LANE; i++)
+            some += at[i] == '\n';
+        count += some;
+    }
+    for (; at < end; at++)
+        count += *at == '\n';
+    return count;
+}
+
+static void fold(char *restrict to, const char *restrict from, size_t size)
+{
+    size_t at = 0;
+    for (; size - at >= LANE; at += LANE)
+        for (size_t i = 0; i < LANE; i++)
+            to[at + i] = ascii_lower(from[at + i]);
+    for (; at < size; at++)
+        to[at] = ascii_lower(from[at]);
+}
+
+static bool has_clue(const LinePattern *pattern, const char *text)
+{
+    EACH_STRING(clue, pattern->clues.items)
+        if (pattern->folds ? strcasestr(text, *clue) : strstr(text, *clue))
+            return true;
+    return !pattern->clues.count;
+}
+
+static void try_part(Search *search, bool last)
+{
+    const char *text = buffer_text(&search->line);
+    int flags = (search->continued ? REG_NOTBOL : 0) | (last ? 0 : REG_NOTEOL);
+    search->match.text = text = search->match.line == 1 && !search->continued ? text_skip_bom(text) : text;
+    if (search->settled || !goes_on(search) || !has_clue(&search->pattern, text) ||
+        !(search->pattern.plain || line_pattern_matches(&search->pattern, text, flags)))
+        return;
+    search->settled = true;
+    search->step = search->job->visit(search->job->context, &search->match);
+}
+
+static void extend_line(Search *search, const char *at, const char *end)
+{
+    Buffer *line = &search->line;
+    for (size_t size; at < end && !line->failed; at += size) {
+        if (line->size == LONGEST_PART) {
+            try_part(search, false);
+            memcpy(line->data, line->data + LONGEST_PART - OVERLAP, OVERLAP);
+            buffer_cut(line, OVERLAP);
+            search->continued = true;
+        }
+        size = MIN((size_t)(end - at), LONGEST_PART - line->size);
+        buffer_add(line, at, size);
+    }
+}
 
 static void end_line(Search *search)
 {
     Buffer *line = &search->line;
     buffer_cut(line, line->size - (line->size && line->data[line->size - 1] == '\r'));
-    const char *text = ++search->match.line == 1 ? text_skip_bom(buffer_text(line)) : buffer_text(line);
-    search->match.text = text;
-    if (search->literal ? strstr(text, search->literal) != NULL
-                        : strstr(text, search->needed) && regexec(&search->regex, text, 0, NULL, 0) == 0)
-        search->step = search->visit(search->context, &search->match);
-    line->size = 0;
+    try_part(search, true);
+    buffer_cut(line, 0);
+    search->continued = search->settled = false;
+    search->match.line++;
 }
 
-static int scan(void *context, const void *data, size_t size)
+/* The place of the next clue, or `size`. `found` remembers each one's, so that no byte is scanned twice for it. */
+static size_t next_clue(const Strings *clues, const char *text, size_t from, size_t size, size_t *found)
+{
+    size_t first = clues->count ? size : from;
+    for (size_t i = 0; i < clues->count; i++) {
+        if (found[i] <= from) {
+            const char *place = strstr(text + from, clues->items[i]);
+            found[i] = place ? (size_t)(place - text) : size;
+        }
+        first = MIN(first, found[i]);
+    }
+    return first;
+}
+
+static int scan(void *context, const void *block, size_t size)
 {
     Search *search = context;
-    if (memchr(data, '\0', size))
+    const char *data = block;
+    size_t found[MOST_CLUES] = {0};
+    search->unread -= MIN(size, search->unread);
+    /* A copy that ends in NUL, for strstr(), which is much quicker than memmem(). */
+    char *text = memchr(data, '\0', size) ? NULL : buffer_reserve(&search->folded, size);
+    if (!text) {
         search->step = CORDON_SKIP;
-    for (const char *at = data, *end = at + size; at < end && search->step == CORDON_CONTINUE;) {
-        const char *stop = memchr(at, '\n', (size_t)(end - at));
-        buffer_add(&search->line, at, MIN((size_t)((stop ? stop : end) - at), LONGEST_LINE - search->line.size));
+        return -1;
+    }
+    if (search->pattern.folds)
+        fold(text, data, size);
+    else
+        memcpy(text, data, size);
+    text[size] = '\0';
+    for (size_t at = 0; at < size && goes_on(search);) {
+        size_t start = search->line.size ? at : next_clue(&search->pattern.clues, text, at, size, found);
+        if (start == size && !search->unread)
+            break;
+        while (start > at && data[start - 1] != '\n')
+            start--;
+        search->match.line += count_breaks(data + at, data + start);
+        const char *stop = memchr(data + start, '\n', size - start);
+        extend_line(search, data + start, stop ? stop : data + size);
         if (!stop)
             break;
         end_line(search);
-        at = stop + 1;
+        at = (size_t)(stop + 1 - data);
     }
-    return search->step == CORDON_CONTINUE ? 0 : -1;
+    return goes_on(search) ? 0 : -1;
 }
 
-static bool glob_matches(const char *glob, const char *path)
+static int search_file(Search *search, Item *item, SandboxError *error)
 {
-    if (!strchr(glob, '/'))
-        return fnmatch(glob, direct_leaf(path), 0) == 0;
-    const char *stars = strstr(glob, "**");
-    if (!stars)
-        return fnmatch(glob, path, FNM_PATHNAME) == 0;
-    /* Two stars cross directories, and may also stand for none. */
+    buffer_cut(&search->line, 0);
+    search->continued = search->settled = false;
+    search->unread = item->entry.size;
+    search->match.line = 1;
+    if (item_pour(item, 0, &(SandboxSink){scan, search, -1}, error) < 0)
+        return -1;
+    if (search->line.size)
+        end_line(search);
+    return 0;
+}
+
+/* A segment of two stars stands for any number of them. Going back to the last such one is enough. */
+static bool segments_match(const char *const *glob, const char *const *path)
+{
+    const char *const *after_stars = NULL, *const *resume = NULL;
+    while (*path) {
+        if (text_equal(*glob, "**")) {
+            after_stars = ++glob;
+            resume = path;
+        } else if (*glob && fnmatch(*glob, *path, 0) == 0) {
+            glob++;
+            path++;
+        } else if (after_stars) {
+            glob = after_stars;
+            path = ++resume;
+        } else {
+            return false;
+        }
+    }
+    return !*glob;
+}
+
+static bool fits_glob(Search *search, const char *below)
+{
     AUTO_ARENA Arena arena = {0};
-    const char *flat = arena_format(&arena, "%.*s%s", (int)(stars - glob), glob, stars + 2 + (stars[2] == '/'));
-    return fnmatch(glob, path, 0) == 0 || fnmatch(flat, path, FNM_PATHNAME) == 0;
+    Strings path = strings_split(&arena, search->globs.count ? below : "", "/");
+    search->arena.failed |= arena.failed;
+    for (size_t i = 0; i < search->globs.count && !arena.failed; i++)
+        if (segments_match(search->globs.items[i].items, path.items))
+            return true;
+    return !search->globs.count;
+}
+
+static void add_glob(Search *search, const char *glob)
+{
+    Arena *arena = &search->arena;
+    Strings segments = {0}, given = strings_split(arena, glob, "/");
+    if (!strchr(glob, '/'))
+        strings_add(arena, &segments, "**");
+    EACH_STRING(segment, given.items) {
+        if (text_after(*segment, "**") && (*segment)[2])
+            strings_add(arena, &segments, "**");
+        if (!text_equal(*segment, "."))
+            strings_add(arena, &segments, *segment);
+    }
+    if (!segments.count || glob[strlen(glob) - (*glob != 0)] == '/')
+        strings_add(arena, &segments, "**");
+    LIST_ADD(arena, &search->globs, segments);
+}
+
+/* Spells out each {a,b}. Returns false past the limit. */
+static bool add_choices(Search *search, const char *glob, int *budget)
+{
+    const char *open = strrchr(glob, '{'), *close = open ? strchr(open, '}') : NULL;
+    if (--*budget < 0)
+        return false;
+    if (!close)
+        add_glob(search, glob);
+    for (const char *choice = open; close && choice < close; choice += 1 + strcspn(choice + 1, ",}")) {
+        const char *picked = arena_format(&search->arena, "%.*s%.*s%s", (int)(open - glob), glob,
+                                          (int)strcspn(choice + 1, ",}"), choice + 1, close + 1);
+        if (!add_choices(search, picked, budget))
+            return false;
+    }
+    return true;
 }
 
 static int take(void *context, Item *item, SandboxError *error)
 {
     Search *search = context;
+    const SearchJob *job = search->job;
     const char *name = direct_leaf(item->entry.path);
-    if (*item->below && text_equal(name, ".git"))
-        return CORDON_SKIP;
-    if (item->entry.type != CORDON_FILE ||
-        (search->glob && !glob_matches(search->glob, *item->below ? item->below : name)))
-        return CORDON_CONTINUE;
-    search->match = (SandboxMatch){.path = files_shown(&search->shown, search->area, item->entry.path)};
-    search->line.size = 0;
+    bool directory = item->entry.type == CORDON_DIRECTORY;
     search->step = CORDON_CONTINUE;
-    if (item_pour(item, 0, &(SandboxSink){scan, search, -1}, error) < 0)
+    if (!goes_on(search))
+        return CORDON_STOP;
+    if (*item->below && (text_equal(name, ".git") || (directory && job->skips && job->skips(name))))
+        return CORDON_SKIP;
+    if ((job->pattern ? item->entry.type != CORDON_FILE : directory) ||
+        !fits_glob(search, *item->below ? item->below : name))
+        return CORDON_CONTINUE;
+    search->match = (SandboxMatch){files_shown(&search->shown, &search->spot.area, item->entry.path), ""};
+    if (!job->pattern)
+        search->step = job->visit(job->context, &search->match);
+    else if (search_file(search, item, error) < 0)
         return -1;
-    if (search->step == CORDON_CONTINUE && search->line.size)
-        end_line(search);
-    if (search->line.failed || search->shown.failed)
+    if (search->line.failed || search->folded.failed || search->shown.failed)
         return fail_memory(error);
     return search->step == CORDON_CONTINUE || search->step == CORDON_SKIP ? CORDON_CONTINUE : CORDON_STOP;
 }
 
-/* libc copies what a count repeats, and backtracks for a back-reference. Returns the fault, or NULL. */
-static const char *weigh(const char *pattern)
+static void search_end(Search *search)
 {
-    uint64_t sizes[LONGEST_PATTERN + 1] = {0}, last = 0;
-    size_t depth = 0;
-    for (const char *at = pattern; *at; at++) {
-        if (*at == '\\' && at[1] && isdigit((unsigned char)*++at))
-            return "back-references are not supported";
-        if (*at == '{' || *at == '+') {
-            char *end = NULL;
-            uint64_t count = *at == '+' ? 1 : strtoull(at + 1, &end, 10);
-            count = end && *end == ',' ? MAX(count, strtoull(end + 1, NULL, 10)) : count;
-            count = MIN(count, LARGEST_EXPANSION);
-            sizes[depth] += last * count;
-            last += last * count;
-            at = end && strchr(end, '}') ? strchr(end, '}') : at;
-        } else if (*at == '(') {
-            sizes[++depth] = last = 0;
-        } else if (*at != '*' && *at != '?') {
-            last = *at == ')' && depth ? sizes[depth--] : 1;
-            sizes[depth] += last;
-        }
-        if (sizes[depth] > LARGEST_EXPANSION)
-            return "its counts repeat too much";
-    }
-    return NULL;
+    buffer_free(&search->line);
+    buffer_free(&search->folded);
+    buffer_free(&search->shown);
+    arena_free(&search->arena);
 }
 
-/* The longest plain run before the first group, class or count. */
-static void find_needed(Search *search, const char *pattern, const char *special)
+int search_run(Sandbox *sandbox, const SearchJob *job, SandboxError *error)
 {
-    for (const char *at = strchr(pattern, '|') ? "" : pattern; *at && !strchr("([{", *at);) {
-        size_t size = strcspn(at, special), kept = size;
-        const char *after = at + size + strspn(at + size, "+");
-        /* A last character that may be absent goes, with all of its bytes. */
-        while (*after && strchr("*?{", *after) && kept && (at[--kept] & 0xC0) == 0x80)
-            continue;
-        if (kept > strlen(search->needed))
-            ((char *)memcpy(search->needed, at, kept))[kept] = '\0';
-        at += size ? size : *at == '\\' && at[1] ? 2 : 1;
-    }
-}
-
-static int compile(Search *search, const char *pattern, int flags, SandboxError *error)
-{
-    static const char special[] = "\\^$.[]|()*+?{}";
-    AUTO_BUFFER Buffer plain = {0};
-    bool literal = (flags & CORDON_LITERAL) || !strpbrk(pattern, special);
-    const char *fault = strlen(pattern) > LONGEST_PATTERN ? "it is longer than 1024 bytes"
-                        : literal                         ? NULL
-                                                          : weigh(pattern);
-    if (fault)
-        return cordon_fail(error, CORDON_E_LIMIT, 0, "the pattern '%.80s': %s", pattern, fault);
-    for (const char *at = pattern; *at; at++) {
-        /* Everyone writes \d, which POSIX lacks. */
-        bool escape = !literal && *at == '\\' && at[1];
-        buffer_add(&plain, "\\", literal && strchr(special, *at));
-        if (escape && at[1] == 'd')
-            buffer_add_text(&plain, "[0-9]");
-        else
-            buffer_add(&plain, at, 1 + escape);
-        at += escape;
-    }
-    search->literal = literal && !(flags & CORDON_IGNORE_CASE) ? pattern : NULL;
-    if (!literal && !(flags & CORDON_IGNORE_CASE))
-        find_needed(search, pattern, special);
-    int status = plain.failed ? REG_ESPACE
-                              : regcomp(&search->regex, buffer_text(&plain),
-                                        REG_EXTENDED | REG_NOSUB | (flags & CORDON_IGNORE_CASE ? REG_ICASE : 0));
-    char cause[128];
-    if (status)
-        regerror(status, &search->regex, cause, sizeof cause);
-    return status ? cordon_fail(error, CORDON_E_INVALID, 0, "the pattern '%.80s': %s", pattern, cause) : 0;
+    AUTO(search_end) Search search = {job};
+    Spot *spot = &search.spot;
+    if (job->glob && *job->glob &&
+        (strlen(job->glob) > LONGEST_GLOB || !add_choices(&search, job->glob, &(int){MOST_CHOICES})))
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "the glob is too long, or has too many choices");
+    if (search.arena.failed)
+        return fail_memory(error);
+    if (files_locate(&search.arena, sandbox, job->path, job->flags, "search", spot, error) < 0 ||
+        (job->pattern && line_pattern_compile(&search.arena, job->pattern, job->flags, &search.pattern, error) < 0))
+        return -1;
+    Walk walk = {take, &search, ALL_LEVELS, .contents = job->pattern != NULL};
+    int status = route_of(&spot->area)->walk(&spot->area, spot->path, &walk, error);
+    if (job->pattern)
+        line_pattern_free(&search.pattern);
+    return status >= 0 && search.arena.failed ? fail_memory(error) : status;
 }
 
 int cordon_search_files(Sandbox *sandbox, const char *path, const char *pattern, const char *glob, int flags,
                         int (*visit)(void *context, const SandboxMatch *match), void *context, SandboxError *error)
 {
-    AUTO_ARENA Arena arena = {0};
-    Spot spot;
-    Search search = {&spot.area, glob && *glob ? glob : NULL, .visit = visit, .context = context};
-    if (files_locate(&arena, sandbox, path, flags, "search", &spot, error) < 0 ||
-        compile(&search, pattern, flags, error) < 0)
-        return -1;
-    Walk walk = {take, &search, ALL_LEVELS, .contents = true};
-    int status = route_of(&spot.area)->walk(&spot.area, spot.path, &walk, error);
-    regfree(&search.regex);
-    buffer_free(&search.line);
-    buffer_free(&search.shown);
-    return status;
+    return search_run(sandbox, &(SearchJob){path, pattern, glob, flags, visit, context}, error);
 }

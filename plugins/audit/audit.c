@@ -1,5 +1,5 @@
 /* Logs each command before it starts and after it ends. Variables, input and output stay out of the log. */
-#include "common/journal.h"
+#include "common/wrapper-log.h"
 #include "util/error.h"
 
 typedef struct Audit {
@@ -93,7 +93,7 @@ static int prepare(SandboxSetup *setup, SandboxError *error)
     *audit = (Audit){{execute, dispose}, NULL, -1};
     setup->state = audit;
     setup->release = release;
-    if (journal_open(setup, &audit->log, error) < 0)
+    if (wrapper_log_open(setup, &audit->log, error) < 0)
         return -1;
     return audit->log < 0 ? cordon_fail(error, CORDON_E_CONFIG, 0, "the audit wrapper needs a file; pass --audit FILE")
                           : 0;

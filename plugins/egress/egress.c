@@ -1,6 +1,6 @@
 /* The wrapper's life, and what it claims over each kind of backend. */
 #include "egress/egress.h"
-#include "common/journal.h"
+#include "common/wrapper-log.h"
 #include "util/carrier.h"
 #include "util/error.h"
 #include "util/text.h"
@@ -88,7 +88,7 @@ static int prepare(SandboxSetup *setup, SandboxError *error)
     setup->state = egress;
     setup->release = release;
     if (cordon_config_policy(setup->config, &egress->policy, error) < 0 ||
-        journal_open(setup, &egress->log, error) < 0 ||
+        wrapper_log_open(setup, &egress->log, error) < 0 ||
         (setup->spec->network == CORDON_NETWORK_RULES && prepare_rules(egress, setup, error) < 0))
         return -1;
     egress->published = egress_setting(egress, "ports");

@@ -6,5 +6,5 @@ egress_la_SOURCES = \
 	plugins/egress/egress.h plugins/egress/inspect-http.c plugins/egress/inspect.c plugins/egress/inspect.h \
 	plugins/egress/names.c plugins/egress/proxy.c plugins/egress/report.c plugins/egress/secrets.c \
 	plugins/egress/sockets.c plugins/egress/sockets.h plugins/egress/tunnel.c plugins/egress/upstream.c
-egress_la_LIBADD = libjournal.la $(PLUGIN_LIBADD)
+egress_la_LIBADD = libwrapperlog.la $(PLUGIN_LIBADD)
 egress_la_LDFLAGS = $(PLUGIN_LDFLAGS)

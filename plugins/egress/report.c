@@ -1,6 +1,6 @@
 /* Traffic belongs to the sandbox and not to one command, so each command that is running hears of each denial. */
-#include "common/journal.h"
 #include "egress/egress.h"
+#include "util/journal.h"
 #include "util/text.h"
 
 #include <stdio.h>

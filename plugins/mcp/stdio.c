@@ -15,13 +15,14 @@
 #include <poll.h>
 #include <sys/uio.h>
 
-enum { CHUNK = 64 << 10, KEPT_TAIL = 1024, GRACE_MS = 5000, MOST_WORKERS = 256 };
+enum { CHUNK = 64 << 10, KEPT_TAIL = 1024, GRACE_MS = 5000, LOOK_MS = 100, MOST_WORKERS = 256 };
 
 /* What the main thread is told. */
 enum { INPUT_ENDED = 'e', ALL_DONE = 'd', STOP = 's' };
 
 typedef struct Transport {
     const SandboxMcpService *service;
+    SandboxTools *tools;
     SandboxMcp *server;
     int closing[2]; /* its writing end closes when the reader must give up */
 
@@ -182,14 +183,18 @@ static void *work(void *argument)
     return NULL;
 }
 
-/* After the input has ended, calls get a while to finish, as a script that pipes requests in expects. */
+/* After the input has ended, calls get a while to finish, as a script that pipes requests in expects. It starts
+ * once the sandbox is open, which may take minutes. */
 static void await_end(Transport *transport)
 {
     int64_t deadline = NEVER;
     for (char event = 0; event != ALL_DONE;) {
         /* The output wakes this only once nobody reads it. */
         struct pollfd watched[] = {{events[0], POLLIN}, {deadline == NEVER ? -1 : STDOUT_FILENO}};
-        RETRY(poll(watched, COUNT(watched), deadline_left_ms(deadline)));
+        bool opening = deadline != NEVER && cordon_tools_is_opening(transport->tools);
+        deadline = opening ? deadline_after(GRACE_MS) : deadline;
+        if (RETRY(poll(watched, COUNT(watched), opening ? LOOK_MS : deadline_left_ms(deadline))) == 0 && opening)
+            continue;
         if (!watched[0].revents || RETRY(read(events[0], &event, 1)) != 1)
             event = STOP;
         if (event == INPUT_ENDED)
@@ -231,6 +236,7 @@ static int run(SandboxConfig *config, int argc, char **argv, SandboxError *error
     SandboxTools *tools;
     if (!transport.service || cordon_tools_open(config, &tools, error) < 0)
         return -1;
+    transport.tools = tools;
     int status = transport.service->open(tools, &transport.server, error);
     if (status == 0) {
         status = serve(&transport, error) < 0 ? -1 : cordon_tools_save(tools, error);

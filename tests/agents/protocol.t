@@ -1,11 +1,12 @@
 #!/usr/bin/python3
 """MCP on the wire: revisions, overlap, cancellation, bad messages, and the end of a connection."""
 import json
+import os
 import random
 import signal
 
 from client import ONCE, Client, is_running, long_sleep
-from tap import SANITIZE, contains, cordon, equal, main, test, wait_until
+from tap import SANITIZE, contains, cordon, equal, main, test, wait_until, write
 
 META = "io.modelcontextprotocol/"
 LIMIT = 16 << 20
@@ -131,6 +132,36 @@ def a_cancelled_call_ends_its_command_and_gets_no_reply():
         client.cancel(second)
         client.cancel(client.begin("exec_command", cmd="sleep 600", yield_time_ms=600000))
         equal((client.sh("echo alive"), client.unread), ("alive\n", []))
+
+
+def slow_to_open():
+    """A client whose sandbox opens once something has been written to the file `gate`."""
+    os.mkfifo("gate")
+    return Client(secrets=[{"env": "KEY", "hosts": "localhost:1", "from": {"file": os.path.abspath("gate")}}])
+
+
+@test(users=ONCE)
+def pings_and_cancels_are_served_while_the_sandbox_opens():
+    with slow_to_open() as client:
+        client.begin("write_file", path="a", content="first")
+        dropped = client.begin("write_file", path="b", content="")
+        last = client.begin("exec_command", cmd="ls; cat a", yield_time_ms=60000)
+        client.cancel(dropped)
+        equal((client.request("ping")["result"], client.unread), ({}, []))
+        write("gate", "made-up")
+        equal(client.reply(last)["result"]["structuredContent"]["stdout"], "a\nfirst")
+        equal(len(client.unread), 1)
+
+
+@test(users=ONCE)
+def calls_that_wait_for_the_sandbox_keep_their_order():
+    with slow_to_open() as client:
+        reads = []
+        for number in range(100):
+            client.begin("write_file", path="a", content=str(number))
+            reads.append(client.begin("read_file", path="a"))
+        write("gate", "made-up")
+        equal([client.reply(n)["result"]["structuredContent"]["content"] for n in reads], [*map(str, range(100))])
 
 
 @test(users=ONCE)

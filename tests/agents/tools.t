@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -258,7 +259,11 @@ def listing_and_searching():
         equal(found(pattern="one", path="node_modules"), ["node_modules/f/g.js"])
         equal(found(pattern="o.e", literal=True), [])
         assert client.call("search_files", pattern=".", max_output_tokens=10)["truncated"]
-        client.fails("invalid", "pattern", "search_files", pattern="(")
+        equal(found(glob="**/d*") + found(glob="{a,{x,src/b}}.py"), ["src/deep/d.txt", "a.py", "src/b.py"])
+        equal(found(glob="src/**.js") + found(glob="src/deep/"), ["src/deep/c.js", "src/deep/c.js", "src/deep/d.txt"])
+        for pattern in "(", "[a", "(?i)a", r"a\nb", r"\p{L}", r"(a)\1", r"[\S]":
+            client.fails("invalid", "pattern", "search_files", pattern=pattern)
+        client.fails("limit", "repeat", "search_files", pattern="[{]((a{99}){99}){99}")
         client.fails("limit", "choices", "search_files", glob="{a,b}" * 40)
 
 
@@ -274,6 +279,33 @@ def searches_agree_with_grep():
             wanted = subprocess.run(["grep", "-nE", pattern, "a"], capture_output=True, text=True).stdout
             found = client.call("search_files", pattern=pattern)["matches"]
             equal((pattern, "".join(f"{match['line']}:{match['text']}\n" for match in found)), (pattern, wanted))
+
+
+@test(users=ONCE)
+def searches_read_patterns_as_perl_does_in_files_of_any_shape():
+    chance = random.Random(5)
+    lines = ["".join(chance.choices("aAb1.-]\t {", k=chance.randrange(9))) for _ in range(150)]
+    # The lines lie across the end of a block of 128 KiB.
+    lines[:0] = ["x" * 999] * 131
+    write("a", "\r\n".join(lines))
+    write("long", "é\nstart" + "x" * 65529 + "ÉTÉ" + "x" * 200000 + "end\nend")
+    atoms = [*"aAb", "ab", r"\d", r"\D", r"\t", r"[\d.]", r"[\w\-]", r"[^\s\]x]", r"\]", "(?:a|b1)", " {"]
+    with Client("--workspace", ".") as client:
+
+        def found(path, pattern, **options):
+            return [
+                match["line"] for match in client.call("search_files", path=path, pattern=pattern, **options)["matches"]
+            ]
+
+        for _ in range(150):
+            parts = [chance.choice(atoms) + chance.choice(["", "", "", "?", "+?", "{2}"]) for _ in range(2)]
+            pattern = "[^x]" + "".join(parts) + chance.choice(["", "$", "|b1", "|aa|1-"])
+            fold = chance.random() < 0.5
+            wanted = [n for n, line in enumerate(lines, 1) if re.search(pattern, line, re.I * fold)]
+            equal((pattern, found("a", pattern, ignore_case=fold)), (pattern, wanted))
+        for pattern, wanted in ("end", [2, 3]), ("xÉTÉx", [2]), ("^x|x$", []), ("^[éè]$", [1]), ("x", [2]):
+            equal((pattern, found("long", pattern)), (pattern, wanted))
+        equal(found("long", "été", ignore_case=True), [2])
 
 
 @test(users=[USER])

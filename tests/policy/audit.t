@@ -9,7 +9,7 @@ import sys
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import servers
 from egress_suite import NAME, allow
-from tap import CORDON, USER, equal, main, refused, result, sh, test, write
+from tap import CORDON, USER, contains, cordon, equal, main, refused, result, sh, test, write
 
 
 def lines():
@@ -37,6 +37,34 @@ def commands_connections_and_denials_are_logged_and_values_are_not():
     )
     assert "made-up" not in open("audit.jsonl").read()
     equal(os.stat("audit.jsonl").st_mode & 0o777, 0o600)
+
+
+@test(users=[USER])
+def tool_calls_are_logged_with_their_decisions_and_without_their_input():
+    flags = "--config", write("~/c.json", {"tools": {"deny": "write_*"}}), "--audit", "audit.jsonl"
+    patch = "*** Begin Patch\n*** Add File: b\n+made-up\n*** End Patch"
+    calls = [
+        ("write_file", {"path": "a\0", "content": "made-up", "contents": "made-up"}),
+        ("apply_patch", {"patch": patch}),
+        ("execute_code", {"code": "cat", "language": "bash", "stdin": "made-up", "files": {"c": "made-up"}}),
+    ]
+    equal([cordon("tool", name, json.dumps(given), *flags).returncode for name, given in calls], [125, 0, 0])
+    request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "write_stdin"}}
+    contains(cordon("mcp", *flags, input=json.dumps(request)).stdout, "tools.deny")
+    logged = [line for line in lines() if line["event"] == "tool"]
+    equal(
+        [(line["tool"], line["allowed"], line["arguments"], line["files"]) for line in logged],
+        [
+            ("write_file", False, {"path": "a\0"}, []),
+            ("apply_patch", True, {}, ["b"]),
+            ("execute_code", True, {"code": "cat", "language": "bash"}, ["c"]),
+            ("write_stdin", False, {}, []),
+        ],
+    )
+    contains(logged[0]["reason"], "'write_*' in tools.deny")
+    assert "made-up" not in open("audit.jsonl").read()
+    done = cordon("tool", "write_file", '{"path": "a", "content": ""}', "--workspace", ".", "--audit", "/dev/full")
+    equal((done.returncode, os.listdir()), (125, ["audit.jsonl"]))
 
 
 @test

@@ -65,8 +65,9 @@ CORDON_API int cordon_list_files(Sandbox *sandbox, const char *path, uint32_t de
                                  int (*visit)(void *context, const SandboxEntry *entry), void *context,
                                  SandboxError *error);
 
-/* Lines that match a POSIX extended regular expression, in a file or in the text files beneath a directory, `.git`
- * aside. `glob` may be NULL. It is matched against a file's name or, if it has a slash, the path below `path`. */
+/* Lines that match a POSIX extended regular expression, with Perl's \d, \w, \s, \b, \t and (?:, in a file or in the
+ * text files beneath a directory, `.git` aside. Of a line over 64 KiB, it gives the part that matched. `glob` may be
+ * NULL, and may hold ** and {a,b}. It is matched against a file's name or, if it has a slash, the path below `path`. */
 CORDON_API int cordon_search_files(Sandbox *sandbox, const char *path, const char *pattern, const char *glob, int flags,
                                    int (*visit)(void *context, const SandboxMatch *match), void *context,
                                    SandboxError *error);

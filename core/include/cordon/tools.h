@@ -25,6 +25,9 @@ CORDON_API void cordon_tools_add_policy(SandboxTools *tools, const SandboxPolicy
 /* Opens their own sandbox now, so that the first call need not wait for it. */
 CORDON_API int cordon_tools_prepare(SandboxTools *tools, SandboxError *error);
 
+/* Whether any call waits for their sandbox to open. Such calls begin in the order in which they came. */
+CORDON_API int cordon_tools_is_opening(SandboxTools *tools);
+
 /* cordon_save() for their sandbox, if one is open. */
 CORDON_API int cordon_tools_save(SandboxTools *tools, SandboxError *error);
 
@@ -47,7 +50,7 @@ CORDON_API int cordon_tools_has(const SandboxTools *tools, const char *name);
 typedef struct SandboxToolCall {
     uint64_t size;
     uint64_t to_the_end; /* `exec_command` waits for its command and leaves no session, as when no call will follow */
-    /* Once, when the call is about to wait for a command or a search. One that only moves a file seldom does. */
+    /* Once, when the call is about to wait for a command, a search or the sandbox. Moving a file seldom does. */
     void (*waiting)(void *context);
     /* While a command runs: the end of its newest output, as UTF-8, at most ten times a second; or "" after a second
      * of silence. The result still holds that output. */
@@ -60,7 +63,7 @@ CORDON_API SandboxToolCall *cordon_tool_call_new(void);
 CORDON_API void cordon_tool_call_free(SandboxToolCall *call);
 
 /* From any thread, before or during the call: ends its command, whose outcome is then "cancelled". For `write_stdin`
- * it only ends the wait. */
+ * it only ends the wait. A call that still waits for the sandbox to open runs nothing, and fails. */
 CORDON_API void cordon_tool_call_cancel(SandboxToolCall *call);
 
 /* Made by the core, and grows at its end. */

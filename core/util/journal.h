@@ -1,14 +1,14 @@
 /* The audit log: one JSON object a line. Each line is one write to a file opened for appending, so plugins, threads and
  * processes can share it. */
-#ifndef CORDON_COMMON_JOURNAL_H
-#define CORDON_COMMON_JOURNAL_H
+#ifndef CORDON_UTIL_JOURNAL_H
+#define CORDON_UTIL_JOURNAL_H
 
 #include "util/json.h"
 
-#include <cordon/plugin.h>
-
-/* For a wrapper's `prepare`. Opens the config's `audit` file and guards it. `*fd` is -1 if the config has none. */
-int journal_open(SandboxSetup *setup, int *fd, SandboxError *error);
+/* Returns a descriptor, or -1. */
+int journal_open(const char *path, SandboxError *error);
+/* Whether the path is one such as /dev/stderr, which needs no guard. */
+bool journal_is_stream(const char *path);
 
 /* Starts a line, to which the caller adds members. `execution_id` may be NULL. */
 JsonWriter journal_begin(const char *event, const char *execution_id);

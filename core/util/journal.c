@@ -1,4 +1,4 @@
-#include "common/journal.h"
+#include "util/journal.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/path.h"
@@ -9,24 +9,20 @@
 
 enum { FORMAT_VERSION = 1 };
 
-int journal_open(SandboxSetup *setup, int *fd, SandboxError *error)
+bool journal_is_stream(const char *path)
 {
-    AUTO_FREE char *text = cordon_config_get(setup->config, "audit");
-    AUTO_JSON cJSON *value = text ? cJSON_Parse(text) : NULL;
-    const char *path = cJSON_GetStringValue(value);
-    *fd = -1;
-    if (!path)
-        return value ? 0 : fail_memory(error);
+    return (path_within(path, "/dev") && !path_within(path, "/dev/shm")) || path_within(path, "/proc");
+}
+
+int journal_open(const char *path, SandboxError *error)
+{
     /* Never through a link, which an earlier run may have left there. */
-    bool stream = (path_within(path, "/dev") && !path_within(path, "/dev/shm")) || path_within(path, "/proc");
-    *fd =
-        open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | (stream ? 0 : O_NOFOLLOW), 0600);
-    if (*fd < 0 && errno == ELOOP)
+    int links = journal_is_stream(path) ? 0 : O_NOFOLLOW;
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | links, 0600);
+    if (fd < 0 && errno == ELOOP)
         return cordon_fail(error, CORDON_E_CONFIG, 0, "the audit log '%s' is a symbolic link; name the file itself",
                            path);
-    if (*fd < 0)
-        return cordon_fail(error, CORDON_E_CONFIG, errno, "open the audit log '%s'", path);
-    return stream ? 0 : cordon_spec_guard(setup->spec, path, CORDON_READ, error);
+    return fd < 0 ? cordon_fail(error, CORDON_E_CONFIG, errno, "open the audit log '%s'", path) : fd;
 }
 
 JsonWriter journal_begin(const char *event, const char *execution_id)
