@@ -29,14 +29,12 @@ AM_CFLAGS = -std=c11 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-protot
 if LINUX
 LIBRARY_NAME = libcordon.so.0
 AM_LDFLAGS = -Wl,--gc-sections,--as-needed,-z,relro,-z,now,-z,noseparate-code
-ORIGIN = $$ORIGIN
 if !SANITIZED
 NO_UNDEFINED = -Wl,-z,defs
 endif
 else
 LIBRARY_NAME = libcordon.0.dylib
 AM_LDFLAGS = -Wl,-dead_strip
-ORIGIN = @loader_path
 endif
 
 # What every plugin links with. `-shrext` keeps the name NAME.so on every system.

@@ -36,8 +36,15 @@ bin_PROGRAMS += cordon
 cordon_SOURCES = \
 	core/cli/cli.h core/cli/code.c core/cli/doctor.c core/cli/inspect.c core/cli/main.c \
 	core/cli/options-network.c core/cli/options.c core/cli/print.c core/cli/run.c core/cli/session.c
+if LINUX
+cordon_SOURCES += core/cli/place-linux.c
+cordon_LDADD = $(libcordon_la_OBJECTS) libutil.la $(CJSON_LIBS)
+cordon_LDFLAGS = $(AM_LDFLAGS) -Wl,--export-dynamic,-soname,$(LIBRARY_NAME)
+else
 cordon_LDADD = libutil.la libcordon.la $(CJSON_LIBS)
-cordon_LDFLAGS = $(AM_LDFLAGS) -Wl,-rpath,'$(ORIGIN)/$(call relative,$(bindir),$(libdir))'
+cordon_LDFLAGS = $(AM_LDFLAGS) -Wl,-rpath,'@loader_path/$(call relative,$(bindir),$(libdir))'
+endif
+core/cli/place-linux.$(OBJEXT): AM_CPPFLAGS += -DLIBRARY_FROM_BIN='"$(call relative,$(bindir),$(libdir))"'
 
 include core/policy/local.mk
 include core/workspace/local.mk

@@ -24,11 +24,16 @@ static const char *const kinds[] = {[CORDON_BACKEND] = "backend",
 
 static char library[PATH_MAX];
 
+__attribute__((weak)) const char *loader_locate(Arena *arena)
+{
+    return path_of_object(arena, library);
+}
+
 /* At load, because the path may be relative and the host may change directory later. */
 __attribute__((constructor)) static void find_library(void)
 {
     AUTO_ARENA Arena arena = {0};
-    const char *path = path_of_object(&arena, library);
+    const char *path = loader_locate(&arena);
     snprintf(library, sizeof library, "%s", path ? path : "");
 }
 

@@ -8,6 +8,9 @@
 /* The real path of libcordon, or "". */
 const char *loader_library(void);
 
+/* Finds that path, once. A program that holds the library within itself defines its own. */
+const char *loader_locate(Arena *arena);
+
 /* Where plugins are looked for, in order. */
 Strings loader_directories(Arena *arena, const SandboxConfig *config);
 
