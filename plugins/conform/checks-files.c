@@ -88,11 +88,35 @@ static void user(Trial *trial)
     trial_expect_output(trial, trial_sh(trial, trial_open(trial, "{\"run_as\": \"root\"}"), "id -u"), "0\n");
 }
 
+static const SandboxResult *run_as(Trial *trial, Sandbox *sandbox, const char *user, const char *script)
+{
+    SandboxRequest *request = trial_script(trial, sandbox, script);
+    request->user = user;
+    return trial_execute(trial, sandbox, request);
+}
+
+static void accounts(Trial *trial)
+{
+    const char *manifest =
+        trial_file(trial, "manifest.json",
+                   "{\"users\": [\"ann\", \"bob\"], \"groups\": [{\"name\": \"staff\", \"users\": [\"ann\"]}], "
+                   "\"entries\": {\"note\": {\"type\": \"file\", \"content\": \"private\\n\", "
+                   "\"group\": \"staff\", \"permissions\": \"-rw-r-----\"}}}");
+    const char *script = "exec 2>/dev/null; id -un; cat note; chmod 666 note; (echo changed >note); true";
+    Sandbox *sandbox = trial_open(trial, "{\"manifest\": %s}", trial_as_json(trial, manifest));
+    trial_expect_output(trial, run_as(trial, sandbox, "bob", script), "bob\n");
+    trial_expect_output(trial, run_as(trial, sandbox, "ann", script), "ann\nprivate\n");
+    /* The control is the file's owner. */
+    trial_expect_output(trial, run_as(trial, sandbox, NULL, "cat note; echo changed >note; cat note"),
+                        "private\nchanged\n");
+}
+
 const Check file_checks[] = {
     {"a host file that is not granted cannot be read or changed", CORDON_ENFORCES_FILES, 0, files},
     {"a path granted for reading cannot be changed", CORDON_ENFORCES_FILES, 0, read_only},
     {"the workspace is the host's directory, at its own path", CORDON_ENFORCES_HOST_PATHS, 0, host_paths},
     {"hidden and read-only paths hold inside a writable one", CORDON_ENFORCES_PROTECTED_PATHS, 0, protected_paths},
     {"commands run under the name that was asked for", CORDON_ENFORCES_USER, 0, user},
+    {"a file's permissions tell a manifest's users apart", CORDON_ENFORCES_ACCOUNTS, CORDON_CAN_ARGV, accounts},
     {0},
 };

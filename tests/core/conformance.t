@@ -10,7 +10,7 @@ from tap import conform, data, equal, main, test
 @test(each=["namespace", "process"])
 def every_claim_is_proved(backend):
     claimed = next(row["enforces"] for row in data("backends")["backends"] if row["name"] == backend)
-    equal(conform(backend), set(claimed) - {"accounts"})
+    equal(conform(backend), set(claimed))
 
 
 main()
