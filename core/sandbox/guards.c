@@ -1,6 +1,7 @@
 /* Keeps a sandbox away from what the host will later run or trust, when a grant happens to hold it. */
 #include "loader/loader.h"
 #include "sandbox/spec.h"
+#include "util/cache.h"
 #include "util/error.h"
 #include "util/path.h"
 #include "util/text.h"
@@ -94,6 +95,7 @@ int guards_add(Spec *spec, SandboxError *error)
     const char *user = path_xdg(arena, "XDG_CONFIG_HOME", ".config", "cordon");
     if (user)
         strings_add(arena, &directories, user);
+    strings_extend(arena, &directories, (const char *const[]){cache_root(arena), NULL});
     EACH_STRING(directory, directories.items)
         if (guards_add_directory(spec, *directory, CORDON_READ, error) < 0)
             return -1;

@@ -37,6 +37,9 @@ def a_set_is_installed_once_and_then_shown_read_only_on_each_backend():
     # The run itself gets no network.
     done = result(f"curl -k {server.url}/", *flags)
     assert done["exit_code"] and "allowlist" not in done["enforced"], done
+    # Nor does a grant around the cache open it to writing.
+    sh(f"echo >{entries()[0]}/site-packages/alpha.py", "--write", os.path.expanduser("~/.cache"))
+    equal(output("alpha", *flags), "alpha\n")
     equal((len(server.log()), len(entries())), (asked, 1))
     contains(sh("python3 -c 'import alpha'").stderr, "No module named 'alpha'")
 

@@ -48,6 +48,11 @@ int confine_account(const GuestCommand *request)
 
 void confine_privileges(const GuestSetup *setup)
 {
+    /* Abstract sockets have no path, so only a network namespace or Landlock keeps a command from the host's.
+     * Landlock also forbids mounting, so it comes after the root. */
+    if ((setup->flags & GUEST_HOST_NETWORK) && !setup->landlock && landlock_version() >= LANDLOCK_SCOPES &&
+        landlock_scope(SCOPE_ABSTRACT_SOCKETS) < 0)
+        guest_fail("close the host's abstract sockets");
     /* Counted in the sandbox's own user namespace, where the guest is one more. A core file would land in the
      * workspace, or with a helper on the host. */
     if ((setup->pids && lower_limit(RLIMIT_NPROC, setup->pids + 1) < 0) || lower_limit(RLIMIT_CORE, 0) < 0)
@@ -61,10 +66,6 @@ void confine_calls(const GuestSetup *setup)
 {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         guest_fail("set no_new_privs");
-    /* Abstract sockets have no path, so only a network namespace or Landlock keeps a command from the host's. */
-    if ((setup->flags & GUEST_HOST_NETWORK) && !setup->landlock && landlock_version() >= LANDLOCK_SCOPES &&
-        landlock_scope(SCOPE_ABSTRACT_SOCKETS) < 0)
-        guest_fail("close the host's abstract sockets");
     struct sock_fprog program = {COUNT(filter_plain), (struct sock_filter *)filter_plain};
     if (setup->flags & GUEST_DENY_SET_ID)
         program = (struct sock_fprog){COUNT(filter_no_set_id), (struct sock_filter *)filter_no_set_id};
