@@ -18,6 +18,7 @@ typedef struct Lookup {
     int files_left;
     const char *const *keys;
     const char **values;
+    Strings *included; /* if set, every condition holds, and the files are listed here */
 } Lookup;
 
 /* A sandbox may have left a pipe in a file's place, so this never blocks. */
@@ -47,7 +48,7 @@ static const char *unquote(Arena *arena, const char *raw)
 /* `section` is such as: includeIf "gitdir:~/work/" */
 static bool includes(const Lookup *lookup, const char *section, const char *directory)
 {
-    if (strcasecmp(section, "include") == 0)
+    if (strcasecmp(section, "include") == 0 || (lookup->included && strncasecmp(section, "includeIf", 9) == 0))
         return true;
     const char *condition = strncasecmp(section, "includeIf ", 10) == 0 ? unquote(lookup->arena, section + 10) : "";
     const char *folded = text_after(condition, "gitdir/i:"),
@@ -80,8 +81,12 @@ static void scan(Lookup *lookup, const char *file)
             continue;
         const char *name = arena_bytes(arena, line, strcspn(line, " \t="));
         const char *key = arena_format(arena, "%s.%s", section, name), *raw = strchr(line, '=') + 1;
-        if (strcasecmp(name, "path") == 0 && includes(lookup, section, directory))
-            scan(lookup, path_absolute(arena, directory, unquote(arena, raw)));
+        if (strcasecmp(name, "path") == 0 && includes(lookup, section, directory)) {
+            const char *included = path_absolute(arena, directory, unquote(arena, raw));
+            if (included && lookup->included && !text_equal(included, directory))
+                strings_add(arena, lookup->included, included);
+            scan(lookup, included);
+        }
         for (size_t i = 0; lookup->keys[i]; i++)
             if (strcasecmp(key, lookup->keys[i]) == 0)
                 lookup->values[i] = unquote(arena, raw);
@@ -93,6 +98,13 @@ const char *git_config_value(Arena *arena, const char *file, const char *key, co
     const char *value = NULL;
     scan(&(Lookup){arena, git_directory, MOST_FILES, (const char *const[]){key, NULL}, &value}, file);
     return value;
+}
+
+Strings git_config_includes(Arena *arena, const char *file)
+{
+    Strings files = {0};
+    scan(&(Lookup){arena, NULL, MOST_FILES, (const char *const[]){NULL}, NULL, &files}, file);
+    return files;
 }
 
 static void put(Buffer *out, const char *section, const char *name, const char *value)
@@ -112,6 +124,18 @@ static const char *variable_or(const char *name, const char *fallback)
     return system_variable(name) ? system_variable(name) : fallback;
 }
 
+Strings git_config_global(Arena *arena)
+{
+    const char *named = system_variable("GIT_CONFIG_GLOBAL");
+    const char *const places[] = {named ? NULL : path_xdg(arena, "XDG_CONFIG_HOME", ".config", "git/config"),
+                                  path_absolute(arena, NULL, named ? named : "~/.gitconfig")};
+    Strings files = {0};
+    for (size_t i = 0; i < COUNT(places); i++)
+        if (places[i])
+            strings_add(arena, &files, places[i]);
+    return files;
+}
+
 int git_config_add(Spec *spec, SandboxError *error)
 {
     enum { NAME, EMAIL, BRANCH, IGNORES };
@@ -119,9 +143,9 @@ int git_config_add(Spec *spec, SandboxError *error)
     AUTO_ARENA Arena arena = {0};
     const char *values[COUNT(keys)] = {0}, *workspace = spec->abi.workspace;
     Lookup lookup = {&arena, workspace ? path_join(&arena, workspace, ".git") : NULL, MOST_FILES, keys, values};
-    if (!system_variable("GIT_CONFIG_GLOBAL"))
-        scan(&lookup, path_xdg(&arena, "XDG_CONFIG_HOME", ".config", "git/config"));
-    scan(&lookup, path_absolute(&arena, NULL, variable_or("GIT_CONFIG_GLOBAL", "~/.gitconfig")));
+    Strings files = git_config_global(&arena);
+    EACH_STRING(file, files.items)
+        scan(&lookup, *file);
 
     AUTO_BUFFER Buffer config = {0}, ignores = {0};
     put(&config, "safe", "directory", "*");

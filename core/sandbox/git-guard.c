@@ -44,6 +44,46 @@ static int guard_or_watch(Spec *spec, const char *directory, const char *name, b
     return 0;
 }
 
+/* A hook is often a link to a script in the tree. */
+static int guard_hooks(Spec *spec, const char *hooks, SandboxError *error)
+{
+    if (guards_add_directory(spec, hooks, CORDON_READ, error) < 0)
+        return -1;
+    const char *real = path_real(&spec->arena, hooks);
+    AUTO_DIR DIR *listing = real ? tree_list(AT_FDCWD, real) : NULL;
+    for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
+        char text[PATH_MAX];
+        ssize_t size = entry->d_type == DT_REG ? 0 : readlinkat(dirfd(listing), entry->d_name, text, sizeof text);
+        if (size > 0 && guard_or_watch(spec, real, arena_bytes(&spec->arena, text, (size_t)size), false, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* A config may include a file in the tree, which then has all of its power. */
+static int guard_config(Spec *spec, const char *git, const char *name, SandboxError *error)
+{
+    Strings included = git_config_includes(&spec->arena, path_join(&spec->arena, git, name));
+    EACH_STRING(file, included.items)
+        if (guard_or_watch(spec, "/", *file, false, error) < 0)
+            return -1;
+    return guard_or_watch(spec, git, name, false, error);
+}
+
+/* `own` is the git directory of this tree alone, and `common` the one that worktrees share. */
+static int guard_hooks_path(Spec *spec, const char *common, const char *own, const char *tree, SandboxError *error)
+{
+    Arena *arena = &spec->arena;
+    Strings files = git_config_global(arena);
+    strings_add(arena, &files, path_join(arena, common, "config"));
+    strings_add(arena, &files, path_join(arena, own, "config.worktree"));
+    const char *hooks = NULL;
+    while (!hooks && files.count)
+        hooks = git_config_value(arena, files.items[--files.count], "core.hookspath", own);
+    hooks = hooks ? path_absolute(arena, tree, hooks) : NULL;
+    return hooks && !text_equal(hooks, tree) ? guard_hooks(spec, hooks, error) : 0;
+}
+
 static int guard_directory(Spec *spec, const char *git, const char *tree, int depth, SandboxError *error);
 
 /* A submodule's name may have slashes, so its git directory can be at any depth. */
@@ -69,14 +109,9 @@ static int guard_modules(Spec *spec, const char *directory, int depth, SandboxEr
 static int guard_directory(Spec *spec, const char *git, const char *tree, int depth, SandboxError *error)
 {
     Arena *arena = &spec->arena;
-    const char *config = path_join(arena, git, "config");
-    const char *hooks = tree ? git_config_value(arena, config, "core.hookspath", git) : NULL;
-    if (hooks && (hooks = path_absolute(arena, tree, hooks)) && !text_equal(hooks, tree) &&
-        guards_add_directory(spec, hooks, CORDON_READ, error) < 0)
-        return -1;
-    if (guards_add_directory(spec, path_join(arena, git, "hooks"), CORDON_READ, error) < 0 ||
-        guard_or_watch(spec, git, "config", false, error) < 0 ||
-        guard_or_watch(spec, git, "config.worktree", false, error) < 0 ||
+    if ((tree && guard_hooks_path(spec, git, git, tree, error) < 0) ||
+        guard_hooks(spec, path_join(arena, git, "hooks"), error) < 0 || guard_config(spec, git, "config", error) < 0 ||
+        guard_config(spec, git, "config.worktree", error) < 0 ||
         guard_or_watch(spec, git, "commondir", true, error) < 0 || guard(spec, git, "worktrees", error) < 0)
         return -1;
     return guard_modules(spec, path_join(arena, git, "modules"), depth, error);
@@ -110,8 +145,9 @@ static int guard_linked(Spec *spec, const char *tree, SandboxError *error)
         return 0;
     grant(spec, common);
     grant(spec, git);
-    if (guard_directory(spec, common, tree, 0, error) < 0 || guard(spec, git, "commondir", error) < 0 ||
-        guard(spec, git, "gitdir", error) < 0 || guard_or_watch(spec, git, "config.worktree", false, error) < 0)
+    if (guard_directory(spec, common, NULL, 0, error) < 0 || guard_hooks_path(spec, common, git, tree, error) < 0 ||
+        guard(spec, git, "commondir", error) < 0 || guard(spec, git, "gitdir", error) < 0 ||
+        guard_config(spec, git, "config.worktree", error) < 0)
         return -1;
     return guard_modules(spec, path_join(arena, git, "modules"), 0, error);
 }
@@ -124,13 +160,15 @@ static int guard_tree(Spec *spec, const char *tree, size_t user_rules, SandboxEr
         return exists(dot) || text_equal(tree, spec->abi.workspace) ? guard_or_watch(spec, tree, ".git", false, error)
                                                                     : 0;
     for (size_t i = 0; i < user_rules; i++)
-        if (text_equal(spec->paths.items[i].source, git) && S_ISDIR(status.st_mode))
+        if (text_equal(spec->paths.items[i].source, git) && S_ISDIR(status.st_mode) &&
+            spec->paths.items[i].access == CORDON_WRITE)
             return 0;
     if (!S_ISDIR(status.st_mode))
         return guard_linked(spec, tree, error);
     if (!text_equal(git, dot))
         LIST_ADD(&spec->arena, &spec->paths, (SandboxPath){dot, dot, CORDON_READ, CORDON_PATH_GUARD});
-    return grants_writable(spec, git) ? guard_directory(spec, git, tree, 0, error) : 0;
+    /* Even a git directory that is read-only can name hooks in the tree. */
+    return guard_directory(spec, git, tree, 0, error);
 }
 
 int git_guard_add(Spec *spec, SandboxError *error)

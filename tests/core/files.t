@@ -157,6 +157,24 @@ def hooks_hold_wherever_they_are():
 
 
 @test
+def what_hooks_and_config_lead_to_in_the_tree_holds():
+    repository()
+    guarded = ["shared.gitconfig", "nested.gitconfig", "scripts/check", ".githooks/pre-push", "scripts/push"]
+    for path in *guarded, "scripts/other":
+        write(path, "")
+    write("shared.gitconfig", '[includeIf "onbranch:release"]\npath = nested.gitconfig\n[include]\npath = absent\n')
+    host("git", "config", "include.path", "../shared.gitconfig")
+    host("git", "config", "--global", "core.hooksPath", ".githooks")
+    os.symlink("../../scripts/check", ".git/hooks/pre-commit")
+    os.symlink("../scripts/push", ".githooks/post-merge")
+    script = f"for f in {' '.join(guarded)} scripts/other; do echo '#' >>$f && echo $f; done; true"
+    for flags in [], ["--read", ".git"]:
+        equal(output(script, *HERE, *flags), "scripts/other\n")
+    equal(output(script, *HERE, "--write", ".git").split(), [*guarded, "scripts/other"])
+    contains(sh("touch absent", *HERE).stderr, "absent: is new")
+
+
+@test
 def a_submodules_git_files_hold():
     repository("../library")
     repository()
