@@ -52,12 +52,24 @@ static const char *capture(Job *job, const cJSON *rule)
     return fallback ? fallback : "";
 }
 
+/* By its first two characters, as PHP has several openings. Those that start a string or an XML file are not one. */
+static bool has_opening(const char *code, const char *opening)
+{
+    const char mark[] = {opening[0], (char)(opening[0] ? opening[1] : 0), 0};
+    if (!*mark || *code == *mark)
+        return strstr(code, mark);
+    for (const char *at = code; (at = strstr(at, mark)); at++)
+        if (!strchr("\"'", at[-1]) && !text_after(at + strlen(mark), "xml"))
+            return true;
+    return false;
+}
+
 /* Code as an editor saved it must run like clean code, and not every language takes a BOM or CRLF. */
 static const char *clean(Job *job, const char *code)
 {
     const char *opening = json_text(job->row, "opening");
     code = text_skip_bom(code);
-    if (opening && strstr(code, arena_bytes(&job->arena, opening, MIN(strlen(opening), 2))))
+    if (opening && has_opening(code, opening))
         opening = NULL;
     char *copy = (char *)arena_format(&job->arena, "%s%s", opening ? opening : "", code), *end = copy;
     if (job->arena.failed)

@@ -133,7 +133,8 @@ def code_comes_from_anywhere_and_gets_input_and_arguments():
     equal(cordon("run", "-c", "console.log(2)").stdout, "2\n")
     equal(cordon("run", "--config", write("c.json", {"language": "bash"}), "-c", "echo 3").stdout, "3\n")
     equal(cordon("run", "--lang", "bash", write("p.sh", "\ufeffx=4\r\necho $x\r\n"), text=False).stdout, b"4\n")
-    equal(run("php", "echo 5;")["stdout"], "5")
+    equal(run("php", "echo '<?xml', 5;")["stdout"], "<?xml5")
+    equal(run("php", "a <?= 5 ?>")["stdout"], "a 5")
     contains(cordon("run", "--lang", "pyton", "-c", "").stderr, "did you mean 'python'")
 
 
