@@ -1,15 +1,24 @@
 /* The `landlock` backend: Landlock and seccomp, for machines that forbid user namespaces. The guest runs as an ordinary
- * process, and the private directories are on the host's disk. */
+ * process, and the private directories are on the host's disk.
+ *
+ *   host --spawn--> keeper --fork--> guest
+ */
 #include "landlock/rules.h"
 #include "linux/local.h"
+#include "util/io.h"
 #include "util/scratch.h"
 
 #include <linux/landlock.h>
+#include <poll.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 
+enum { PATIENCE_MS = 10000 };
+
 typedef struct Landlock {
     Local local;
+    Child keeper; /* ends the commands if the guest dies */
     Scratch scratch;
 } Landlock;
 
@@ -61,19 +70,37 @@ static int send_setup(Landlock *sandbox, const cJSON *options, int version, Sand
     return guest_send_setup(&local->guest, &setup, NULL, error);
 }
 
+/* The guest's first message says which process it is. Any other is a failure, which local_finish() reports. */
+static int find_guest(Local *local, SandboxError *error)
+{
+    WireMessage message = {0};
+    int control = local->guest.control;
+    if (io_wait(control, POLLIN, deadline_after(PATIENCE_MS)) <= 0)
+        return cordon_fail(error, CORDON_E_LOST, 0, "the sandbox does not answer");
+    if (recv(control, &message, sizeof message, MSG_PEEK | MSG_DONTWAIT) <= 0 || message.type != WIRE_STARTED)
+        return 0;
+    if (wire_receive(control, &message, &local->child.pidfd, 1) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "find the sandbox's first process");
+    local->child.pid = message.code;
+    return 0;
+}
+
 static int start(Local *local, const cJSON *options, const char *guest, int control, SandboxError *error)
 {
     Landlock *sandbox = (Landlock *)local;
     sandbox->scratch = (Scratch){.lock = -1, .workspace = -1};
+    sandbox->keeper.pidfd = -1;
     const char *const argv[] = {guest, "--landlock", NULL};
     int version = pick_version(options, error);
-    int status = version < 0 ? -1 : local_spawn(argv, (int[]){control, control}, 2, &local->child, error);
+    int status = version < 0 ? -1 : local_spawn(argv, (int[]){control, control}, 2, &sandbox->keeper, error);
+    local->child.pid = sandbox->keeper.pid;
     close(control);
     /* RLIMIT_NPROC would count the caller's other processes, so even the default limit takes a cgroup. */
     local->limited.asked |= CORDON_ENFORCES_PIDS;
-    /* A guest that the memory limit killed would leave its commands running. */
+    /* A guest that the memory limit killed would take the whole sandbox with it. */
     local->limits.join_each = true;
-    if (status < 0 || send_setup(sandbox, options, version, error) < 0 || local_finish(local, options, error) < 0)
+    if (status < 0 || send_setup(sandbox, options, version, error) < 0 || find_guest(local, error) < 0 ||
+        local_finish(local, options, error) < 0)
         return -1;
     local->setup->facts->make_socket = NULL;
     /* The guest finds processes there, and a command could hide as the guest now does. */
@@ -83,13 +110,22 @@ static int start(Local *local, const cJSON *options, const char *guest, int cont
     return 0;
 }
 
-/* Killing this guest would not end its commands, so it has to. */
+/* The guest ends its commands, or else the keeper does, which is therefore the last to go. */
 static void stop(Local *local)
 {
-    if (local->guest.workspace >= 0)
-        guest_leave(&local->guest);
+    Landlock *sandbox = (Landlock *)local;
+    bool ready = local->guest.workspace >= 0;
+    if (ready && guest_leave(&local->guest) && local->setup->host_exits) {
+        close_fd(&local->child.pidfd);
+        close_fd(&sandbox->keeper.pidfd);
+    }
     guest_close(&local->guest);
-    scratch_close(&((Landlock *)local)->scratch);
+    bool found = local->child.pidfd >= 0;
+    child_end(&local->child);
+    if (found)
+        io_wait(sandbox->keeper.pidfd, POLLIN, deadline_after(PATIENCE_MS));
+    child_end(&sandbox->keeper);
+    scratch_close(&sandbox->scratch);
 }
 
 static const Key keys[] = {{"cgroup", KEY_PATH}, {"abi", KEY_COUNT}, {0}};

@@ -33,8 +33,9 @@ static void check_backends(Report *report, const SandboxConfig *config)
     }
 }
 
-static void check_protection(Report *report, uint64_t enforced)
+static void check_protection(Report *report, const SandboxResult *result, const SandboxFacts *facts)
 {
+    uint64_t enforced = result->enforced;
     AUTO_BUFFER Buffer names = {0};
     for (uint64_t bit = 1; cordon_guarantee_name(bit); bit <<= 1)
         if (enforced & bit)
@@ -44,9 +45,21 @@ static void check_protection(Report *report, uint64_t enforced)
                      enforced & CORDON_ENFORCES_FILES ? "" : "; no isolation"));
     if (enforced & CORDON_ENFORCES_MEMORY_WATCH)
         put(report, "warn", "memory",
-            "the default limit is only sampled. A hard one takes a cgroup: under systemd, set --memory from a login "
-            "session, or delegate a cgroup and name it in backends.namespace.cgroup; on cgroup v1, have root give you "
-            "your own memory and cpu cgroups");
+            arena_format(
+                report->arena,
+                "the default limit is only sampled. A hard one takes a cgroup: under systemd, set --memory from a "
+                "login "
+                "session, or delegate a cgroup and name it in backends.%s.cgroup; on cgroup v1, have root give you "
+                "your own memory and cpu cgroups",
+                result->backend));
+    /* `auto` settles for such a backend without a word, so this is where the user can learn of it. */
+    uint64_t local = CORDON_ENFORCES_FILES | CORDON_ENFORCES_HOST_PATHS;
+    if ((facts->guarantees & (local | CORDON_ENFORCES_PROTECTED_PATHS)) == local)
+        put(report, "warn", "protected_paths",
+            arena_format(report->arena,
+                         "%s cannot hide or protect a path inside a grant, so it refuses a git repository as the "
+                         "workspace; use --in and --out, or another backend",
+                         result->backend));
 }
 
 static void check_runtimes(Report *report, Sandbox *sandbox)
@@ -83,7 +96,7 @@ static void check_sandbox(Report *report, const SandboxConfig *config)
     put(report, result->exit_code ? "fail" : "ok", "sandbox",
         result->exit_code ? arena_format(report->arena, "a trial ended with %d: %s", result->exit_code, result->err)
                           : arena_format(report->arena, "a trial ran on %s", result->backend));
-    check_protection(report, result->enforced);
+    check_protection(report, result, cordon_facts(sandbox));
     check_runtimes(report, sandbox);
 }
 

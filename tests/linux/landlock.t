@@ -5,13 +5,16 @@ import errno
 import json
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from tap import ROOT, USER, Skip, contains, cordon, data, equal, host, main, need, output, refused, sh, test, write
+from tap import CORDON, ROOT, USER, Skip, contains, cordon, data, equal, host, main, need, output, refused, sh, test
+from tap import wait_until, write
 
 VERSIONS = ["newest", 2]
 OPEN = ["--backend", "process", "--unconfined"]
@@ -83,6 +86,22 @@ def a_file_changes_only_where_it_is_writable(version):
 
 
 @test(each=VERSIONS)
+def what_cannot_be_opened_takes_no_requests_and_shows_no_attributes(version):
+    _, terminal = os.openpty()
+    path = write("private", "")
+    os.setxattr(path, "user.origin", b"private")
+    actions = [
+        f"fcntl.ioctl(os.open({os.ttyname(terminal)!r}, 3 | os.O_NOCTTY), {termios.TIOCSWINSZ}, b'\\7\\0' * 4)",
+        *(f"os.getxattr({path!r}, 'user.origin', follow_symlinks={follow})" for follow in (True, False)),
+        *(f"os.listxattr({path!r}, follow_symlinks={follow})" for follow in (True, False)),
+    ]
+    none_works(actions, *on(version))
+    equal(termios.tcgetwinsize(terminal), (0, 0))
+    all_work(actions, *OPEN)
+    equal(termios.tcgetwinsize(terminal), (7, 7))
+
+
+@test(each=VERSIONS)
 def a_neighbour_whose_name_starts_alike_is_not_writable(version):
     os.mkdir("project")
     path = write("project-b/note", "")
@@ -104,7 +123,8 @@ def the_hosts_processes_are_out_of_reach(version):
     ]
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as bystander:
         aimed = [action.format(bystander.pid) for action in actions]
-        none_works(aimed + [action.format("os.getppid()") for action in actions], *on(version))
+        keeper = "int(open('/proc/%d/stat' % os.getppid()).read().split()[3])"
+        none_works(aimed + [action.format(pid) for pid in ("os.getppid()", keeper) for action in actions], *on(version))
         all_work(aimed, *OPEN)
     child = "import subprocess; globals()['own'] = subprocess.Popen(['sleep', '9'], start_new_session=True).pid"
     all_work([child] + [action.format("own") for action in actions], *on(version))
@@ -203,6 +223,50 @@ while time.time() < end and not os.fork():
     size = os.path.getsize("beat")
     host("sleep", "0.2")
     equal(os.path.getsize("beat"), size)
+
+
+@test(each=["guest", "guest and cordon", "keeper and cordon"])
+def commands_end_whoever_is_killed(victims):
+    script = "setsid sleep 60 & echo $PPID $$ $!; wait"
+    with subprocess.Popen([CORDON, "run", *on("newest"), "sh", "-c", script], stdout=-1, stderr=-1, text=True) as run:
+        guest, *commands = map(int, run.stdout.readline().split())
+        keeper = int(Path(f"/proc/{guest}/stat").read_text().split()[3])
+        handles = [os.pidfd_open(pid) for pid in (*commands, guest, keeper)]
+        for name in victims.split(" and "):
+            os.kill({"guest": guest, "keeper": keeper, "cordon": run.pid}[name], signal.SIGKILL)
+        if victims == "guest":
+            equal(run.wait(), 125)
+            contains(run.stderr.read(), "the sandbox has ended")
+            equal(select.select(handles, [], [], 0)[0], handles)
+    wait_until(lambda: select.select(handles, [], [], 0)[0] == handles)
+
+
+@test(users=[ROOT])
+def the_guest_does_not_climb_a_chain_of_processes_from_every_link():
+    links = 200
+    script = f"""
+        link() {{ if [ $1 = 0 ]; then echo $PPID; read line; kill -0 -4194303; echo; read line
+                 else (link $(($1 - 1)); :); fi; }}; link {links}"""
+    # On this version, a signal to a group makes the guest search for a member.
+    with subprocess.Popen([CORDON, "run", *on(2), "sh", "-c", script], stdin=-1, stdout=-1, bufsize=0) as run:
+        counts = Path(f"/proc/{int(run.stdout.readline())}/io")
+        before = int(counts.read_text().split()[5])
+        run.stdin.write(b"\n")
+        run.stdout.readline()
+        assert links < int(counts.read_text().split()[5]) - before < links * links / 8
+
+
+@test(users=[USER])
+def doctor_says_what_it_lacks():
+    def warnings(*flags):
+        bare = {
+            "runtimes": {name: {"version": ["true"]} for name in ("java", "typescript", "php", "ruby", "rust", "go")}
+        }
+        checks = data("doctor", *flags, "--config", write("~/bare.json", bare))["checks"]
+        return {check["name"]: check["detail"] for check in checks if check["status"] == "warn"}
+
+    contains(warnings(*on("newest"))["protected_paths"], "landlock", "git repository")
+    assert "protected_paths" not in warnings("--backend", "namespace")
 
 
 @test

@@ -30,6 +30,7 @@
 #define EACH(action, ...) add_each(program, action, (const int[]){__VA_ARGS__, -1})
 
 enum { MOST_TESTS = 3, MOST_STEPS = 1024, SOCKET_TYPE = 0xf, IOCTL_TYPE = 0xff00, WAIT_KILLABLE = 32, FCHMODAT2 = 452 };
+enum { NO_ACCESS = O_WRONLY | O_RDWR };
 
 typedef struct Test {
     uint32_t offset, mask, value;
@@ -74,6 +75,14 @@ static void add_each(Program *program, uint32_t action, const int *numbers)
         add(program, action, *numbers, (const Test[MOST_TESTS]){{0}});
 }
 
+static void refuse_open(Program *program, uint32_t mask, uint32_t flags)
+{
+    RULE(FAIL(EACCES), openat, MASKED(2, mask, flags));
+#ifdef SYS_open
+    RULE(FAIL(EACCES), open, MASKED(1, mask, flags));
+#endif
+}
+
 /* Landlock lets a file's owner change all but its content. */
 static void guard_files(Program *program, const GuestSetup *setup)
 {
@@ -85,6 +94,10 @@ static void guard_files(Program *program, const GuestSetup *setup)
     /* An access list is a mode by another name. Tools take this answer to mean a file system that has none. */
     EACH(FAIL(EOPNOTSUPP), SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr,
          SYS_fremovexattr);
+    /* By path, anyone may read those of a file that Landlock would not open. */
+    EACH(FAIL(EOPNOTSUPP), SYS_getxattr, SYS_lgetxattr, SYS_listxattr, SYS_llistxattr);
+    /* Both bits of the access mode ask for no access, so Landlock opens anything, and a device then takes requests. */
+    refuse_open(program, NO_ACCESS, NO_ACCESS);
     /* The requests of file systems, many of which change a file that is open only for reading. */
     static const uint32_t harmless[] = {0x80086601 /* GETFLAGS */, 0xc020660b /* FIEMAP */, 0x40049409 /* FICLONE */};
     static const uint32_t types[] = {'f', 'r', 'v', 'X', 0x94 /* Btrfs */, 0xbc /* bcachefs */, 0xf5 /* F2FS */};
@@ -95,13 +108,8 @@ static void guard_files(Program *program, const GuestSetup *setup)
     if (setup->landlock >= LANDLOCK_TRUNCATION)
         return;
     EACH(ASK, SYS_truncate);
-    /* With neither access mode, or with both bits of it, an open truncates unchecked. */
-    for (uint32_t mode = 0; mode <= 3; mode += 3) {
-        RULE(FAIL(EACCES), openat, MASKED(2, O_TRUNC | 3, O_TRUNC | mode));
-#ifdef SYS_open
-        RULE(FAIL(EACCES), open, MASKED(1, O_TRUNC | 3, O_TRUNC | mode));
-#endif
-    }
+    /* An open for reading truncates unchecked. */
+    refuse_open(program, O_TRUNC | NO_ACCESS, O_TRUNC | O_RDONLY);
 }
 
 /* The calls by which C libraries reach /dev/shm and a new terminal, and as few others as can be told from them. */
@@ -132,7 +140,7 @@ static void guard_signals(Program *program, const GuestSetup *setup, pid_t broke
         add(program, FAIL(EPERM), *number, (const Test[MOST_TESTS]){IS(0, broker)});
     }
     RULE(FAIL(EPERM), kill, IS(0, -1));
-    RULE(FAIL(EPERM), kill, IS(0, -getpid()));
+    RULE(FAIL(EPERM), kill, IS(0, -getpgrp()));
     EACH(FAIL(ENOSYS), SYS_pidfd_send_signal);
     /* A descriptor signals its owner. The guest blocks the usual signal, so only the choice of another matters. */
     RULE(FAIL(EINVAL), fcntl, IS(1, F_SETSIG));

@@ -3,11 +3,13 @@
  * it from tracing anything that it did not start. */
 #include "linux/guest/guest.h"
 #include "linux/mounts.h"
+#include "util/io.h"
 
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 /* Some are newer than the headers that we build with. */
 enum {
@@ -89,14 +91,37 @@ int landlock_enter(const Streams *streams)
     return KERNEL(landlock_restrict_self, file_rules, 0);
 }
 
-void landlock_confine(const GuestSetup *setup)
+/* Inherits the commands if the guest is killed. It holds the control socket, so the host sees that end only once they
+ * are gone, and it has a name that a kill by Cordon's own does not match. */
+static _Noreturn void keep(const GuestSetup *setup, pid_t guest)
 {
-    /* As PID 1 would be, the guest is deaf to signals and the parent of every orphan. */
+    prctl(PR_SET_NAME, "sandbox-keeper", 0, 0, 0);
+    confine_privileges(setup);
+    (void)RETRY(waitpid(guest, NULL, 0));
+    processes_end_all();
+    _exit(0);
+}
+
+/* As PID 1 would be, both are deaf to signals and the parent of every orphan. Returns in the guest. */
+static void part_from_keeper(const GuestSetup *setup)
+{
     sigset_t all;
     sigfillset(&all);
+    pid_t guest = -1;
     if (!setup->landlock || sigprocmask(SIG_SETMASK, &all, NULL) < 0 || chdir("/") < 0 ||
-        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0)
+        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0 || (guest = fork()) < 0)
         guest_fail("take charge of the sandbox's processes");
+    if (guest)
+        keep(setup, guest);
+    AUTO_FD int self = KERNEL(pidfd_open, getpid(), 0);
+    if (self < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0 ||
+        wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_STARTED, getpid()}, &self, 1) < 0)
+        guest_fail("take over from the keeper");
+}
+
+void landlock_confine(const GuestSetup *setup)
+{
+    part_from_keeper(setup);
     if (access("/proc/self/stat", R_OK) < 0)
         guest_fail("find /proc");
     make_file_rules(setup);

@@ -11,6 +11,26 @@
 #include <stdio.h>
 #include <sys/param.h>
 #include <sys/statvfs.h>
+#include <sys/wait.h>
+
+/* One pass over /proc. It remembers what it has found, so that a chain of processes is not climbed from each link. */
+typedef struct Scan {
+    DIR *listing;
+    pid_t found[1024];
+} Scan;
+
+#define SCAN(name) AUTO(scan_end) Scan name = {opendir("/proc")}
+
+static void scan_end(Scan *scan)
+{
+    if (scan->listing)
+        closedir(scan->listing);
+}
+
+static pid_t *slot(Scan *scan, pid_t pid)
+{
+    return &scan->found[(size_t)pid % COUNT(scan->found)];
+}
 
 static uint64_t newest_tag;
 
@@ -49,15 +69,20 @@ static pid_t parent_of(pid_t pid)
 }
 
 /* Among the host's processes. The tag is a quick first test; orphans go to the guest, so descent settles it. */
-static bool descends(pid_t pid)
+static bool descends(Scan *scan, pid_t pid)
 {
     uint64_t tag = tag_of(pid);
     pid_t guest = getpid();
     if (!tag || tag == tag_of(0))
         return false;
-    for (pid_t at = pid, parent; at > 1; at = parent) {
-        if ((parent = parent_of(at)) == guest)
+    for (pid_t at = pid, nearest = pid, parent; at > 1; at = parent) {
+        parent = parent_of(at);
+        nearest = nearest == pid ? at : nearest;
+        if (parent == guest || (parent && *slot(scan, parent) == parent)) {
+            *slot(scan, pid) = pid;
+            *slot(scan, nearest) = nearest;
             return true;
+        }
         /* An ancestor has just ended, so the process has a new line. */
         if (!parent && at != pid && parent_of(pid) && !tag_of(at) && errno == ESRCH)
             parent = pid;
@@ -66,12 +91,12 @@ static bool descends(pid_t pid)
 }
 
 /* The sandbox's next process but the guest, or 0. */
-static pid_t next_process(DIR *listing)
+static pid_t next_process(Scan *scan)
 {
     bool own_namespace = getpid() == 1;
-    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+    for (const struct dirent *entry; scan->listing && (entry = readdir(scan->listing));) {
         pid_t pid = (pid_t)text_number_after(entry->d_name, "");
-        if (pid > 1 && (own_namespace || descends(pid)))
+        if (pid > 1 && (own_namespace || descends(scan, pid)))
             return pid;
     }
     return 0;
@@ -81,9 +106,9 @@ static pid_t next_process(DIR *listing)
 bool processes_hold(pid_t id)
 {
     if (id > 0)
-        return descends(id);
-    AUTO_DIR DIR *listing = opendir("/proc");
-    for (pid_t pid; (pid = next_process(listing));)
+        return descends(&(Scan){0}, id);
+    SCAN(scan);
+    for (pid_t pid; (pid = next_process(&scan));)
         if (-getpgid(pid) == id)
             return true;
     return false;
@@ -103,10 +128,17 @@ bool processes_kill_all(void)
     if (getpid() == 1)
         return kill(-1, SIGKILL) == 0;
     bool found = false;
-    AUTO_DIR DIR *listing = opendir("/proc");
-    for (pid_t pid; (pid = next_process(listing));)
+    SCAN(scan);
+    for (pid_t pid; (pid = next_process(&scan));)
         found |= kill_with_group(pid);
     return found;
+}
+
+void processes_end_all(void)
+{
+    for (pid_t reaped; (reaped = waitpid(-1, NULL, __WALL | WNOHANG)) >= 0;)
+        if (!reaped && processes_kill_all())
+            waitpid(-1, NULL, __WALL);
 }
 
 bool private_files(struct statvfs *files)
@@ -129,21 +161,21 @@ bool processes_kill(const Command *command)
     bool found = command->pid && kill(command->pid, SIGKILL) == 0;
     if (command->pid)
         kill(-command->pid, SIGKILL);
-    AUTO_DIR DIR *listing = opendir("/proc");
-    for (pid_t pid; (pid = next_process(listing));)
+    SCAN(scan);
+    for (pid_t pid; (pid = next_process(&scan));)
         found |= tag_belongs(tag_of(pid), command) && kill_with_group(pid);
-    return found || !listing;
+    return found || !scan.listing;
 }
 
 uint64_t processes_cpu_us(const Command *command)
 {
     enum { FIRST_TIME_FIELD = 11, TIME_FIELDS = 4 }; /* after the name: user, system, and those of reaped children */
     uint64_t ticks = 0;
-    AUTO_DIR DIR *listing = opendir("/proc");
-    for (pid_t pid; (pid = next_process(listing));) {
+    SCAN(scan);
+    for (pid_t pid; (pid = next_process(&scan));) {
         char text[2048];
         const char *at =
-            tag_belongs(tag_of(pid), command) ? strrchr(read_about(listing, pid, "stat", text), ')') : NULL;
+            tag_belongs(tag_of(pid), command) ? strrchr(read_about(scan.listing, pid, "stat", text), ')') : NULL;
         for (int field = 0; at && (at = strchr(at + 1, ' ')) && field < FIRST_TIME_FIELD + TIME_FIELDS; field++)
             ticks += field >= FIRST_TIME_FIELD ? text_number_after(at, "") : 0;
     }
@@ -154,12 +186,12 @@ uint64_t processes_cpu_us(const Command *command)
 static uint64_t memory_in_use(bool exact, pid_t *largest)
 {
     uint64_t private = 0, shared = 0, most = 0;
-    AUTO_DIR DIR *listing = opendir("/proc");
-    for (pid_t pid; (pid = next_process(listing));) {
+    SCAN(scan);
+    for (pid_t pid; (pid = next_process(&scan));) {
         char text[2048];
-        bool shares = exact && strstr(read_about(listing, pid, "smaps_rollup", text), "Pss_Anon:");
+        bool shares = exact && strstr(read_about(scan.listing, pid, "smaps_rollup", text), "Pss_Anon:");
         if (!shares)
-            read_about(listing, pid, "status", text);
+            read_about(scan.listing, pid, "status", text);
         uint64_t own = text_number_after(text, shares ? "Pss_Anon:" : "RssAnon:") * 1024;
         uint64_t mapped = text_number_after(text, shares ? "Pss_Shmem:" : "RssShmem:") * 1024;
         private += own;

@@ -128,9 +128,7 @@ static int64_t tend(Server *server)
 /* Once the rest is dead, the host need not wait for the kernel to take the sandbox apart. */
 static _Noreturn void leave(void)
 {
-    for (pid_t reaped; (reaped = waitpid(-1, NULL, __WALL | WNOHANG)) >= 0;)
-        if (!reaped && processes_kill_all())
-            waitpid(-1, NULL, __WALL);
+    processes_end_all();
     wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_LEAVE}, NULL, 0);
     _exit(0);
 }
