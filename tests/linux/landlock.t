@@ -108,6 +108,12 @@ def a_neighbour_whose_name_starts_alike_is_not_writable(version):
     none_works([f"os.chmod({path!r}, 0o600)", "os.chmod('..', 0o755)"], *on(version), "--workspace", "project")
 
 
+@test
+def files_in_no_directory_are_the_commands_own():
+    made = "1", "os.memfd_create('a')", "socket.socketpair()[0].detach()"
+    all_work([f"os.fchmod({fd}, 0o600)" for fd in made] + ["os.utime(1)"], *on("newest"))
+
+
 @test(each=VERSIONS)
 def the_hosts_processes_are_out_of_reach(version):
     actions = [

@@ -79,6 +79,9 @@ static bool writable(const GuestSetup *setup, const char *handle)
     char real[PATH_MAX];
     ssize_t size = readlink(handle, real, sizeof real - 1);
     real[size < 0 ? 0 : size] = '\0';
+    /* These are in no directory, so a command has only those that the sandbox made or was handed. */
+    if (text_after(real, "pipe:[") || text_after(real, "socket:[") || text_after(real, "/memfd:"))
+        return true;
     for (const MountStep *step = setup->plan.items; step < setup->plan.items + setup->plan.count; step++) {
         const char *rest = text_after(real, step->source);
         if ((step->flags & MOUNT_WRITABLE) && rest && (!*rest || *rest == '/') &&
