@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+void processes_end_all(void);
+
 /* Some are newer than the headers that we build with. */
 enum {
     EXECUTE = 1 << 0,

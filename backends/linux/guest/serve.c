@@ -12,6 +12,8 @@
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
+void processes_end_all(void);
+
 enum { SAMPLE_US = 20000, KILL_AGAIN_US = 1000, KILL_PATIENCE_MS = 5000, MOST_DRAINS = 128 };
 enum { CONTROL, CHILDREN, MOUNTS, FIXED };
 
