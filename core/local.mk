@@ -1,7 +1,7 @@
 cordoninclude_HEADERS += \
 	core/include/cordon/config.h core/include/cordon/cordon.h core/include/cordon/error.h \
 	core/include/cordon/plugin.h core/include/cordon/request.h core/include/cordon/result.h \
-	core/include/cordon/sandbox.h core/include/cordon/spec.h
+	core/include/cordon/sandbox.h core/include/cordon/spec.h core/include/cordon/images.h
 
 # Helpers that the library, the command and the plugins each link statically.
 noinst_LTLIBRARIES += libutil.la
@@ -24,7 +24,7 @@ libcordon_la_SOURCES = \
 	core/sandbox/git-config.c core/sandbox/git-guard.c core/sandbox/grants.c core/sandbox/guarantees.c \
 	core/sandbox/guards.c core/sandbox/network.c core/sandbox/open.c core/sandbox/request.c core/sandbox/result.c core/sandbox/result.h \
 	core/sandbox/sandbox.h core/sandbox/spawn.c core/sandbox/spec.c core/sandbox/spec.h core/sandbox/survey.c \
-	core/sandbox/toolchains.c core/sandbox/wrappers.c core/runtimes/job.c core/runtimes/list.c \
+	core/sandbox/image.c core/util/variables.h core/sandbox/toolchains.c core/sandbox/wrappers.c core/runtimes/job.c core/runtimes/list.c \
 	core/runtimes/run.c core/runtimes/runtimes.h core/runtimes/table.c core/runtimes/validate.c
 libcordon_la_LIBADD = libutil.la $(CJSON_LIBS)
 libcordon_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -export-symbols-regex '^cordon_' $(NO_UNDEFINED)

@@ -4,5 +4,6 @@ include plugins/egress/local.mk
 include plugins/intercept/local.mk
 include plugins/audit/local.mk
 include plugins/archives/local.mk
+include plugins/images/local.mk
 include plugins/mcp/local.mk
 include plugins/serve/local.mk

@@ -163,6 +163,7 @@ static void stop(Local *local)
 }
 
 static const Key keys[] = {{"cgroup", KEY_PATH}, {"program", KEY_PATH}, {0}};
-static const LocalKind kind = {"backends.bwrap", keys, sizeof(Bwrap), 0, isolated_guarantees, start, stop};
+static const LocalKind kind = {"backends.bwrap",    keys,  sizeof(Bwrap), ISOLATED_ABILITIES,
+                               isolated_guarantees, start, stop};
 
 LOCAL_PLUGIN(kind, "bwrap", "Linux namespaces made by bubblewrap, seccomp and cgroups")

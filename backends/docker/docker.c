@@ -4,6 +4,7 @@
 #include "util/schema.h"
 #include "util/text.h"
 #include "util/thread.h"
+#include "util/variables.h"
 
 #include <sys/utsname.h>
 
@@ -165,17 +166,6 @@ static void dispose(SandboxBackend *self)
     close_route((Container *)self);
 }
 
-/* The image's variables, but for those that describe its own user. */
-static const char *const *image_variables(Arena *arena, const cJSON *image)
-{
-    static const char *const ours[] = {"HOME", "USER", "LOGNAME", "TMPDIR", "CORDON_WORKSPACE", NULL};
-    Strings all = json_strings(arena, json_member(json_member(image, "Config"), "Env")), kept = {0};
-    EACH_STRING(entry, all.items)
-        if (strchr(*entry, '=') && !strings_contain(ours, arena_bytes(arena, *entry, strcspn(*entry, "="))))
-            strings_add(arena, &kept, *entry);
-    return kept.items;
-}
-
 static Container *open_route(const Container *parts, const Route *route, SandboxError *error)
 {
     SandboxFacts *facts = parts->setup->facts, before = *facts;
@@ -187,7 +177,8 @@ static Container *open_route(const Container *parts, const Route *route, Sandbox
     *container = *parts;
     container->route = route;
     promise(route, parts->engine, parts->options, facts);
-    facts->env = image_variables(&container->arena, parts->image);
+    Strings variables = json_strings(&container->arena, json_member(json_member(parts->image, "Config"), "Env"));
+    facts->env = variables_of_image(&container->arena, variables.items);
     if (route->open(container, error) == 0)
         return container;
     /* An engine that has stalled would only make the error wait for a second time. */

@@ -120,6 +120,9 @@ static int make_socket(void *context, int domain, int type, SandboxError *error)
 
 int guest_await(Guest *guest, SandboxFacts *facts, SandboxError *error)
 {
+    if (guest->spec && guest->spec->dry_run == CORDON_DRY_OVERLAY &&
+        (facts->overlay_fd = guest->overlay = await_descriptor(guest, guest->control, S_IFDIR, error)) < 0)
+        return -1;
     if ((guest->workspace = await_descriptor(guest, guest->control, S_IFDIR, error)) < 0)
         return -1;
     facts->workspace_fd = guest->workspace;
@@ -224,6 +227,7 @@ bool guest_leave(Guest *guest)
 {
     WireMessage answer;
     close_fd(&guest->workspace);
+    close_fd(&guest->overlay);
     return wire_send(guest->control, (WireMessage){WIRE_LEAVE}, NULL, 0) == 0 &&
            io_wait(guest->control, POLLIN, deadline_after(PATIENCE_MS)) > 0 &&
            wire_receive(guest->control, &answer, NULL, 0) == 0 && answer.type == WIRE_LEAVE;

@@ -12,11 +12,11 @@
 
 typedef struct Guest {
     int control; /* connected to the guest's GUEST_CONTROL_FD */
-    int workspace;
+    int workspace, overlay;
     const SandboxSpec *spec; /* for its accounts; may be NULL */
 } Guest;
 
-#define GUEST_NONE ((Guest){.control = -1, .workspace = -1})
+#define GUEST_NONE ((Guest){.control = -1, .workspace = -1, .overlay = -1})
 
 /* The guest program, which is installed beside the calling plugin; or NULL. */
 const char *guest_program(Arena *arena, SandboxError *error);

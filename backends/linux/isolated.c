@@ -8,7 +8,7 @@
 
 uint64_t isolated_guarantees(const SandboxSetup *setup, uint64_t limits)
 {
-    uint64_t bits = limits | CORDON_ENFORCES_PROTECTED_PATHS | CORDON_ENFORCES_USER;
+    uint64_t bits = limits | CORDON_ENFORCES_PROTECTED_PATHS | CORDON_ENFORCES_USER | CORDON_ENFORCES_IMAGE;
     /* A store is on the host's disk, and RLIMIT_NPROC counts each account apart. */
     bits |= setup->spec->store ? 0 : CORDON_ENFORCES_DISK;
     return bits | (setup->spec->account_count ? 0 : CORDON_ENFORCES_PIDS);

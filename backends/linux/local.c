@@ -136,6 +136,7 @@ int local_probe(const LocalKind *kind, SandboxSetup *setup, SandboxError *error)
         return -1;
     setup->facts->guarantees =
         guarantees(kind, setup, limits_predict(setup->spec, json_text(options, "cgroup"), setup->survey));
-    setup->facts->abilities = GUEST_ABILITIES | CORDON_CAN_HOST_TOOLS | CORDON_CAN_STORE | kind->abilities;
+    setup->facts->abilities =
+        GUEST_ABILITIES | CORDON_CAN_STORE | kind->abilities | (setup->spec->image ? 0 : CORDON_CAN_HOST_TOOLS);
     return 0;
 }

@@ -61,6 +61,7 @@ int local_finish(Local *local, const cJSON *options, SandboxError *error);
 int local_spawn(const char *const *argv, const int *fds, int count, Child *child, SandboxError *error);
 
 /* isolated.c: for a guest that builds its own root in new namespaces. */
+#define ISOLATED_ABILITIES (CORDON_CAN_IMAGE_ROOT | CORDON_CAN_OVERLAY)
 uint64_t isolated_guarantees(const SandboxSetup *setup, uint64_t limits);
 
 typedef struct Isolated {

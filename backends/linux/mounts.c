@@ -21,7 +21,7 @@ int mount_clone(const MountStep *step, int user_namespace)
     AUTO_FD int source = mount_open_exact(AT_FDCWD, step->source);
     AUTO_FD int tree = source < 0 ? -1 : KERNEL(open_tree, source, "", MOUNT_CLONE | AT_EMPTY_PATH);
     struct mount_attr change = {.attr_set = MOUNT_ATTR_NOSUID, .propagation = MS_PRIVATE};
-    change.attr_set |= step->flags & MOUNT_WRITABLE ? 0 : MOUNT_ATTR_RDONLY;
+    change.attr_set |= (step->flags & (MOUNT_WRITABLE | MOUNT_OVERLAY)) == MOUNT_WRITABLE ? 0 : MOUNT_ATTR_RDONLY;
     change.attr_set |= step->flags & MOUNT_DEVICE ? 0 : MOUNT_ATTR_NODEV;
     if (user_namespace >= 0) {
         change.attr_set |= MOUNT_ATTR_IDMAP;

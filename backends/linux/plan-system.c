@@ -55,6 +55,12 @@ static void add_devices(Arena *arena, MountPlan *plan)
         LIST_ADD(arena, plan, rest[i]);
 }
 
+void plan_add_kernel(Arena *arena, MountPlan *plan)
+{
+    plan_add_host(arena, plan, "/sys/devices/system/cpu", 0);
+    add_devices(arena, plan);
+}
+
 void plan_add_system(Arena *arena, MountPlan *plan)
 {
     AUTO_JSON cJSON *table = cJSON_Parse(table_text);
@@ -96,7 +102,7 @@ static const char *host_file(Arena *arena, const SandboxSpec *spec, const char *
 
 void plan_add_etc(Arena *arena, MountPlan *plan, const SandboxSpec *spec, const GuestSetup *setup, const char *home)
 {
-    const char *user = spec->user, *shell = access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
+    const char *user = spec->user, *shell = plan_system_has(spec, "/bin/bash") ? "/bin/bash" : "/bin/sh";
     unsigned uid = (unsigned)setup->uid, gid = (unsigned)setup->gid;
     /* The user comes first, so that it wins if its name is one of the others. */
     const char *users =
@@ -110,8 +116,8 @@ void plan_add_etc(Arena *arena, MountPlan *plan, const SandboxSpec *spec, const 
         groups =
             arena_format(arena, "%s%s:x:%u:%s\n", groups, account->name, id, account->members ? account->members : "");
     }
-    add_file(arena, plan, "/etc/passwd", users);
-    add_file(arena, plan, "/etc/group", groups);
+    add_file(arena, plan, "/etc/passwd", plan_with_image_accounts(arena, spec, "/etc/passwd", users));
+    add_file(arena, plan, "/etc/group", plan_with_image_accounts(arena, spec, "/etc/group", groups));
     add_file(arena, plan, "/etc/hosts",
              arena_format(arena, "127.0.0.1 localhost\n::1 localhost\n127.0.0.1 " SANDBOX_HOST_NAME "\n%s",
                           host_file(arena, spec, "/etc/hosts")));

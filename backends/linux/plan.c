@@ -163,7 +163,7 @@ int plan_sandbox(Arena *arena, const SandboxSpec *spec, SandboxFacts *facts, Gue
     setup->workspace = facts->workspace;
 
     MountPlan wanted = {0};
-    plan_add_system(arena, &wanted);
+    (spec->image_root ? plan_add_kernel : plan_add_system)(arena, &wanted);
     add_private(arena, &wanted, "/tmp", MOUNT_OPEN);
     add_private(arena, &wanted, "/var/tmp", MOUNT_OPEN);
     add_private(arena, &wanted, "/dev/shm", MOUNT_OPEN);
@@ -173,10 +173,11 @@ int plan_sandbox(Arena *arena, const SandboxSpec *spec, SandboxFacts *facts, Gue
     else
         add_kept(arena, &wanted, spec, "workspace", PRIVATE_WORKSPACE);
     for (const SandboxPath *rule = spec->paths; rule < spec->paths + spec->path_count; rule++)
-        if (add_rule(arena, &wanted, rule, error) < 0)
+        if (!(spec->image_root && (rule->flags & CORDON_PATH_TOOLCHAIN)) && add_rule(arena, &wanted, rule, error) < 0)
             return -1;
     plan_add_etc(arena, &wanted, spec, setup, facts->home);
     if (!arena->failed)
         settle(arena, &wanted, setup);
+    plan_add_overlays(arena, setup, spec);
     return arena->failed ? fail_memory(error) : 0;
 }

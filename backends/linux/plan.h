@@ -15,7 +15,16 @@ int plan_sandbox(Arena *arena, const SandboxSpec *spec, SandboxFacts *facts, Gue
 
 /* plan-system.c: what the host's system directories and the generated /etc add. */
 void plan_add_system(Arena *arena, MountPlan *plan);
+/* What an image's root gets in place of the system directories. */
+void plan_add_kernel(Arena *arena, MountPlan *plan);
 void plan_add_etc(Arena *arena, MountPlan *plan, const SandboxSpec *spec, const GuestSetup *setup, const char *home);
+
+/* plan-overlay.c: changes a settled plan to suit the spec's image and dry run. */
+void plan_add_overlays(Arena *arena, GuestSetup *setup, const SandboxSpec *spec);
+/* Whether the image has the program; with no image, the host. */
+bool plan_system_has(const SandboxSpec *spec, const char *program);
+/* The lines of /etc/passwd or /etc/group, and after them the image's own for other names. */
+const char *plan_with_image_accounts(Arena *arena, const SandboxSpec *spec, const char *path, const char *ours);
 
 /* A bind of the path, or a link like it if it is one; nothing if it is absent. */
 void plan_add_host(Arena *arena, MountPlan *plan, const char *path, unsigned flags);

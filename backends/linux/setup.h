@@ -13,7 +13,8 @@ typedef enum MountKind {
     MOUNT_FILE,     /* a read-only file with the `size` bytes at `source` */
     MOUNT_HIDE,     /* an empty stand-in that cannot be read */
     MOUNT_PROC,
-    MOUNT_TERMINALS /* a private devpts */
+    MOUNT_TERMINALS, /* a private devpts */
+    MOUNT_IN_OVERLAY /* a bind whose source is what an earlier overlay has at the target */
 } MountKind;
 
 enum MountFlag {
@@ -24,7 +25,8 @@ enum MountFlag {
     MOUNT_ON_HOST = 16,  /* the target lies in an earlier bind, so it exists, and nothing may be made there */
     MOUNT_DETACHED = 32, /* the host has made the mount, and sends its descriptor */
     MOUNT_OPEN = 64,     /* a hidden file that reads as empty, or a private directory that is sticky */
-    MOUNT_EXACT = 128    /* no link may lie on the way to the source, as with a grant */
+    MOUNT_EXACT = 128,   /* no link may lie on the way to the source, as with a grant */
+    MOUNT_OVERLAY = 256  /* the source is only the lower layer of one. At "/" it is the root, and the last step */
 };
 
 typedef struct MountStep {
@@ -41,7 +43,9 @@ enum GuestFlag {
     GUEST_DENY_SET_ID = 2,  /* refuse set-id bits on files */
     GUEST_HOST_NETWORK = 4, /* shared with the host, so close its abstract sockets */
     GUEST_WATCH_MOUNTS = 8, /* end if a mount falls off, as one does when the host replaces the file beneath it */
-    GUEST_MAPPED = 16       /* bubblewrap writes the id maps, so neither the host nor the guest does */
+    GUEST_MAPPED = 16,      /* bubblewrap writes the id maps, so neither the host nor the guest does */
+    GUEST_OVERLAYS = 32,    /* some step has MOUNT_OVERLAY */
+    GUEST_IMAGE = 64        /* the root is one, and stays writable */
 };
 
 /* The versions of Landlock that brought something we use. */

@@ -28,6 +28,6 @@ static int start(Local *local, const cJSON *options, const char *guest, int cont
 }
 
 static const Key keys[] = {{"cgroup", KEY_PATH}, {0}};
-static const LocalKind kind = {"backends.namespace", keys, sizeof(Local), 0, guarantees, start};
+static const LocalKind kind = {"backends.namespace", keys, sizeof(Local), ISOLATED_ABILITIES, guarantees, start};
 
 LOCAL_PLUGIN(kind, "namespace", "Linux namespaces, seccomp and cgroups")

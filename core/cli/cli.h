@@ -42,6 +42,7 @@ typedef struct Command {
 } Command;
 
 extern const Command run_command, validate_command, runtimes_command, backends_command, config_command, doctor_command;
+extern const Command prune_command;
 extern const Option network_options[], workspace_options[];
 /* Each ends with NULL. */
 extern const Command *const policy_commands[], *const workspace_commands[], *const tool_commands[];

@@ -33,7 +33,8 @@ static const Option sandbox_options[] = {
     {"--write", "PATH", "show a host path, writable", "paths.write"},
     {"--hide", "PATH", "hide a path that would be shown", "paths.hide"},
     {"--env", "NAME[=VALUE]", "set a variable, or pass yours in", "env"},
-    {"--image", "REF", "the system directories; the default is the host's, where the backend has them", "image"},
+    {"--image", "REF", "a registry's image, or the ./path of one; the default is the host's system", "image"},
+    {"--pull", "missing", "or `always` or `never`: when namespace and bwrap ask the registry", "images.pull"},
     {"--user", "NAME", "the user's name inside; `root` is uid 0 with no capabilities", "run_as"},
     {0},
 };

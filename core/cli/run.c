@@ -54,6 +54,22 @@ static int copy_changes(Sandbox *sandbox, SandboxResult *result, const char *dir
     return cordon_copy_changes(sandbox, result, directory, error) < 0 ? cordon_fail_within(error, "--out") : 0;
 }
 
+static void print_changes(const SandboxResult *result)
+{
+    static const char *const verbs[] = {
+        [CORDON_ADDED] = "add", [CORDON_MODIFIED] = "modify", [CORDON_DELETED] = "delete"};
+    AUTO_BUFFER Buffer lines = {0};
+    if (result->changes && !result->change_count)
+        buffer_add_text(&lines, "cordon: dry run: no changes\n");
+    for (size_t i = 0; i < result->change_count; i++) {
+        buffer_format(&lines, "cordon: would %s ", verbs[result->changes[i].kind]);
+        for (const char *c = result->changes[i].path; *c; c++)
+            buffer_add(&lines, *c == '\n' ? "?" : c, 1);
+        buffer_add_text(&lines, "\n");
+    }
+    print_plain(stderr, buffer_text(&lines));
+}
+
 static int execute(Invocation *invocation, SandboxRequest *request, SandboxResult **result, SandboxError *error)
 {
     AUTO(sandbox_scope) Sandbox *sandbox = NULL;
@@ -63,8 +79,12 @@ static int execute(Invocation *invocation, SandboxRequest *request, SandboxResul
     if (cordon_open(invocation->config, &sandbox, error) < 0 || (out && copy_changes(sandbox, NULL, out, error) < 0) ||
         session_begin(&session, invocation, cordon_facts(sandbox), request, error) < 0)
         return -1;
+    bool dry = cordon_spec(sandbox)->dry_run;
+    request->track_changes |= dry;
     int status = cordon_execute(sandbox, request, result, error);
     session_end(&session);
+    if (status == 0 && dry && !invocation->json)
+        print_changes(*result);
     if (status == 0 && out)
         status = copy_changes(sandbox, *result, out, error);
     /* After a failure, closing saves what it can. */

@@ -8,7 +8,15 @@
 
 enum { QUIET_US = 500000, REDRAW_US = 100000 };
 
+static int dry_run_by_copy(SandboxConfig *config, const char *value, SandboxError *error)
+{
+    (void)value;
+    return cordon_config_set(config, "dry_run", "copy", "--dry-run-copy", error);
+}
+
 const Option workspace_options[] = {
+    {"--dry-run", NULL, "list the changes to --workspace and drop them, or copy them to --out", "dry_run"},
+    {"--dry-run-copy", NULL, "the same, always on a copy and never on an overlay", .apply = dry_run_by_copy},
     {"--in", "PATH", "copy a file or directory into the workspace, under its own name", "inputs"},
     {"--manifest", "FILE", "fill the workspace from a manifest of the OpenAI Agents SDK", "manifest"},
     {"--snapshot", "FILE", "fill the workspace from a snapshot, or another tar or zip", "snapshot"},
@@ -169,4 +177,5 @@ static const Command snapshot_command = {
     3,
     .run = snapshot};
 
-const Command *const workspace_commands[] = {&list_command, &remove_command, &copy_command, &snapshot_command, NULL};
+const Command *const workspace_commands[] = {&list_command,     &remove_command, &copy_command,
+                                             &snapshot_command, &prune_command,  NULL};

@@ -98,6 +98,8 @@ static const Key variable_keys[] = {{"value", KEY_TEXT}, {"env", KEY_TEXT}, {0}}
 static const Key variable = {.type = KEY_OBJECT, .keys = variable_keys, .shorthand = "value"};
 static const Key plugin_options = {.type = KEY_ANY};
 
+static const char *const dry_ways[] = {"off", "on", "copy", NULL};
+
 static const Key top_keys[] = {
     {"$schema", KEY_TEXT},
     {"backend", KEY_TEXT, KEY_LIST | KEY_REPLACES, .fallback = "[\"auto\"]", .check = check_plugin},
@@ -110,7 +112,9 @@ static const Key top_keys[] = {
     {"env", KEY_MAP, .keys = &variable, .check = check_variable},
     {"paths", KEY_OBJECT, .keys = path_keys},
     {"workspace", KEY_PATH},
+    {"dry_run", KEY_CHOICE, .choices = dry_ways, .fallback = "\"off\""},
     {"image", KEY_TEXT},
+    {"images", KEY_OBJECT, .keys = image_keys},
     {"toolchains", KEY_PATH, KEY_LIST},
     {"run_as", KEY_TEXT, .fallback = "\"user\"", .check = check_user},
     {.type = KEY_INCLUDE, .keys = network_keys},

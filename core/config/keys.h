@@ -8,5 +8,6 @@ extern const Key network_keys[];
 extern const Key runtime_keys[];
 extern const Key workspace_keys[];
 extern const Key tool_keys[];
+extern const Key image_keys[];
 
 #endif

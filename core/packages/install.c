@@ -133,8 +133,8 @@ static void put_backends(JsonWriter *json, const Installation *job)
 
 static int open_sandbox(const Installation *job, Sandbox **sandbox, SandboxError *error)
 {
-    static const char *const kept[] = {"backends",   "plugins", "plugin_dirs", "wrappers",
-                                       "toolchains", "image",   "audit",       NULL};
+    static const char *const kept[] = {"backends", "plugins", "plugin_dirs", "wrappers", "toolchains",
+                                       "image",    "images",  "audit",       NULL};
     JsonWriter json = {0};
     json_begin(&json, NULL, '{');
     put_backends(&json, job);

@@ -64,7 +64,8 @@ static void make_key(Buffer *key, const Installation *job)
 {
     Arena *arena = job->recipe.arena;
     const Sandbox *sandbox = job->sandbox;
-    const char *image = sandbox->spec.abi.image;
+    /* A tag may come to name another image, which has another root. */
+    const char *image = sandbox->spec.abi.image_root ? sandbox->spec.abi.image_root : sandbox->spec.abi.image;
     buffer_format(key, "%s 1\n", job->manager->name);
     if ((sandbox->facts.abilities & CORDON_CAN_HOST_TOOLS) && !image)
         add_interpreter(key, arena, &sandbox->spec, job->manager->interpreter);

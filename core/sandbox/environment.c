@@ -69,6 +69,7 @@ Strings environment_build(Sandbox *sandbox)
     set(arena, &env, "NPM_CONFIG_PREFIX", arena_format(arena, "%s/.local", facts->home));
     if (facts->abilities & CORDON_CAN_HOST_TOOLS)
         strings_extend(arena, &env, spec->tool_variables.items);
+    strings_extend(arena, &env, image_variables(sandbox));
     strings_extend(arena, &env, facts->env);
     strings_extend(arena, &env, sandbox->manifest_env.items);
     add_home_programs(arena, &env, facts->home);

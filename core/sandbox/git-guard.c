@@ -120,10 +120,12 @@ static int guard_directory(Spec *spec, const char *git, const char *tree, int de
     return guard_modules(spec, path_join(arena, git, "modules"), depth, error);
 }
 
+/* A dry run's stand-in covers only the workspace. */
 static void grant(Spec *spec, const char *path)
 {
+    bool spared = spec->abi.dry_run && !(spec->abi.workspace && path_within(path, spec->abi.workspace));
     if (!grants_cover(spec, path) || grants_cover(spec, path)->access != CORDON_HIDE)
-        LIST_ADD(&spec->arena, &spec->paths, (SandboxPath){path, path, CORDON_WRITE, 0});
+        LIST_ADD(&spec->arena, &spec->paths, (SandboxPath){path, path, spared ? CORDON_READ : CORDON_WRITE, 0});
 }
 
 /* `.git` is a file that names the real directory. An earlier run could have written that file, so the directory is

@@ -28,8 +28,8 @@ static const struct {
     {"image", "drop --image, or pick a backend that runs images"},
 };
 
-static const char *const abilities[] = {"argv",    "code",    "state",      "input", "terminal",
-                                        "signals", "overlap", "host_tools", "store", "proxy"};
+static const char *const abilities[] = {"argv",    "code",       "state", "input", "terminal",   "signals",
+                                        "overlap", "host_tools", "store", "proxy", "image_root", "overlay"};
 
 static size_t position(uint64_t bit)
 {

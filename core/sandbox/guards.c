@@ -54,7 +54,8 @@ int guards_add_directory(Spec *spec, const char *path, int access, SandboxError 
     const char *existing = path, *real;
     while (!(real = path_real(&spec->arena, existing)) && *existing == '/')
         existing = path_parent(&spec->arena, existing);
-    if (existing != path && real && grants_writable(spec, real)) {
+    bool spared = spec->abi.dry_run && spec->abi.workspace && real && path_within(real, spec->abi.workspace);
+    if (existing != path && real && !spared && grants_writable(spec, real)) {
         struct stat owner;
         bool made = stat(real, &owner) == 0 && tree_make_parents(AT_FDCWD, path, 0755) == 0 && mkdir(path, 0755) == 0;
         /* Where we cannot make it, neither can the sandbox. */

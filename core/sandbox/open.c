@@ -73,6 +73,7 @@ int sandbox_probe(Sandbox *sandbox, const char *name, bool survey, SandboxError 
         .home = text_equal(spec->user, "root") ? "/root" : arena_format(&sandbox->spec.arena, "/home/%s", spec->user),
         .tmp = "/tmp",
         .workspace_fd = -1,
+        .overlay_fd = -1,
         .owner_uid = CORDON_NO_ID,
         .owner_gid = CORDON_NO_ID};
     if (load_layer(sandbox, &sandbox->backend, name, CORDON_BACKEND, error) < 0)
@@ -134,13 +135,34 @@ static int probe_with_store(Sandbox *sandbox, const char *name, const char *stor
     return sandbox_probe(sandbox, name, false, error);
 }
 
+/* Before anything slow. A dry run may yet do without the host's paths. */
+static int check_early(const Sandbox *sandbox, SandboxError *error)
+{
+    SandboxFacts facts = sandbox->facts;
+    facts.guarantees |= sandbox->spec.abi.dry_run ? CORDON_ENFORCES_HOST_PATHS | CORDON_ENFORCES_PROTECTED_PATHS : 0;
+    return spec_check(&sandbox->spec, &facts, sandbox->backend.plugin.name, error);
+}
+
+/* A dry run has several ways, and only `create` can tell whether one works here. */
+static int create_backend(Sandbox *sandbox, const char *name, const char *store, SandboxError *error)
+{
+    dry_run_retreat(sandbox, NULL);
+    do {
+        if (probe_with_store(sandbox, name, store, error) < 0 || check_early(sandbox, error) < 0 ||
+            image_prepare(sandbox, error) < 0 || packages_prepare(sandbox, name, error) < 0 ||
+            dry_run_prepare(sandbox, name, error) < 0 ||
+            spec_check(&sandbox->spec, &sandbox->facts, sandbox->backend.plugin.name, error) < 0)
+            return -1;
+        if (create_layer(sandbox, &sandbox->backend, error) == 0)
+            return 0;
+    } while (dry_run_retreat(sandbox, error));
+    return -1;
+}
+
 static int try_backend(Sandbox *sandbox, const char *name, const char *store, SandboxError *error)
 {
     SandboxFacts *facts = &sandbox->facts;
-    if (probe_with_store(sandbox, name, store, error) < 0 ||
-        spec_check(&sandbox->spec, facts, sandbox->backend.plugin.name, error) < 0 ||
-        packages_prepare(sandbox, name, error) < 0 || create_layer(sandbox, &sandbox->backend, error) < 0 ||
-        check_files(sandbox, error) < 0)
+    if (create_backend(sandbox, name, store, error) < 0 || check_files(sandbox, error) < 0)
         return -1;
     for (size_t i = sandbox->wrappers.count; i-- > 0;)
         if (create_layer(sandbox, &sandbox->wrappers.items[i], error) < 0)
@@ -203,6 +225,7 @@ void cordon_close(Sandbox *sandbox)
     dispose_layers(sandbox);
     workspace_free(sandbox->workspace);
     packages_free(sandbox->packages);
+    image_release(sandbox);
     for (size_t i = 0; i < sandbox->wrappers.count; i++)
         if (sandbox->wrappers.items[i].setup.release)
             sandbox->wrappers.items[i].setup.release(sandbox->wrappers.items[i].setup.state);

@@ -4,6 +4,7 @@
 
 #include "sandbox/spec.h"
 
+#include <cordon/images.h>
 #include <cordon/plugin.h>
 #include <cordon/sandbox.h>
 #include <pthread.h>
@@ -25,6 +26,8 @@ struct Sandbox {
     SandboxBackend *top;
     Strings env;
     Strings manifest_env, manifest_users;
+    const SandboxImages *images;
+    SandboxImage *image;
     struct Workspace *workspace;
     struct Packages *packages;
     atomic_bool unsaved;  /* files may have changed since the last save */
@@ -59,6 +62,18 @@ int workspace_claim(Sandbox *sandbox, const char **store, SandboxError *error);
 int workspace_open(Sandbox *sandbox, SandboxError *error);
 void workspace_leave(Sandbox *sandbox);
 void workspace_free(struct Workspace *workspace);
+
+/* image.c: once a backend is probed, which sets the spec's `image_root` if it takes one; and after the backend's end.
+ */
+int image_prepare(Sandbox *sandbox, SandboxError *error);
+const char *const *image_variables(Sandbox *sandbox);
+void image_release(Sandbox *sandbox);
+
+/* workspace/dry-run.c, in order: with the workspace's own start; once a backend is probed, which may probe it again;
+ * and once it has failed. That restores the spec, and says whether another way may mend an `error` from `create`. */
+int dry_run_begin(Sandbox *sandbox, SandboxError *error);
+int dry_run_prepare(Sandbox *sandbox, const char *backend, SandboxError *error);
+bool dry_run_retreat(Sandbox *sandbox, const SandboxError *error);
 
 /* workspace/changes.c: runs `execute` between two scans. A scan that fails costs the result only its changes. */
 int changes_around(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result, SandboxError *error,

@@ -92,6 +92,8 @@ int spec_begin(Spec *spec, const SandboxConfig *config, SandboxError *error)
     spec->abi.needs |= cJSON_IsTrue(config_value(config, "unconfined")) ? 0 : CORDON_ENFORCES_FILES;
     spec->abi.needs |= user ? CORDON_ENFORCES_USER : 0;
     spec->abi.needs |= spec->abi.image ? CORDON_ENFORCES_IMAGE : 0;
+    const char *dry_run = config_text(config, "dry_run");
+    spec->abi.dry_run = dry_run && !text_equal(dry_run, "off") ? CORDON_DRY_COPY : 0;
     read_limits(spec);
     if (add_variables(spec, error) < 0 || grants_add(spec, error) < 0 || network_add(spec, error) < 0 ||
         git_guard_add(spec, error) < 0 || guards_add(spec, error) < 0 || toolchains_add(spec, error) < 0 ||

@@ -1,9 +1,12 @@
-/* Change detection. Walks come in one order, so a second walk is merged against the first as it goes. */
+/* Change detection. Walks come in one order, so a second walk is merged against the first as it goes.
+ *
+ * Of an overlay only the upper layer is walked. What it has come to cover is then looked up in the directory beneath.
+ */
 #include "sandbox/result.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/path.h"
-#include "workspace/workspace.h"
+#include "workspace/dry-run.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -12,6 +15,7 @@
 typedef struct Known {
     const char *path;
     uint64_t stamp, size;
+    uint64_t look; /* its time and mode */
     uint32_t type; /* 0 for a path that could not be read */
 } Known;
 
@@ -19,13 +23,25 @@ struct SandboxBaseline {
     Arena arena;
     Buffer known; /* of Known */
     int64_t newest_ns;
+    Strings masks; /* of an overlay */
 };
 
 DEFINE_SCOPE(baseline, SandboxBaseline *, cordon_baseline_free)
 
+static const DryRun *overlay_of(const Sandbox *sandbox)
+{
+    const DryRun *dry = sandbox->workspace->dry;
+    return dry && dry->upper.fd >= 0 ? dry : NULL;
+}
+
+static uint64_t look_of(const Item *item)
+{
+    return stamp_mix(stamp_mix(0, (uint64_t)item->entry.modified_ns), item->entry.mode);
+}
+
 static int scan(Sandbox *sandbox, Take take, void *context, SandboxError *error)
 {
-    const Area *area = &sandbox->workspace->area;
+    const Area *area = overlay_of(sandbox) ? &overlay_of(sandbox)->upper : &sandbox->workspace->area;
     return route_of(area)->walk(area, "", &(Walk){take, context, ALL_LEVELS, .stamps = true, .whole = true}, error);
 }
 
@@ -39,7 +55,7 @@ static int remember(void *context, Item *item, SandboxError *error)
     SandboxBaseline *baseline = context;
     if (!counts(item))
         return CORDON_CONTINUE;
-    Known known = {arena_text(&baseline->arena, item->below), item->stamp, item->entry.size,
+    Known known = {arena_text(&baseline->arena, item->below), item->stamp, item->entry.size, look_of(item),
                    item->unreadable ? 0 : item->entry.type};
     buffer_add(&baseline->known, &known, sizeof known);
     baseline->newest_ns = MAX(baseline->newest_ns, item->changed_ns);
@@ -68,7 +84,8 @@ int cordon_baseline_take(Sandbox *sandbox, SandboxBaseline **taken, SandboxError
     *taken = NULL;
     if (!baseline)
         return fail_memory(error);
-    if (scan(sandbox, remember, baseline, error) < 0)
+    if (scan(sandbox, remember, baseline, error) < 0 ||
+        (overlay_of(sandbox) && dry_run_masks(overlay_of(sandbox), &baseline->arena, &baseline->masks, error) < 0))
         return -1;
     outwait_tick(baseline, sandbox->workspace->area.fd < 0);
     *taken = TAKE(baseline);
@@ -90,6 +107,8 @@ typedef struct Comparison {
     Arena *arena;
     LIST(SandboxChange) changes;
     Strings unreadable; /* since the baseline */
+    Strings doubtful;   /* in a dry run: modified, but with the same size, time and mode */
+    bool doubts;
 } Comparison;
 
 static void record(Comparison *comparison, const char *path, uint64_t size, uint32_t kind, uint32_t type)
@@ -127,17 +146,85 @@ static int compare(void *context, Item *item, SandboxError *error)
             comparison->next++;
     } else if (!old || old->stamp != item->stamp || old->size != item->entry.size || old->type != item->entry.type) {
         record(comparison, path, item->entry.size, old ? CORDON_MODIFIED : CORDON_ADDED, item->entry.type);
+        if (comparison->doubts && old && old->size == item->entry.size && old->look == look_of(item))
+            strings_add(comparison->arena, &comparison->doubtful, arena_text(comparison->arena, path));
     }
     return comparison->arena->failed ? fail_memory(error) : CORDON_CONTINUE;
 }
 
+/* A baseline of an overlay, and what the directory has where the overlay did not yet cover it then. */
+typedef struct Completion {
+    SandboxBaseline *whole;
+    const char *const *mask; /* the next of the baseline's; or NULL */
+} Completion;
+
+static int remember_beneath(void *context, Item *item, SandboxError *error)
+{
+    Completion *completion = context;
+    for (; completion->mask && *completion->mask && path_compare(*completion->mask, item->below) <= 0;
+         completion->mask++)
+        if (plain_below(item->below, *completion->mask))
+            return CORDON_SKIP;
+    return remember(completion->whole, item, error);
+}
+
+static int compare_known(const void *a, const void *b)
+{
+    return path_compare(((const Known *)a)->path, ((const Known *)b)->path);
+}
+
+static SandboxBaseline *complete(const DryRun *dry, const SandboxBaseline *baseline, SandboxError *error)
+{
+    AUTO(baseline_scope) SandboxBaseline *whole = calloc(1, sizeof *whole);
+    Completion completion = {whole, baseline->masks.items};
+    if (whole)
+        buffer_add(&whole->known, buffer_text(&baseline->known), baseline->known.size);
+    if (!whole || whole->known.failed) {
+        fail_memory(error);
+        return NULL;
+    }
+    if (dry_run_masks(dry, &whole->arena, &whole->masks, error) < 0 ||
+        direct_pick(&dry->original, &whole->masks, &(Walk){remember_beneath, &completion, ALL_LEVELS, .stamps = true},
+                    error) < 0)
+        return NULL;
+    if (whole->known.size)
+        qsort(whole->known.data, whole->known.size / sizeof(Known), sizeof(Known), compare_known);
+    return TAKE(whole);
+}
+
+static int compare_texts(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* An overlay copies a file up as soon as it is opened for writing. A copy is judged alike, to give the same list. */
+static void drop_unchanged(Sandbox *sandbox, Comparison *comparison)
+{
+    const Workspace *workspace = sandbox->workspace;
+    Strings same = dry_run_unchanged(workspace->dry, comparison->arena, &workspace->area, &comparison->doubtful);
+    size_t kept = 0;
+    strings_sort(&same);
+    for (size_t i = 0; i < comparison->changes.count; i++) {
+        SandboxChange change = comparison->changes.items[i];
+        if (!same.count || !bsearch(&change.path, same.items, same.count, sizeof *same.items, compare_texts))
+            comparison->changes.items[kept++] = change;
+    }
+    comparison->changes.count = kept;
+}
+
 static int find_changes(Sandbox *sandbox, const SandboxBaseline *baseline, Comparison *comparison, SandboxError *error)
 {
+    AUTO(baseline_scope) SandboxBaseline *whole = NULL;
+    if (overlay_of(sandbox) && !(baseline = whole = complete(overlay_of(sandbox), baseline, error)))
+        return -1;
+    comparison->doubts = sandbox->workspace->dry;
     comparison->next = (const Known *)(const void *)baseline->known.data;
     comparison->left = baseline->known.size / sizeof(Known);
     if (scan(sandbox, compare, comparison, error) < 0)
         return -1;
     pass_deleted(comparison, NULL);
+    if (comparison->doubtful.count)
+        drop_unchanged(sandbox, comparison);
     return comparison->arena->failed ? fail_memory(error) : 0;
 }
 

@@ -4,6 +4,7 @@
 #include "util/path.h"
 #include "util/text.h"
 #include "util/thread.h"
+#include "workspace/dry-run.h"
 #include "workspace/manifest.h"
 #include "workspace/script.h"
 #include "workspace/snapshot.h"
@@ -31,6 +32,8 @@ int workspace_prepare(Sandbox *sandbox, SandboxError *error)
     if (spec->abi.workspace && config_value(sandbox->config, "snapshot"))
         return cordon_fail(error, CORDON_E_CONFIG, 0,
                            "a snapshot fills an empty workspace; drop --workspace or --snapshot");
+    if (dry_run_begin(sandbox, error) < 0)
+        return -1;
     return config_value(sandbox->config, "manifest") ? manifest_load(sandbox, error) : 0;
 }
 
@@ -141,7 +144,8 @@ int workspace_open(Sandbox *sandbox, SandboxError *error)
     describe_area(sandbox);
     if (sandbox->spec.arena.failed)
         return fail_memory(error);
-    if ((is_copied(sandbox) && restore(sandbox, error) < 0) || seed_workspace(sandbox, error) < 0)
+    if (dry_run_open(sandbox, error) < 0 || (is_copied(sandbox) && restore(sandbox, error) < 0) ||
+        seed_workspace(sandbox, error) < 0)
         return -1;
     sandbox->workspace->open = true;
     return 0;
@@ -193,6 +197,7 @@ void workspace_free(Workspace *workspace)
 {
     if (!workspace)
         return;
+    dry_run_free(workspace->dry);
     store_close(&workspace->store);
     pthread_mutex_destroy(&workspace->saving);
 }

@@ -10,7 +10,8 @@ typedef struct Workspace {
     Strings hidden;    /* host paths that no copy brings in */
     Strings ephemeral; /* the manifest's entries that no save keeps */
     struct Manifest *manifest;
-    Store store; /* its name is NULL unless the sandbox has one */
+    struct DryRun *dry; /* or NULL */
+    Store store;        /* its name is NULL unless the sandbox has one */
     pthread_mutex_t saving;
     bool open;
 } Workspace;

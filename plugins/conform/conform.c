@@ -10,7 +10,8 @@
 
 enum { PATIENCE_MS = 120000 };
 
-static const Check *const tables[] = {contract_checks, hygiene_checks, file_checks, network_checks, limit_checks};
+static const Check *const tables[] = {contract_checks, hygiene_checks, file_checks,
+                                      image_checks,    network_checks, limit_checks};
 
 typedef struct Run {
     const SandboxConfig *config;

@@ -44,7 +44,7 @@ typedef struct Check {
     uint64_t optional; /* the ability that the backend could give up instead */
 } Check;
 
-extern const Check contract_checks[], hygiene_checks[], file_checks[], network_checks[], limit_checks[];
+extern const Check contract_checks[], hygiene_checks[], file_checks[], image_checks[], network_checks[], limit_checks[];
 
 /* Runs a check in a process of its own. Fails only if it could not be started. */
 int check_apart(const SandboxConfig *config, const Check *check, int64_t patience_ms, Finding *finding,

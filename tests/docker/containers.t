@@ -183,4 +183,15 @@ def inside_a_default_container_cordon_picks_a_backend_that_works():
     equal((done.get("backend"), done.get("stdout")), ("landlock", "ran\n"))
 
 
+@test(users=[USER], each=ROUTES)
+def a_dry_run_works_on_a_copy(route):
+    for name in "old", "secret", "a/kept":
+        write(f"project/{name}", name)
+    flags = [*docker().flags(route), "--workspace", "project", "--hide", "project/secret", "--dry-run", "--out", "out"]
+    done = result("cat secret a/kept; mv old new; : >>a/kept", *flags)
+    changes = [(each["path"], each["change"]) for each in done["changes"]]
+    equal((done["stdout"], changes), ("a/kept", [("new", "added"), ("old", "deleted")]))
+    equal((sorted(os.listdir("project")), os.listdir("out")), (["a", "old", "secret"], ["new"]))
+
+
 main()

@@ -220,4 +220,15 @@ def addresses_keys_and_certificates_are_checked():
         refused(server.backend(f"http://127.0.0.1:{servers.free_port()}"), "Connection refused")
 
 
+@test(users=[USER])
+def a_dry_run_works_on_a_copy():
+    for name in "old", "secret", "a/kept":
+        write(f"project/{name}", name)
+    with Server() as server:
+        flags = [*server.backend(), "--workspace", "project", "--hide", "project/secret", "--dry-run"]
+        done = result("ls; mv old new; chmod 644 a/kept", *flags)
+    equal((done["stdout"], [each["path"] for each in done["changes"]]), ("a\nold\n", ["new", "old"]))
+    equal(sorted(os.listdir("project")), ["a", "old", "secret"])
+
+
 main()

@@ -40,6 +40,14 @@ typedef struct RootWork {
 void root_build(const GuestSetup *setup, RootWork *work);
 void root_help(const GuestSetup *setup, RootWork *work);
 
+/* `options` are names and values in turn, where an empty value makes a flag. */
+int root_make_filesystem(const char *type, const char *const *options, unsigned attributes);
+/* Makes a step's nodes in the upper layer of a root that is not yet mounted, and leaves only its attaching to do. */
+void root_make_ahead(int upper, const MountPlan *plan, size_t index, int *source);
+
+/* overlay.c: puts the plan's overlays in place of their sources. Takes the tmpfs over, and returns the root. */
+int overlay_cover(const MountPlan *plan, int tmpfs, int *sources);
+
 /* confine.c: gives up, for the guest and all that it starts, whatever commands must not have. */
 void confine_calls(const GuestSetup *setup);
 void confine_privileges(const GuestSetup *setup);

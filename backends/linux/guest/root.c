@@ -46,11 +46,12 @@ static void open_sources(const MountPlan *plan, int old_root, int *sources)
     }
 }
 
-static int make_filesystem(const char *type, const char *const *options, unsigned attributes)
+int root_make_filesystem(const char *type, const char *const *options, unsigned attributes)
 {
     AUTO_FD int context = KERNEL(fsopen, type, FSOPEN_CLOEXEC);
     for (; context >= 0 && options && *options; options += 2)
-        if (KERNEL(fsconfig, context, FSCONFIG_SET_STRING, options[0], options[1], 0) < 0)
+        if (KERNEL(fsconfig, context, *options[1] ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG, options[0],
+                   *options[1] ? options[1] : NULL, 0) < 0)
             return -1;
     if (context < 0 || KERNEL(fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -1;
@@ -67,7 +68,7 @@ static int make_tmpfs(const GuestSetup *setup)
     snprintf(bytes, sizeof bytes, "%" PRIu64, size);
     snprintf(inodes, sizeof inodes, "%" PRIu64, size ? size / PAGE + LEAST_INODES : 0);
     const char *const options[] = {"mode", "755", "size", bytes, "nr_inodes", inodes, NULL};
-    return make_filesystem("tmpfs", options, MOUNT_ATTR_NODEV);
+    return root_make_filesystem("tmpfs", options, MOUNT_ATTR_NODEV);
 }
 
 static int make_node(int root, const char *path, const MountStep *step, mode_t mode)
@@ -120,6 +121,18 @@ static int clone_own(int root, const MountStep *step, size_t index)
     return step->kind == MOUNT_HIDE && mount_restrict(tree, MOUNT_ATTR_RDONLY, 0) < 0 ? -1 : take_fd(&tree);
 }
 
+void root_make_ahead(int upper, const MountPlan *plan, size_t index, int *source)
+{
+    MountStep *step = &plan->items[index];
+    make_nodes(upper, plan, index, step->kind == MOUNT_PRIVATE);
+    if (step->kind == MOUNT_PRIVATE || step->kind == MOUNT_HIDE) {
+        if ((*source = clone_own(upper, step, index)) < 0)
+            guest_fail("mount '%s'", step->target);
+        step->kind = MOUNT_BIND;
+    }
+    step->flags |= MOUNT_ON_HOST;
+}
+
 static int attach(int root, const MountStep *step, size_t index, int source)
 {
     if (step->kind == MOUNT_LINK || step->kind == MOUNT_FILE)
@@ -142,9 +155,10 @@ static void make_kernel_sources(const MountPlan *plan, int *sources)
         const MountStep *step = &plan->items[i];
         /* The kernel gives a new /proc only while the old one is in sight. */
         if (step->kind == MOUNT_PROC &&
-            (sources[i] = make_filesystem("proc", NULL, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)) < 0)
+            (sources[i] = root_make_filesystem("proc", NULL, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)) < 0)
             guest_forbidden("mount /proc");
-        if (step->kind == MOUNT_TERMINALS && (sources[i] = make_filesystem("devpts", terminals, MOUNT_ATTR_NOEXEC)) < 0)
+        if (step->kind == MOUNT_TERMINALS &&
+            (sources[i] = root_make_filesystem("devpts", terminals, MOUNT_ATTR_NOEXEC)) < 0)
             guest_fail("mount '%s'", step->target);
     }
 }
@@ -157,6 +171,8 @@ static int enter_root(const GuestSetup *setup, int *sources)
     isolate_become_user(setup);
     make_kernel_sources(&setup->plan, sources);
     int root = make_tmpfs(setup);
+    if (root >= 0 && (setup->flags & GUEST_OVERLAYS))
+        root = overlay_cover(&setup->plan, root, sources);
     if (root < 0 || KERNEL(move_mount, root, "", old, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0 ||
         fchdir(root) < 0 || KERNEL(pivot_root, ".", ".") < 0)
         guest_forbidden("mount the root");
@@ -192,7 +208,7 @@ void root_build(const GuestSetup *setup, RootWork *work)
         if (attach(root, &plan->items[i], i, sources[i]) < 0)
             guest_fail("mount '%s'", plan->items[i].target);
     }
-    if (mount_restrict(root, MOUNT_ATTR_RDONLY, 0) < 0)
+    if (!(setup->flags & GUEST_IMAGE) && mount_restrict(root, MOUNT_ATTR_RDONLY, 0) < 0)
         guest_fail("close the root");
 }
 

@@ -26,16 +26,23 @@
 #define CORDON_ENFORCES_IMAGE CORDON_BIT(16)           /* the system directories are those of the spec's image */
 
 /* Abilities say what `execute` can take. The core refuses, by name, a request that needs one which is missing. */
-#define CORDON_CAN_ARGV CORDON_BIT(0)       /* with `env` and `directory` */
-#define CORDON_CAN_CODE CORDON_BIT(1)       /* `code` and `language`; otherwise the core turns them into commands */
-#define CORDON_CAN_STATE CORDON_BIT(2)      /* files last from one call to the next */
-#define CORDON_CAN_INPUT CORDON_BIT(3)      /* `input` and `input_fd` */
-#define CORDON_CAN_TERMINAL CORDON_BIT(4)   /* `rows` and `columns` */
-#define CORDON_CAN_SIGNALS CORDON_BIT(5)    /* `control_fd` */
-#define CORDON_CAN_OVERLAP CORDON_BIT(6)    /* calls from several threads at once; otherwise the core queues them */
-#define CORDON_CAN_HOST_TOOLS CORDON_BIT(7) /* programs are the host's, so its toolchains belong on PATH */
-#define CORDON_CAN_STORE CORDON_BIT(8)      /* keeps the private workspace and home in the spec's `store` */
-#define CORDON_CAN_PROXY CORDON_BIT(9)      /* has no network of its own, but can open the facts' `proxy_port` alone */
+#define CORDON_CAN_ARGV CORDON_BIT(0)        /* with `env` and `directory` */
+#define CORDON_CAN_CODE CORDON_BIT(1)        /* `code` and `language`; otherwise the core turns them into commands */
+#define CORDON_CAN_STATE CORDON_BIT(2)       /* files last from one call to the next */
+#define CORDON_CAN_INPUT CORDON_BIT(3)       /* `input` and `input_fd` */
+#define CORDON_CAN_TERMINAL CORDON_BIT(4)    /* `rows` and `columns` */
+#define CORDON_CAN_SIGNALS CORDON_BIT(5)     /* `control_fd` */
+#define CORDON_CAN_OVERLAP CORDON_BIT(6)     /* calls from several threads at once; otherwise the core queues them */
+#define CORDON_CAN_HOST_TOOLS CORDON_BIT(7)  /* programs are the host's, so its toolchains belong on PATH */
+#define CORDON_CAN_STORE CORDON_BIT(8)       /* keeps the private workspace and home in the spec's `store` */
+#define CORDON_CAN_PROXY CORDON_BIT(9)       /* has no network of its own, but can open the facts' `proxy_port` alone */
+#define CORDON_CAN_IMAGE_ROOT CORDON_BIT(10) /* takes an image as a directory of the host: the spec's `image_root` */
+#define CORDON_CAN_OVERLAY CORDON_BIT(11)    /* can do what CORDON_DRY_OVERLAY says */
+
+enum SandboxDryRun {
+    CORDON_DRY_COPY = 1, /* the core has made a copy, and the backend does as ever */
+    CORDON_DRY_OVERLAY   /* every write within `workspace` goes to the upper layer of an overlay, with `userxattr` */
+};
 
 enum SandboxNetwork {
     CORDON_NETWORK_NONE,
@@ -95,6 +102,8 @@ typedef struct SandboxSpec {
     const char *store;         /* a real host directory that holds `workspace` and `home`; or NULL */
     const char *image;         /* NULL for the backend's default */
     const char *network_rules; /* with CORDON_NETWORK_RULES: the config's `network` object, as JSON */
+    const char *image_root; /* the image, unpacked, for CORDON_CAN_IMAGE_ROOT. Set after `probe`; never to be changed */
+    uint64_t dry_run;       /* a SandboxDryRun, or 0 */
 } SandboxSpec;
 
 /* For a wrapper's `prepare`. Both copy their arguments, and replace an earlier one of the same name. */
@@ -119,6 +128,7 @@ typedef struct SandboxFacts {
     int (*make_socket)(void *context, int domain, int type, SandboxError *error);
     void *socket_context;
     uint64_t proxy_port; /* on the host's loopback. A wrapper's `probe` sets it, for CORDON_CAN_PROXY; or 0 */
+    int64_t overlay_fd;  /* with CORDON_DRY_OVERLAY: the upper layer's directory; otherwise -1 */
 } SandboxFacts;
 
 /* The name of one bit, as results and messages give it, or NULL. */

@@ -1,0 +1,63 @@
+/* What an image and a dry run add to the plan. */
+#include "linux/mounts.h"
+#include "linux/plan.h"
+#include "util/io.h"
+#include "util/path.h"
+#include "util/text.h"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/stat.h>
+
+enum { LONGEST_TABLE = 1 << 20 };
+
+void plan_add_overlays(Arena *arena, GuestSetup *setup, const SandboxSpec *spec)
+{
+    MountPlan *plan = &setup->plan;
+    setup->flags |= spec->image_root                      ? GUEST_OVERLAYS | GUEST_IMAGE
+                    : spec->dry_run == CORDON_DRY_OVERLAY ? GUEST_OVERLAYS
+                                                          : 0;
+    for (size_t i = 0; spec->dry_run == CORDON_DRY_OVERLAY && i < plan->count; i++) {
+        MountStep *step = &plan->items[i];
+        if (step->kind != MOUNT_BIND || !(step->flags & MOUNT_WRITABLE) || !path_within(step->target, spec->workspace))
+            continue;
+        if (text_equal(step->target, spec->workspace))
+            step->flags |= MOUNT_OVERLAY;
+        else if (!(step->flags & MOUNT_DEVICE))
+            step->kind = MOUNT_IN_OVERLAY;
+    }
+    if (spec->image_root)
+        LIST_ADD(arena, plan,
+                 (MountStep){MOUNT_BIND, MOUNT_DIRECTORY | MOUNT_GRANTED | MOUNT_OVERLAY, spec->image_root, "/"});
+}
+
+/* An image's links lead where they would inside. */
+static int open_in_image(const SandboxSpec *spec, const char *path, unsigned flags)
+{
+    AUTO_FD int root = open(spec->image_root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    return root < 0 ? -1 : KERNEL(openat2, root, path, &how, sizeof how);
+}
+
+bool plan_system_has(const SandboxSpec *spec, const char *program)
+{
+    AUTO_FD int fd = spec->image_root ? open_in_image(spec, program, O_PATH) : -1;
+    return spec->image_root ? fd >= 0 : access(program, X_OK) == 0;
+}
+
+const char *plan_with_image_accounts(Arena *arena, const SandboxSpec *spec, const char *path, const char *ours)
+{
+    AUTO_FD int fd = spec->image_root ? open_in_image(spec, path, O_RDONLY | O_NONBLOCK | O_NOCTTY) : -1;
+    AUTO_BUFFER Buffer theirs = {0}, all = {0};
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || io_read_all(fd, &theirs, LONGEST_TABLE) < 0)
+        return ours;
+    const char *taken = arena_format(arena, "\n%s", ours);
+    Strings lines = strings_split(arena, buffer_text(&theirs), "\n");
+    buffer_add_text(&all, ours);
+    EACH_STRING(line, lines.items)
+        if (!strstr(taken, arena_format(arena, "\n%.*s:", (int)strcspn(*line, ":"), *line)))
+            buffer_format(&all, "%s\n", *line);
+    arena->failed |= all.failed;
+    return arena_text(arena, buffer_text(&all));
+}

@@ -1,0 +1,107 @@
+/* `cordon prune` */
+#include "cli/cli.h"
+#include "util/cache.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/path.h"
+#include "util/quantity.h"
+#include "util/text.h"
+#include "util/tree.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+enum { DEEPEST = 200, BLOCK = 512 };
+
+typedef struct Pruning {
+    JsonWriter json;
+    const char *kind;
+    bool dry;
+    uint64_t bytes;
+} Pruning;
+
+static uint64_t measure(int directory, const char *name, int depth)
+{
+    struct stat status;
+    if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return 0;
+    bool is_directory = S_ISDIR(status.st_mode);
+    uint64_t bytes = (uint64_t)status.st_blocks * BLOCK / (is_directory || !status.st_nlink ? 1 : status.st_nlink);
+    AUTO_DIR DIR *listing = is_directory && depth < DEEPEST ? tree_list(directory, name) : NULL;
+    for (const struct dirent *entry; listing && (entry = tree_next(listing));)
+        bytes += measure(dirfd(listing), entry->d_name, depth + 1);
+    return bytes;
+}
+
+static bool note(void *context, const char *path)
+{
+    Pruning *pruning = context;
+    uint64_t bytes = measure(AT_FDCWD, path, 0);
+    json_begin(&pruning->json, NULL, '{');
+    json_put_text(&pruning->json, "kind", pruning->kind);
+    json_put_text(&pruning->json, "path", path);
+    json_put_integer(&pruning->json, "size", (int64_t)bytes);
+    json_end(&pruning->json, '}');
+    pruning->bytes += bytes;
+    return !pruning->dry;
+}
+
+/* The links from references to images that have gone. */
+static void drop_names(Arena *arena)
+{
+    const char *root = cache_root(arena);
+    AUTO_DIR DIR *listing = root ? tree_list(AT_FDCWD, path_join(arena, root, "image-names")) : NULL;
+    for (const struct dirent *entry; listing && (entry = tree_next(listing));)
+        if (faccessat(dirfd(listing), entry->d_name, F_OK, 0) < 0 && errno == ENOENT)
+            unlinkat(dirfd(listing), entry->d_name, 0);
+}
+
+static int show(const cJSON *data, bool quiet)
+{
+    int count = cJSON_GetArraySize(json_member(data, "entries"));
+    if (!quiet)
+        printf("%s %d %s, %.1f MiB\n", cJSON_IsTrue(json_member(data, "dry_run")) ? "would remove" : "removed", count,
+               count == 1 ? "entry" : "entries", cJSON_GetNumberValue(json_member(data, "size")) / (1 << 20));
+    return 0;
+}
+
+static int prune(Invocation *invocation, SandboxError *error)
+{
+    static const char *const kinds[] = {"images", "packages", NULL};
+    const char *unused = option_value(invocation, "--unused-for");
+    const char *only = invocation->words.count ? invocation->words.items[0] : NULL;
+    int64_t idle_ms = unused ? quantity_duration(unused) : 0;
+    if (idle_ms < 0)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "--unused-for '%s' is not a duration, such as 168h", unused);
+    if (only && !strings_contain(kinds, only))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "there is no cache '%s', only `images` and `packages`", only);
+    Pruning pruning = {.dry = option_value(invocation, "--dry-run")};
+    int status = 0;
+    json_begin(&pruning.json, NULL, '{');
+    json_begin(&pruning.json, "entries", '[');
+    for (size_t i = 0; status == 0 && (pruning.kind = kinds[i]); i++)
+        if (!only || text_equal(only, pruning.kind))
+            status = cache_prune(pruning.kind, (idle_ms + 999) / 1000, note, &pruning, error);
+    json_end(&pruning.json, ']');
+    json_put_integer(&pruning.json, "size", (int64_t)pruning.bytes);
+    json_put_bool(&pruning.json, "dry_run", pruning.dry);
+    json_end(&pruning.json, '}');
+    AUTO_FREE char *text = json_finish(&pruning.json);
+    if (!pruning.dry)
+        drop_names(&invocation->arena);
+    return status < 0 ? -1 : !text ? fail_memory(error) : print_data(invocation, TAKE(text), show, error);
+}
+
+static const Option options[] = {
+    {"--unused-for", "168h", "only what no run has asked for in that time"},
+    {0},
+};
+
+const Command prune_command = {
+    .name = "prune",
+    .summary = "remove cached images and packages that no sandbox is using",
+    .usage = "cordon prune [images | packages]\n\nWith --dry-run, it only says what it would remove.",
+    .options = options,
+    .most_words = 1,
+    .run = prune,
+};

@@ -1,0 +1,129 @@
+/* Threads fetch and check the layers, each into a file with no name, while the caller's thread unpacks them. */
+#include "images/registry.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/path.h"
+#include "util/thread.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { FETCHERS = 3, ATTEMPTS = 3, WAKE_MS = 100 };
+
+typedef struct Downloads {
+    Registry *registry;
+    const Manifest *manifest;
+    const char *pattern; /* for mkostemp() */
+    _Atomic uint64_t arrived;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    size_t next;
+    int files[MOST_LAYERS]; /* -1 until each is whole */
+    SandboxError fault;     /* the first */
+} Downloads;
+
+typedef struct Transfer {
+    Downloads *downloads;
+    const Blob *blob;
+    Digest digest;
+    int fd;
+} Transfer;
+
+static int store(void *context, const void *data, size_t size, SandboxError *error)
+{
+    Transfer *transfer = context;
+    digest_add(&transfer->digest, data, size);
+    if (transfer->digest.size > transfer->blob->size)
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "%s has more than the %" PRIu64 " bytes that the manifest says",
+                           transfer->blob->digest, transfer->blob->size);
+    transfer->downloads->arrived += size;
+    return io_write_all(transfer->fd, data, size) < 0 ? cordon_fail(error, CORDON_E_IO, errno, "write to the cache")
+                                                      : 0;
+}
+
+static int fetch(Downloads *downloads, const Blob *blob, SandboxError *error)
+{
+    AUTO_FREE char *name = strdup(downloads->pattern);
+    AUTO_FD int fd = name ? mkostemp(name, O_CLOEXEC) : -1;
+    if (fd < 0 || unlink(name) < 0)
+        return cordon_fail(error, CORDON_E_IO, errno, "write to the cache");
+    Transfer transfer = {downloads, blob, .fd = fd};
+    digest_begin(&transfer.digest, blob->digest);
+    if (registry_get(downloads->registry, "blobs", blob->digest, store, &transfer, error) < 0 ||
+        digest_check(&transfer.digest, blob, error) < 0)
+        return -1;
+    return lseek(fd, 0, SEEK_SET) < 0 ? cordon_fail(error, CORDON_E_IO, errno, "read from the cache") : take_fd(&fd);
+}
+
+static size_t claim(Downloads *downloads)
+{
+    HOLD(&downloads->lock);
+    return downloads->registry->cancelled ? SIZE_MAX : downloads->next++;
+}
+
+static void *fetch_all(void *context)
+{
+    Downloads *downloads = context;
+    for (size_t index; (index = claim(downloads)) < downloads->manifest->layers.count;) {
+        SandboxError error = {CORDON_E_LOST};
+        int fd = -1;
+        for (int attempt = 0; fd < 0 && error.code == CORDON_E_LOST && attempt < ATTEMPTS; attempt++)
+            fd = fetch(downloads, &downloads->manifest->layers.items[index], &error);
+        HOLD(&downloads->lock);
+        downloads->files[index] = fd;
+        if (fd < 0 && !downloads->registry->cancelled) {
+            downloads->fault = error;
+            downloads->registry->cancelled = true;
+        }
+        pthread_cond_broadcast(&downloads->changed);
+    }
+    return NULL;
+}
+
+/* Returns -1 if it is still on its way. */
+static int await_layer(Downloads *downloads, size_t index)
+{
+    HOLD(&downloads->lock);
+    if (downloads->files[index] < 0 && !downloads->registry->cancelled)
+        thread_wait(&downloads->changed, &downloads->lock, deadline_after(WAKE_MS));
+    return take_fd(&downloads->files[index]);
+}
+
+static int open_layer(Source *source, const Manifest *manifest, size_t index, SandboxError *error)
+{
+    (void)manifest;
+    Registry *registry = (Registry *)source;
+    AUTO_FD int fd = -1;
+    while (fd < 0 && !registry->cancelled) {
+        fd = await_layer(registry->downloads, index);
+        source->order->advance(0, atomic_exchange(&registry->downloads->arrived, 0));
+    }
+    return registry->cancelled ? cordon_fail(error, CORDON_E_IO, 0, "cancelled") : take_fd(&fd);
+}
+
+int registry_unpack(Registry *registry, const Manifest *manifest, const char *path, SandboxError *error)
+{
+    Downloads downloads = {registry, manifest, path_join(registry->source.arena, path, "layer-XXXXXX"),
+                           .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    pthread_t threads[FETCHERS];
+    size_t started = 0;
+    for (size_t i = 0; i < COUNT(downloads.files); i++)
+        downloads.files[i] = -1;
+    registry->downloads = &downloads;
+    registry->source.open_layer = open_layer;
+    while (started < COUNT(threads) && thread_start(&threads[started], fetch_all, &downloads) == 0)
+        started++;
+    int status = started ? manifest_unpack(&registry->source, manifest, path, error)
+                         : cordon_fail(error, CORDON_E_SETUP, errno, "start a thread");
+    registry->cancelled = true;
+    while (started)
+        pthread_join(threads[--started], NULL);
+    for (size_t i = 0; i < COUNT(downloads.files); i++)
+        close_fd(&downloads.files[i]);
+    registry->downloads = NULL;
+    registry->cancelled = false;
+    if (status < 0 && downloads.fault.code)
+        *error = downloads.fault;
+    return status;
+}

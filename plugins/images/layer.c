@@ -1,0 +1,299 @@
+/* Applies one layer to a tree. Links on the way to a member are followed as they would be inside, so never out of it.
+ *
+ * Everything becomes the caller's, and open to its owner, since a sandbox has one user who stands in for root. Set-id
+ * bits, extended attributes and special files are dropped. */
+#include "images/images.h"
+#include "util/error.h"
+#include "util/io.h"
+#include "util/path.h"
+#include "util/text.h"
+#include "util/tree.h"
+
+#include <cordon/plugin.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <search.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#define WHITEOUT ".wh."
+#define OPAQUE ".wh..wh..opq"
+#define BILLION INT64_C(1000000000)
+
+enum { MOST_RETRIES = 1000 };
+
+typedef struct Layer {
+    Unpacking *whole;
+    const SandboxArchives *archives;
+    SandboxArchive *archive;
+    Arena arena;
+    bool first;
+    void *own; /* a search tree of this layer's paths, which its whiteouts spare */
+    LIST(SandboxEntry) directories;
+    int parent; /* kept open for the next member */
+    const char *parent_path;
+} Layer;
+
+int layer_open(int root, const char *path, int flags)
+{
+    struct open_how how = {.flags = (unsigned)(flags | O_CLOEXEC), .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    int fd, tries = 0;
+    /* A rename or a mount anywhere on the machine makes the kernel give up at "..". */
+    do
+        fd = (int)syscall(SYS_openat2, root, *path ? path : ".", &how, sizeof how);
+    while (fd < 0 && errno == EAGAIN && tries++ < MOST_RETRIES);
+    return fd;
+}
+
+int layer_make_root(const char *parent, const char *name, SandboxError *error)
+{
+    AUTO_FD int above = open(parent, OPEN_DIRECTORY);
+    AUTO_FD int root = above < 0 || mkdirat(above, name, 0700) < 0 ? -1 : openat(above, name, OPEN_DIRECTORY);
+    /* A set-group-id directory above would hand down a group that the sandbox does not map. */
+    if (root < 0 || fchown(root, geteuid(), getegid()) < 0 || fchmod(root, 0755) < 0)
+        return cordon_fail(error, CORDON_E_IO, errno, "make a directory in '%s'", parent);
+    return take_fd(&root);
+}
+
+int layer_fail_size(const SandboxImageOrder *order, SandboxError *error)
+{
+    char size[24];
+    return cordon_fail(error, CORDON_E_LIMIT, 0, "it holds more than %s; raise images.max_size",
+                       text_size(size, order->most_bytes));
+}
+
+static const char *leaf_of(const char *path)
+{
+    return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+}
+
+static const char *above(Arena *arena, const char *path)
+{
+    return arena_bytes(arena, path, leaf_of(path) == path ? 0 : (size_t)(leaf_of(path) - path) - 1);
+}
+
+/* With no empty or "." part. Some builders write absolute names, which start at the image's root. */
+static const char *plain_name(Arena *arena, const char *name, SandboxError *error)
+{
+    const char *path = strlen(name) < PATH_MAX ? path_join(arena, "/", name) : NULL;
+    if (!path)
+        cordon_fail(error, CORDON_E_LIMIT, 0, "the name '%.200s...' is too long", name);
+    else if (arena->failed)
+        fail_memory(error);
+    else if (strstr(path, "/../") || text_equal(leaf_of(path), ".."))
+        cordon_fail(error, CORDON_E_INVALID, 0, "'%.300s' climbs out of the image with '..'", name);
+    else
+        return path + 1;
+    return NULL;
+}
+
+/* Makes what is missing, for a layer need not list its directories. Each counts as a file. */
+static int open_made(Layer *layer, const char *path)
+{
+    int root = layer->whole->root;
+    AUTO_FD int directory = layer_open(root, path, O_PATH | O_DIRECTORY);
+    if (directory >= 0 || errno != ENOENT)
+        return take_fd(&directory);
+    AUTO_FREE char *part = strdup(path);
+    directory = part ? layer_open(root, "", O_PATH) : -1;
+    for (size_t size = 0; directory >= 0 && path[size];) {
+        size += 1 + strcspn(path + size + 1, "/");
+        part[size] = '\0';
+        if (mkdirat(directory, leaf_of(part), 0755) == 0 && fchmodat(directory, leaf_of(part), 0755, 0) == 0)
+            layer->whole->files++;
+        else if (errno != EEXIST)
+            return -1;
+        close_fd(&directory);
+        directory = layer_open(root, part, O_PATH | O_DIRECTORY);
+        part[size] = path[size];
+    }
+    return take_fd(&directory);
+}
+
+static int enter_parent(Layer *layer, const char *path)
+{
+    size_t size = leaf_of(path) == path ? 0 : (size_t)(leaf_of(path) - path) - 1;
+    if (layer->parent >= 0 && strlen(layer->parent_path) == size && memcmp(layer->parent_path, path, size) == 0)
+        return layer->parent;
+    close_fd(&layer->parent);
+    layer->parent_path = above(&layer->arena, path);
+    return layer->parent = open_made(layer, layer->parent_path);
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+static void note_own(Layer *layer, const char *path)
+{
+    for (; !layer->first && *path && !tfind(path, &layer->own, compare_paths); path = above(&layer->arena, path))
+        layer->arena.failed |= !tsearch(path, &layer->own, compare_paths);
+}
+
+static int hide(Layer *layer, int directory, const char *path);
+
+static int hide_children(Layer *layer, int directory, const char *name, const char *path)
+{
+    AUTO_ARENA Arena arena = {0};
+    AUTO_DIR DIR *listing = tree_list(directory, name);
+    for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
+        const char *child = arena_format(&arena, "%s%s%s", path, *path ? "/" : "", entry->d_name);
+        if (arena.failed || hide(layer, dirfd(listing), child) < 0)
+            return -1;
+    }
+    return listing || errno == ENOTDIR || errno == ELOOP ? 0 : -1;
+}
+
+/* A whiteout hides what earlier layers made, wherever it stands among the members of its own. */
+static int hide(Layer *layer, int directory, const char *path)
+{
+    return tfind(path, &layer->own, compare_paths) ? hide_children(layer, directory, leaf_of(path), path)
+                                                   : tree_remove(directory, leaf_of(path));
+}
+
+static int apply_whiteout(Layer *layer, const char *path, SandboxError *error)
+{
+    const char *name = text_after(leaf_of(path), WHITEOUT), *parent = above(&layer->arena, path);
+    bool opaque = text_equal(leaf_of(path), OPAQUE);
+    if (!*name || text_equal(name, ".") || text_equal(name, ".."))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "the whiteout '%.300s' climbs out of its directory", path);
+    close_fd(&layer->parent);
+    AUTO_FD int directory = layer_open(layer->whole->root, parent, O_PATH | O_DIRECTORY);
+    if (layer->first || (directory < 0 && (errno == ENOENT || errno == ENOTDIR)))
+        return 0;
+    const char *hidden = arena_format(&layer->arena, "%s%s%s", parent, *parent ? "/" : "", name);
+    if (directory < 0 || layer->arena.failed ||
+        (opaque ? hide_children(layer, directory, ".", parent) : hide(layer, directory, hidden)) < 0)
+        return cordon_fail(error, CORDON_E_IO, errno, "apply the whiteout '%.300s'", path);
+    return 0;
+}
+
+#define TIMES(entry)                                                                                                   \
+    ((struct timespec[]){{0, UTIME_OMIT},                                                                              \
+                         {(entry)->modified_ns / BILLION, ((entry)->modified_ns % BILLION + BILLION) % BILLION}})
+
+/* Fails with EEXIST if something is in the way. A file's descriptor goes to `fd`. */
+static int create(Layer *layer, const SandboxMember *member, int *fd)
+{
+    const SandboxEntry *entry = &member->entry;
+    const char *name = leaf_of(entry->path);
+    struct stat status;
+    if (member->same_as) {
+        AUTO_FD int first = layer_open(layer->whole->root, above(&layer->arena, member->same_as), O_PATH | O_DIRECTORY);
+        return first < 0 ? -1 : linkat(first, leaf_of(member->same_as), layer->parent, name, 0);
+    }
+    switch (entry->type) {
+    case CORDON_FILE:
+        return *fd = openat(layer->parent, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    case CORDON_LINK:
+        return symlinkat(entry->target, layer->parent, name) < 0
+                   ? -1
+                   : utimensat(layer->parent, name, TIMES(entry), AT_SYMLINK_NOFOLLOW);
+    case CORDON_DIRECTORY:
+        if (mkdirat(layer->parent, name, 0700) < 0 &&
+            (errno != EEXIST || fstatat(layer->parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+             !S_ISDIR(status.st_mode)))
+            return -1;
+        LIST_ADD(&layer->arena, &layer->directories, *entry);
+        return fchmodat(layer->parent, name, (entry->mode & 01777) | S_IRWXU, 0);
+    default:
+        return tree_remove(layer->parent, name);
+    }
+}
+
+static int fill(Layer *layer, int fd, const SandboxEntry *entry, SandboxError *error)
+{
+    SandboxBlock block;
+    uint64_t end = 0;
+    int more;
+    while ((more = layer->archives->read_block(layer->archive, &block, error)) > 0) {
+        if (block.offset + block.size > entry->size)
+            return cordon_fail(error, CORDON_E_INVALID, 0, "'%.300s' is longer than its header says", entry->path);
+        if ((block.offset != end && lseek(fd, (off_t)block.offset, SEEK_SET) < 0) ||
+            io_write_all(fd, block.data, block.size) < 0)
+            break;
+        end = block.offset + block.size;
+    }
+    if (more < 0)
+        return -1;
+    if (more || (end < entry->size && ftruncate(fd, (off_t)entry->size) < 0) ||
+        fchmod(fd, (entry->mode & 0777) | S_IRUSR | S_IWUSR) < 0 || futimens(fd, TIMES(entry)) < 0)
+        return cordon_fail(error, CORDON_E_IO, errno, "write '%.300s'", entry->path);
+    return 0;
+}
+
+static int count(Unpacking *whole, const SandboxEntry *entry, SandboxError *error)
+{
+    const SandboxImageOrder *order = whole->order;
+    if (order->most_files && ++whole->files > order->most_files)
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "it holds more than %" PRIu64 " files; raise images.max_files",
+                           order->most_files);
+    if (order->most_bytes && (whole->bytes += entry->size) > order->most_bytes)
+        return layer_fail_size(order, error);
+    order->advance(1, 0);
+    return 0;
+}
+
+static int apply_member(Layer *layer, SandboxMember *member, SandboxError *error)
+{
+    const char *path = member->entry.path = plain_name(&layer->arena, member->entry.path, error);
+    if (!path || count(layer->whole, &member->entry, error) < 0 ||
+        (member->same_as && !(member->same_as = plain_name(&layer->arena, member->same_as, error))))
+        return -1;
+    if (text_after(leaf_of(path), WHITEOUT))
+        return apply_whiteout(layer, path, error);
+    if (!*path || text_equal(member->same_as, path))
+        return 0;
+    note_own(layer, path);
+    AUTO_FD int fd = -1;
+    int made = enter_parent(layer, path) < 0 ? -1 : create(layer, member, &fd);
+    if (made < 0 && errno == EEXIST && tree_remove(layer->parent, leaf_of(path)) == 0)
+        made = create(layer, member, &fd);
+    if (made < 0)
+        return cordon_fail(error, CORDON_E_IO, errno, "make '%.300s'", path);
+    return fd < 0 ? 0 : fill(layer, fd, &member->entry, error);
+}
+
+/* Caches, such as that of fonts, go by these. One that a later member replaced needs none. */
+static void date_directories(Layer *layer)
+{
+    for (size_t i = 0; i < layer->directories.count; i++) {
+        const SandboxEntry *entry = &layer->directories.items[i];
+        AUTO_FD int fd = layer_open(layer->whole->root, entry->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+        if (fd >= 0)
+            futimens(fd, TIMES(entry));
+    }
+}
+
+static void keep_node(void *node)
+{
+    (void)node;
+}
+
+static void layer_end(Layer *layer)
+{
+    if (layer->archive)
+        layer->archives->close(layer->archive);
+    tdestroy(layer->own, keep_node);
+    close_fd(&layer->parent);
+    arena_free(&layer->arena);
+}
+
+int layer_apply(Unpacking *unpacking, int archive, SandboxError *error)
+{
+    AUTO(layer_end) Layer layer = {unpacking, .parent = -1};
+    AUTO_DIR DIR *listing = tree_list(unpacking->root, ".");
+    layer.first = listing && !tree_next(listing);
+    if (!(layer.archives = cordon_service(unpacking->order->config, "archives", sizeof *layer.archives, error)) ||
+        !(layer.archive = layer.archives->open_reader(archive, CORDON_ARCHIVE_ANY, 0, error)))
+        return -1;
+    SandboxMember member;
+    int more;
+    while ((more = layer.archives->read_member(layer.archive, &member, error)) > 0)
+        if (apply_member(&layer, &member, error) < 0)
+            return -1;
+    date_directories(&layer);
+    return layer.arena.failed ? fail_memory(error) : more;
+}
