@@ -4,15 +4,15 @@
 
 #define SPACES " \t\r\n"
 
-static int digit_value(char c)
+/* A table, since branches on digits cannot be predicted. */
+static void fill_values(signed char values[static 256])
 {
-    if (c >= 'A' && c <= 'Z')
-        return c - 'A';
-    if (c >= 'a' && c <= 'z')
-        return c - 'a' + 26;
-    if (c >= '0' && c <= '9')
-        return c - '0' + 52;
-    return c == '+' || c == '-' ? 62 : c == '/' || c == '_' ? 63 : -1;
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    memset(values, -1, 256);
+    for (int i = 0; digits[i]; i++)
+        values[(unsigned char)digits[i]] = (signed char)i;
+    values['-'] = values['+'];
+    values['_'] = values['/'];
 }
 
 bool base64_decode(Buffer *out, const char *text)
@@ -22,8 +22,10 @@ bool base64_decode(Buffer *out, const char *text)
     unsigned group = 0, bits = 0;
     if (!bytes)
         return true; /* the buffer says that memory ran out */
+    signed char values[256];
+    fill_values(values);
     for (; *text && *text != '='; text++) {
-        int value = digit_value(*text);
+        signed char value = values[(unsigned char)*text];
         if (value < 0 && !strchr(SPACES, *text))
             return false;
         if (value < 0)

@@ -61,9 +61,9 @@ static enum MHD_Result on_header(void *context, enum MHD_ValueKind kind, const c
     Request *request = context;
     Arena *arena = &request->arena;
     request->garbled |= !value || strlen(name) != name_size || strlen(value) != size;
-    while (size && (value[size - 1] == ' ' || value[size - 1] == '\t'))
+    while (value && size && (value[size - 1] == ' ' || value[size - 1] == '\t'))
         size--;
-    LIST_ADD(arena, &request->headers, (Header){arena_text(arena, name), size ? arena_bytes(arena, value, size) : ""});
+    LIST_ADD(arena, &request->headers, (Header){arena_text(arena, name), value ? arena_bytes(arena, value, size) : ""});
     return MHD_YES;
 }
 
@@ -119,6 +119,9 @@ static bool turn(Session *session, const Request *request)
     if (!session->client || (request && request->finished))
         return false;
 #ifdef __linux__
+    /* During a handshake, it takes the socket to be always ready, and a stalled client would keep it spinning. */
+    if (session->tls && gnutls_handshake_get_last_in(session->tls) != GNUTLS_HANDSHAKE_FINISHED)
+        io_wait(client_fd(session), gnutls_record_get_direction(session->tls) ? POLLOUT : POLLIN, NEVER);
     /* On epoll, libmicrohttpd can miss the end of a connection and wait for ever, so the socket is watched too. */
     int events = MHD_get_daemon_info(session->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     struct pollfd watched[] = {{client_fd(session), request && request->received ? 0 : POLLRDHUP, 0},

@@ -234,8 +234,9 @@ static int on_watch(CURL *easy, curl_socket_t fd, int what, void *context, void 
 {
     (void)easy, (void)mark;
     struct pollfd *upstream = context;
+    int events = (what & CURL_POLL_IN ? POLLIN : 0) | (what & CURL_POLL_OUT ? POLLOUT : 0);
     if (what != CURL_POLL_REMOVE)
-        *upstream = (struct pollfd){fd, (what & CURL_POLL_IN ? POLLIN : 0) | (what & CURL_POLL_OUT ? POLLOUT : 0), 0};
+        *upstream = (struct pollfd){fd, (short)events, 0};
     else if (fd == upstream->fd)
         *upstream = (struct pollfd){-1, 0, 0};
     return 0;

@@ -61,7 +61,7 @@ static const char *read_system(Buffer *out)
 {
     const char *chosen = system_variable("SSL_CERT_FILE");
     if (chosen && read_certificates(chosen, out) == 0)
-        return NULL;
+        return text_equal(chosen, systems[0].bundle) ? systems[0].directory : NULL;
     for (size_t i = 0; i < COUNT(systems); i++)
         if (read_certificates(systems[i].bundle, out) == 0)
             return systems[i].directory;

@@ -7,6 +7,7 @@ import os
 import random
 import subprocess
 import threading
+import time
 
 import websockets
 from origin import HOST, VALUE, flags, origin, servers, tls
@@ -29,6 +30,11 @@ def python(code, port, **settings):
     done = cordon("run", *flags(port, **settings), "--", "python3", "-c", CLIENT + code)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def start(code, port):
+    argv = [CORDON, "run", *flags(port), "--", "python3", "-c", CLIENT + code]
+    return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
 @test(users=[USER])
@@ -70,8 +76,8 @@ def large_bodies_arrive_whole_in_both_directions():
 def one_connection_carries_every_kind_of_response():
     code = """
 link = connect()
-for path, method in ("/status/204", "GET"), ("/status/304", "GET"), ("/echo", "POST"), ("/closing", "GET"), ("/", "GET"):
-    response = ask(path, method, link=link)
+for path in "/status/204", "/status/304", "/echo", "/closing", "/":
+    response = ask(path, "POST" if path == "/echo" else "GET", link=link)
     print(response.status, len(response.read().replace(KEY.encode(), b"K")), response.will_close)
 response = ask("/early", "PUT", b"x" * (8 << 20), link)
 print(response.status, response.read().decode())"""
@@ -166,10 +172,36 @@ def visit(_):
     return all(ask("/key", link=link).read().decode().strip() == KEY for _ in range(3))
 print(all(concurrent.futures.ThreadPoolExecutor(16).map(visit, range(48))), flush=True)
 input()"""
-    argv = [CORDON, "run", *flags(server.https), "--", "python3", "-c", CLIENT + code]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with start(code, server.https) as process:
         equal(process.stdout.readline(), "True\n")
         wait_until(lambda: len(os.listdir(f"/proc/{process.pid}/fd")) < 32)
+        process.communicate("\n")
+    equal(process.returncode, 0)
+
+
+@test(users=[USER])
+def stalled_clients_cost_the_host_no_processor_time():
+    code = """
+hello = ssl.MemoryBIO()
+try:
+    context.wrap_bio(ssl.MemoryBIO(), hello, server_hostname="api.example.test").do_handshake()
+except ssl.SSLWantReadError:
+    hello = hello.read()
+links = [socket.create_connection(("api.example.test", PORT)) for _ in range(4)]
+for link, start in zip(links, (hello, hello[:9], b"GET / HT", b"\\x16garbage" * 9)):
+    link.sendall(start)
+idle, unread, silent, upload = ask("/"), ask("/closing"), ask("/events"), connect()
+upload.request("PUT", "/upload", headers={"Content-Length": 5})
+print(flush=True)
+input()"""
+    with start(code, origin().port) as process:
+
+        def ticks():
+            time.sleep(0.2)
+            return open(f"/proc/{process.pid}/stat").read().split()[13:15]
+
+        equal(process.stdout.readline(), "\n")
+        wait_until(lambda: ticks() == ticks())
         process.communicate("\n")
     equal(process.returncode, 0)
 
