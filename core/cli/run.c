@@ -61,7 +61,7 @@ static void print_changes(const SandboxResult *result)
     AUTO_BUFFER Buffer lines = {0};
     if (result->changes && !result->change_count)
         buffer_add_text(&lines, "cordon: dry run: no changes\n");
-    for (size_t i = 0; i < result->change_count; i++) {
+    for (size_t i = 0; result->changes && i < result->change_count; i++) {
         buffer_format(&lines, "cordon: would %s ", verbs[result->changes[i].kind]);
         for (const char *c = result->changes[i].path; *c; c++)
             buffer_add(&lines, *c == '\n' ? "?" : c, 1);

@@ -15,6 +15,8 @@ static void image(Trial *trial)
     const char *root = path_join(&trial->arena, trial->directory, "root");
     Sandbox *control = trial_open(trial, "{}");
     SandboxError error;
+    if (control && cordon_spec(control)->image)
+        trial_skip(trial, "the control needs a sandbox with no image; drop --image");
     trial_expect_output(trial, trial_sh(trial, control, LOOK), "system\n");
     trial_expect_output(trial, trial_sh(trial, control, BUILD), "");
     if (control && trial->verdict == PASSED && cordon_copy_out(control, "root", root, &error) < 0)
@@ -27,7 +29,7 @@ static void image(Trial *trial)
 }
 
 const Check image_checks[] = {
-    {"the root is the image's, and writes to it stay in the sandbox", CORDON_ENFORCES_IMAGE,
-     CORDON_CAN_IMAGE_ROOT | CORDON_CAN_HOST_TOOLS, image},
+    {"the root is the image's, and writes to it stay in the sandbox", CORDON_ENFORCES_IMAGE, CORDON_CAN_IMAGE_ROOT,
+     image},
     {0},
 };
