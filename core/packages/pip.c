@@ -107,6 +107,7 @@ static int read_settings(Recipe *recipe, SandboxError *error)
     const char *none = settings_find(settings, "no-index"), *roots = settings_find(settings, "cert");
     if (none && (strchr("1tTyY", *none) || strcasecmp(none, "on") == 0))
         return cordon_fail(error, CORDON_E_CONFIG, 0, "pip is set to no-index, and --pip installs from an index alone");
+    roots = roots ? roots : system_variable("REQUESTS_CA_BUNDLE");
     recipe->ca_file = roots ? path_absolute(arena, NULL, roots) : NULL;
     url = url ? settings_trim(arena, url, strlen(url)) : "https://pypi.org/simple";
     if (add_index(recipe, url, "index-url", error) < 0)

@@ -61,6 +61,9 @@ def a_failed_install_names_its_cause_and_leaves_nothing():
     swap = "cd /workspace && mv node_modules moved && ln -s /etc node_modules"
     add_package(server, {"name": "swapper", "scripts": {"postinstall": swap}}, {})
     refused(["--npm", "swapper"], "install swapper")
+    elsewhere = f"files.example.test:{server.https}"
+    write(server.root / "ms", (server.root / "ms").read_text().replace(f"localhost:{server.https}", elsewhere))
+    refused(["--npm", "ms"], "install ms", "files.example.test", "packages.hosts")
     equal(entries(), [])
 
 
