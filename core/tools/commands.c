@@ -7,7 +7,7 @@
 
 #include <sys/param.h>
 
-enum { TIMEOUT_MS = 30000, YIELD_MS = 10000, TYPED_YIELD_MS = 250, ROWS = 50, COLUMNS = 200, LONGEST_WORD = 100000 };
+enum { YIELD_MS = 10000, TYPED_YIELD_MS = 250, ROWS = 50, COLUMNS = 200, LONGEST_WORD = 100000 };
 
 #define SESSION_ABILITIES (CORDON_CAN_INPUT | CORDON_CAN_SIGNALS | CORDON_CAN_OVERLAP)
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 _-./,:@+"
@@ -19,7 +19,7 @@ int64_t command_timeout(const Use *use, bool waits)
     if (asked)
         return allowed > 0 ? MIN(asked, allowed) : asked;
     bool possible = use->sandbox->facts.guarantees & CORDON_ENFORCES_TIMEOUT;
-    return allowed < 0 && waits && possible ? TIMEOUT_MS : CORDON_FROM_CONFIG;
+    return allowed < 0 && waits && possible ? TOOL_TIMEOUT_MS : CORDON_FROM_CONFIG;
 }
 
 /* The request outlives the arguments. */

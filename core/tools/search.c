@@ -1,6 +1,7 @@
 /* `search_files`: lines by a pattern, or files by a glob. */
 #include "workspace/search.h"
 #include "tools/tools.h"
+#include "util/io.h"
 #include "util/path.h"
 #include "util/text.h"
 
@@ -12,7 +13,7 @@ typedef struct Finding {
     Use *use;
     LIST(SandboxMatch) matches;
     size_t room;
-    bool truncated;
+    bool truncated, late;
 } Finding;
 
 static int keep(void *context, const SandboxMatch *match)
@@ -58,8 +59,10 @@ static void report(Use *use, Finding *finding)
         json_end(&use->json, '}');
     }
     json_end(&use->json, ']');
-    json_put_bool(&use->json, "truncated", finding->truncated);
-    if (finding->truncated)
+    json_put_bool(&use->json, "truncated", finding->truncated || finding->late);
+    if (finding->late)
+        use_note(use, "[the search ran out of time, so there may be more; narrow it, or simplify the pattern]");
+    else if (finding->truncated)
         use_note(use, "[there are more matches; narrow the search, or raise max_output_tokens]");
     else if (!finding->matches.count)
         use_note(use, "[no matches]");
@@ -74,6 +77,7 @@ int tool_search_files(Use *use, SandboxError *error)
         return cordon_fail(error, CORDON_E_INVALID, 0, "search_files needs the argument 'pattern' or 'glob'");
     int flags = (cJSON_IsTrue(json_member(use->arguments, "ignore_case")) ? CORDON_IGNORE_CASE : 0) |
                 (cJSON_IsTrue(json_member(use->arguments, "literal")) ? CORDON_LITERAL : 0);
+    int64_t timeout = config_amount(use->tools->config, "limits.timeout");
     SearchJob job = {json_text(use->arguments, "path"),
                      pattern,
                      glob,
@@ -81,12 +85,13 @@ int tool_search_files(Use *use, SandboxError *error)
                      keep,
                      &finding,
                      name_is_clutter,
-                     &use->call->cancelled};
+                     &use->call->cancelled,
+                     deadline_after(timeout < 0 ? TOOL_TIMEOUT_MS : timeout)};
     use_begin_waiting(use);
     if (search_run(use->sandbox, &job, error) < 0)
         return -1;
     /* An answer of "no matches" would be untrue. */
-    finding.truncated |= use->call->cancelled;
+    finding.late = !finding.truncated && (use->call->cancelled || clock_us() >= job.deadline);
     report(use, &finding);
     return 0;
 }

@@ -11,7 +11,7 @@
 #include <cordon/tools.h>
 #include <stdatomic.h>
 
-enum { MOST_SESSIONS = 64, BYTES_PER_TOKEN = 4 };
+enum { MOST_SESSIONS = 64, BYTES_PER_TOKEN = 4, TOOL_TIMEOUT_MS = 30000 };
 
 typedef struct Session Session;
 

@@ -2,31 +2,44 @@
  * writes a pattern anew for libc, weighs it, and picks its clues. */
 #include "workspace/pattern.h"
 #include "util/error.h"
+#include "util/io.h"
 #include "util/text.h"
 
 #include <cordon/files.h>
 #include <ctype.h>
 #include <sys/param.h>
 
-enum { LONGEST_PATTERN = 1024, LARGEST_EXPANSION = 4096 };
+enum { LONGEST_PATTERN = 1024, LARGEST_EXPANSION = 4096, DEEPEST = 32, RENEWAL_MS = 100 };
 
 #define SPECIAL "\\^$.[|()*+?{"
 #define DIGITS "0123456789"
+
+/* Texts of which every match holds one. They are worth the length of the shortest. */
+typedef struct Clues {
+    Strings texts;
+    size_t worth;
+} Clues;
+
+/* The whole pattern, or a group. */
+typedef struct Group {
+    Clues best;    /* of the alternative that is being read */
+    Clues all;     /* of those before it */
+    uint64_t size; /* once counts are spelled out */
+} Group;
 
 typedef struct Reader {
     Arena *arena;
     LinePattern *pattern;
     const char *at;
     Buffer out;
-    char run[LONGEST_PATTERN + 1]; /* the plain characters just read, outside any group */
+    char run[LONGEST_PATTERN + 1]; /* the plain characters just read */
     size_t run_size;
-    const char *clue; /* the longest run of this alternative */
-    bool clueless;
-    size_t depth;
-    uint64_t sizes[LONGEST_PATTERN + 1],
-        last; /* of each open group, and of the last atom, once counts are spelled out */
+    Group groups[DEEPEST + 1], *group;
+    uint64_t last; /* the size of the last atom */
     int code;
 } Reader;
+
+static const Group new_group = {.all.worth = SIZE_MAX};
 
 /* The size of the *, +, ? or count at this place, or 0. */
 static size_t repeat_size(const char *at)
@@ -38,24 +51,39 @@ static size_t repeat_size(const char *at)
     return size > 1 && at[size] == '}' ? size + 1 : 0;
 }
 
+/* Whether the atom before this place is in every match. */
+static bool is_certain(const char *at)
+{
+    return !repeat_size(at) || (*at == '+' && !repeat_size(at + 1));
+}
+
+static void offer(Group *group, Clues clues)
+{
+    if (clues.worth > group->best.worth)
+        group->best = clues;
+}
+
 static void end_run(Reader *reader)
 {
-    if (reader->run_size > strlen(reader->clue))
-        reader->clue = arena_bytes(reader->arena, reader->run, reader->run_size);
+    Clues clues = {.worth = reader->run_size};
+    if (clues.worth)
+        strings_add(reader->arena, &clues.texts, arena_bytes(reader->arena, reader->run, reader->run_size));
+    offer(reader->group, clues);
     reader->run_size = 0;
 }
 
 static void end_alternative(Reader *reader)
 {
+    Group *group = reader->group;
     end_run(reader);
-    reader->clueless |= !*reader->clue || reader->pattern->clues.count == MOST_CLUES;
-    strings_add(reader->arena, &reader->pattern->clues, reader->clue);
-    reader->clue = "";
+    strings_extend(reader->arena, &group->all.texts, group->best.texts.items);
+    group->all.worth = group->all.texts.count > MOST_CLUES ? 0 : MIN(group->all.worth, group->best.worth);
+    group->best = (Clues){0};
 }
 
 static void weigh(Reader *reader, uint64_t size)
 {
-    reader->sizes[reader->depth] += reader->last = size;
+    reader->group->size += reader->last = size;
 }
 
 /* An atom that is no plain character. */
@@ -69,12 +97,11 @@ static void put_atom(Reader *reader, const char *text, size_t size)
 
 static void put_character(Reader *reader, const char *character, size_t size, bool may_repeat)
 {
-    bool repeats = may_repeat && repeat_size(reader->at), folds = reader->pattern->folds;
-    bool certain = !repeats || (*reader->at == '+' && !repeat_size(reader->at + 1));
+    bool folds = reader->pattern->folds;
     weigh(reader, 1);
     buffer_add(&reader->out, "\\", strchr(SPECIAL, *character) != NULL);
     buffer_add(&reader->out, character, size);
-    if (reader->depth || !certain || (folds && size > 1)) {
+    if ((may_repeat && !is_certain(reader->at)) || (folds && size > 1)) {
         reader->pattern->plain = false;
         end_run(reader);
         return;
@@ -161,7 +188,7 @@ static void read_repeat(Reader *reader)
     uint64_t count = *at == '{' ? strtoull(at + 1, &end, 10) : *at == '+';
     count = end && *end == ',' ? MAX(count, strtoull(end + 1, NULL, 10)) : count;
     count = MIN(count, LARGEST_EXPANSION);
-    reader->sizes[reader->depth] += reader->last * count;
+    reader->group->size += reader->last * count;
     reader->last += reader->last * count;
     end_run(reader);
     buffer_add(&reader->out, at, repeat_size(at));
@@ -183,16 +210,23 @@ static const char *read_piece(Reader *reader)
     if (repeat_size(at)) {
         read_repeat(reader);
     } else if (*at == '(') {
+        if (reader->group == reader->groups + DEEPEST)
+            return "its groups nest more than 32 deep";
         put_atom(reader, at, 1);
-        reader->sizes[++reader->depth] = reader->last = 0;
+        *++reader->group = new_group;
+        reader->last = 0;
         reader->at += at[1] == '?' ? 3 : 1;
-    } else if (*at == ')' && reader->depth) {
+    } else if (*at == ')' && reader->group > reader->groups) {
+        end_alternative(reader);
+        const Group *inner = reader->group--;
         buffer_add(&reader->out, reader->at++, 1);
-        weigh(reader, reader->sizes[reader->depth--]);
-    } else if (*at == '|' && !reader->depth) {
+        weigh(reader, inner->size);
+        if (is_certain(reader->at))
+            offer(reader->group, inner->all);
+    } else if (*at == '|') {
         buffer_add(&reader->out, reader->at++, 1);
         end_alternative(reader);
-    } else if (strchr("^$.|", *at)) {
+    } else if (strchr("^$.", *at)) {
         put_atom(reader, reader->at++, 1);
     } else {
         read_character(reader, true);
@@ -210,7 +244,7 @@ static const char *read_pattern(Reader *reader, bool literal)
                             : literal           ? (read_character(reader, false), NULL)
                                                 : read_piece(reader);
         reader->code = fault ? CORDON_E_INVALID : CORDON_E_LIMIT;
-        if (fault || reader->sizes[reader->depth] > LARGEST_EXPANSION)
+        if (fault || reader->group->size > LARGEST_EXPANSION)
             return fault ? fault : "its counts repeat too much";
     }
     end_alternative(reader);
@@ -229,24 +263,31 @@ static bool is_ascii(const char *text)
     return !*text;
 }
 
+static int compile(LinePattern *pattern)
+{
+    locale_t before = uselocale(pattern->locale);
+    int status = regcomp(&pattern->regex, pattern->source, REG_EXTENDED | REG_NOSUB | (pattern->folds ? REG_ICASE : 0));
+    uselocale(before);
+    pattern->renew_at = status ? 0 : deadline_after(RENEWAL_MS);
+    return status;
+}
+
 int line_pattern_compile(Arena *arena, const char *text, int flags, LinePattern *pattern, SandboxError *error)
 {
     *pattern = (LinePattern){.folds = flags & CORDON_IGNORE_CASE, .plain = true};
-    AUTO(reader_end) Reader reader = {arena, pattern, text, .clue = ""};
+    AUTO(reader_end) Reader reader = {arena, pattern, text, .groups = {new_group}};
+    reader.group = reader.groups;
     const char *fault = read_pattern(&reader, flags & CORDON_LITERAL);
     if (fault)
         return cordon_fail(error, reader.code, 0, "the pattern '%.80s': %s", text, fault);
+    pattern->source = arena_text(arena, buffer_text(&reader.out));
     if (arena->failed || reader.out.failed)
         return fail_memory(error);
-    if (reader.clueless)
-        pattern->clues = (Strings){0};
-    pattern->plain &= !reader.clueless;
+    pattern->clues = reader.groups->all.worth ? reader.groups->all.texts : (Strings){0};
+    pattern->plain &= pattern->clues.count > 0;
     if (!is_ascii(text) && !pattern->plain && !(pattern->locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0)))
         return cordon_fail(error, CORDON_E_UNSUPPORTED, errno, "load the locale C.UTF-8 for the pattern '%.80s'", text);
-    locale_t before = uselocale(pattern->locale);
-    int status =
-        regcomp(&pattern->regex, buffer_text(&reader.out), REG_EXTENDED | REG_NOSUB | (pattern->folds ? REG_ICASE : 0));
-    uselocale(before);
+    int status = compile(pattern);
     if (!status)
         return 0;
     char cause[128];
@@ -256,17 +297,23 @@ int line_pattern_compile(Arena *arena, const char *text, int flags, LinePattern 
     return cordon_fail(error, CORDON_E_INVALID, 0, "the pattern '%.80s': %s", text, cause);
 }
 
-bool line_pattern_matches(const LinePattern *pattern, const char *line, int flags)
+int line_pattern_matches(LinePattern *pattern, const char *line, int flags)
 {
+    /* libc keeps each state that it meets, and some patterns meet a new one at every byte. */
+    if (pattern->renew_at && clock_us() > pattern->renew_at) {
+        regfree(&pattern->regex);
+        compile(pattern);
+    }
     locale_t before = uselocale(pattern->locale);
-    bool found = regexec(&pattern->regex, line, 0, NULL, flags) == 0;
+    int status = pattern->renew_at ? regexec(&pattern->regex, line, 0, NULL, flags) : REG_ESPACE;
     uselocale(before);
-    return found;
+    return status == REG_NOMATCH ? 0 : status ? -1 : 1;
 }
 
 void line_pattern_free(LinePattern *pattern)
 {
-    regfree(&pattern->regex);
+    if (pattern->renew_at)
+        regfree(&pattern->regex);
     if (pattern->locale)
         freelocale(pattern->locale);
 }

@@ -6,6 +6,7 @@
 
 #include <locale.h>
 #include <regex.h>
+#include <stdint.h>
 #ifdef __APPLE__
 #include <xlocale.h>
 #endif
@@ -13,8 +14,10 @@
 enum { MOST_CLUES = 16 };
 
 typedef struct LinePattern {
+    const char *source; /* as libc reads it */
     regex_t regex;
-    locale_t locale; /* UTF-8, for a pattern that needs it; otherwise 0, since bytes are far quicker */
+    int64_t renew_at; /* 0 if `regex` holds nothing */
+    locale_t locale;  /* UTF-8, for a pattern that needs it; otherwise 0, since bytes are far quicker */
     /* Every match holds one of these texts, which are far quicker to look for. There may be none. */
     Strings clues;
     bool folds; /* the clues are in small letters, and the text must be too */
@@ -23,8 +26,8 @@ typedef struct LinePattern {
 
 /* `flags` are those of cordon_search_files(). The clues live in the arena. */
 int line_pattern_compile(Arena *arena, const char *text, int flags, LinePattern *pattern, SandboxError *error);
-/* `flags` are those of regexec(). */
-bool line_pattern_matches(const LinePattern *pattern, const char *line, int flags);
+/* `flags` are those of regexec(). Returns 1, 0, or -1 when out of memory. */
+int line_pattern_matches(LinePattern *pattern, const char *line, int flags);
 void line_pattern_free(LinePattern *pattern);
 
 static inline char ascii_lower(char c)

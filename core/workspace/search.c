@@ -1,6 +1,7 @@
 /* Searching files. Blocks are scanned for the pattern's clues, and only a line that holds one is looked at. */
 #include "workspace/search.h"
 #include "util/error.h"
+#include "util/io.h"
 #include "util/text.h"
 #include "workspace/pattern.h"
 #include "workspace/workspace.h"
@@ -28,7 +29,8 @@ typedef struct Search {
 
 static bool goes_on(Search *search)
 {
-    if (search->job->cancelled && *search->job->cancelled)
+    const SearchJob *job = search->job;
+    if ((job->cancelled && *job->cancelled) || (job->deadline && clock_us() >= job->deadline))
         search->step = CORDON_STOP;
     return search->step == CORDON_CONTINUE;
 }
@@ -71,8 +73,11 @@ static void try_part(Search *search, bool last)
     const char *text = buffer_text(&search->line);
     int flags = (search->continued ? REG_NOTBOL : 0) | (last ? 0 : REG_NOTEOL);
     search->match.text = text = search->match.line == 1 && !search->continued ? text_skip_bom(text) : text;
-    if (search->settled || !goes_on(search) || !has_clue(&search->pattern, text) ||
-        !(search->pattern.plain || line_pattern_matches(&search->pattern, text, flags)))
+    if (search->settled || !goes_on(search) || !has_clue(&search->pattern, text))
+        return;
+    int found = search->pattern.plain ? 1 : line_pattern_matches(&search->pattern, text, flags);
+    search->line.failed |= found < 0;
+    if (found <= 0)
         return;
     search->settled = true;
     search->step = search->job->visit(search->job->context, &search->match);

@@ -15,6 +15,7 @@ typedef struct SearchJob {
     void *context;
     bool (*skips)(const char *name); /* directories that are not entered; may be NULL */
     const atomic_bool *cancelled;    /* may be NULL */
+    int64_t deadline;                /* of clock_us(), at which it stops; or 0 */
 } SearchJob;
 
 int search_run(Sandbox *sandbox, const SearchJob *job, SandboxError *error);

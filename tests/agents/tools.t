@@ -289,7 +289,20 @@ def searches_read_patterns_as_perl_does_in_files_of_any_shape():
     lines[:0] = ["x" * 999] * 131
     write("a", "\r\n".join(lines))
     write("long", "é\nstart" + "x" * 65529 + "ÉTÉ" + "x" * 200000 + "end\nend")
-    atoms = [*"aAb", "ab", r"\d", r"\D", r"\t", r"[\d.]", r"[\w\-]", r"[^\s\]x]", r"\]", "(?:a|b1)", " {"]
+    atoms = [
+        *"aAb",
+        "ab",
+        r"\d",
+        r"\D",
+        r"\t",
+        r"[\d.]",
+        r"[\w\-]",
+        r"[^\s\]x]",
+        r"\]",
+        "(?:a|b1)",
+        " {",
+        "(1|(a|b)?a)",
+    ]
     with Client("--workspace", ".") as client:
 
         def found(path, pattern, **options):
@@ -306,6 +319,15 @@ def searches_read_patterns_as_perl_does_in_files_of_any_shape():
         for pattern, wanted in ("end", [2, 3]), ("xÉTÉx", [2]), ("^x|x$", []), ("^[éè]$", [1]), ("x", [2]):
             equal((pattern, found("long", pattern)), (pattern, wanted))
         equal(found("long", "été", ignore_case=True), [2])
+
+
+@test(users=ONCE)
+def a_costly_search_stops_at_the_timeout_and_says_so():
+    chance = random.Random(6)
+    write("a", "".join(f"{chance.getrandbits(100):b}\n" for _ in range(2000)) * 20)
+    with Client("--workspace", ".", "--timeout", "200ms") as client:
+        assert client.call("search_files", pattern="[01]*1[01]{30}[23]")["truncated"]
+        contains(client.text, "out of time")
 
 
 @test(users=[USER])
