@@ -106,7 +106,7 @@ const char *git_config_value(Arena *arena, const char *file, const char *key, co
 Strings git_config_includes(Arena *arena, const char *file)
 {
     Strings files = {0};
-    scan(&(Lookup){arena, NULL, MOST_FILES, (const char *const[]){NULL}, NULL, &files}, file);
+    scan(&(Lookup){arena, NULL, MOST_FILES, (const char *const[]){NULL}, (const char *[1]){0}, &files}, file);
     return files;
 }
 

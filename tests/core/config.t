@@ -45,7 +45,10 @@ def the_working_directory_has_no_say():
     equal(output("echo ${PLANTED-no}"), "no\n")
 
 
-CLEAN = '{\n "limits": {"cpu_time": "2s", "memory": "512M", "best_effort": ["memory"]},\n "run_as": "ann", "env": {"a_B": "// x"}\n}\n'
+CLEAN = (
+    '{\n "limits": {"cpu_time": "2s", "memory": "512M", "best_effort": ["memory"]},\n'
+    ' "run_as": "ann", "env": {"a_B": "// x"}\n}\n'
+)
 FORMS = {
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "comments": "// first\n/* second\n */" + CLEAN.replace("\n", " // note, with \" and '\n"),

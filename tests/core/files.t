@@ -47,7 +47,8 @@ def the_root_is_an_allowlist():
     write("~/.ssh/key", "private")
     equal(
         output(
-            f"for p in {os.environ['HOME']} /run /var/log /opt /mnt /sys/kernel /etc/shadow /etc/ssh /etc/ssl/private /etc/apt; do [ ! -e $p ] || echo $p; done"
+            f"for p in {os.environ['HOME']} /run /var/log /opt /mnt /sys/kernel /etc/shadow /etc/ssh "
+            "/etc/ssl/private /etc/apt; do [ ! -e $p ] || echo $p; done"
         ),
         "",
     )

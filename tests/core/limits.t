@@ -94,7 +94,8 @@ def a_limit_on_memory_is_enforced_or_refused_by_name():
 HELLO = {
     "java": (
         "javac",
-        'public class Main { public static void main(String[] a) { for (int i = 0; i < 1000; i++) a = new String[250000]; System.out.print("hi"); } }',
+        "public class Main { public static void main(String[] a) { "
+        'for (int i = 0; i < 1000; i++) a = new String[250000]; System.out.print("hi"); } }',
     ),
     "go": ("go", 'package main\nimport "fmt"\nfunc main() { fmt.Print("hi") }'),
     "javascript": ("node", 'process.stdout.write("hi")'),
@@ -142,7 +143,8 @@ def an_ordinary_user_with_a_cgroup_gets_a_hard_limit_beneath_it():
 
 @test
 def the_limit_on_processes_is_exact():
-    code = "import os, time\nfor n in range(1, 50):\n try:\n  os.fork() or time.sleep(9) or os._exit(0)\n except OSError:\n  break\nprint(n)"
+    code = "import os, time\nfor n in range(1, 50):\n try:\n  os.fork() or time.sleep(9) or os._exit(0)\n"
+    code += " except OSError:\n  break\nprint(n)"
     equal(cordon("run", "--pids", "7", "python3", "-c", code).stdout, "7\n")
 
 

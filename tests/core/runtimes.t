@@ -160,7 +160,8 @@ def code_imports_from_the_workspace_and_leaves_nothing_there():
 @test(users=[USER])
 def a_java_class_may_have_any_name():
     need("javac")
-    code = "package a.b;\nclass Helper {}\npublic final class Solution { public static void main(String[] a) { System.out.print(1); } }"
+    code = "package a.b;\nclass Helper {}\npublic final class Solution { "
+    code += "public static void main(String[] a) { System.out.print(1); } }"
     equal(run("java", code)["stdout"], "1")
 
 

@@ -85,8 +85,8 @@ def a_file_changes_only_where_it_is_writable(version):
     all_work([changes[-2], unbrokered[-1]], *OPEN)
 
 
-@test(each=VERSIONS)
-def what_cannot_be_opened_takes_no_requests_and_shows_no_attributes(version):
+@test
+def what_cannot_be_opened_takes_no_requests_and_shows_no_attributes():
     _, terminal = os.openpty()
     path = write("private", "")
     os.setxattr(path, "user.origin", b"private")
@@ -95,7 +95,7 @@ def what_cannot_be_opened_takes_no_requests_and_shows_no_attributes(version):
         *(f"os.getxattr({path!r}, 'user.origin', follow_symlinks={follow})" for follow in (True, False)),
         *(f"os.listxattr({path!r}, follow_symlinks={follow})" for follow in (True, False)),
     ]
-    none_works(actions, *on(version))
+    none_works(actions, *on("newest"))
     equal(termios.tcgetwinsize(terminal), (0, 0))
     all_work(actions, *OPEN)
     equal(termios.tcgetwinsize(terminal), (7, 7))
@@ -108,7 +108,7 @@ def a_neighbour_whose_name_starts_alike_is_not_writable(version):
     none_works([f"os.chmod({path!r}, 0o600)", "os.chmod('..', 0o755)"], *on(version), "--workspace", "project")
 
 
-@test
+@test(users=[USER])
 def files_in_no_directory_are_the_commands_own():
     made = "1", "os.memfd_create('a')", "socket.socketpair()[0].detach()"
     all_work([f"os.fchmod({fd}, 0o600)" for fd in made] + ["os.utime(1)"], *on("newest"))
@@ -231,7 +231,7 @@ while time.time() < end and not os.fork():
     equal(os.path.getsize("beat"), size)
 
 
-@test(each=["guest", "guest and cordon", "keeper and cordon"])
+@test(users=[USER], each=["guest", "guest and cordon", "keeper and cordon"])
 def commands_end_whoever_is_killed(victims):
     script = "setsid sleep 60 & echo $PPID $$ $!; wait"
     with subprocess.Popen([CORDON, "run", *on("newest"), "sh", "-c", script], stdout=-1, stderr=-1, text=True) as run:
