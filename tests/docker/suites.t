@@ -7,6 +7,7 @@ sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import egress_suite
 import engine
 import file_suite
+from manual import check_guarantees
 from tap import ROOT, USER, conform, data, equal, main, need, output, test
 
 docker, podman = engine.start(engine.Docker), engine.start(engine.Podman)
@@ -20,6 +21,7 @@ def claimed(flags):
 def every_claim_is_proved(route):
     flags = docker().flags(route)
     equal(conform("docker", *flags) | {"image"}, claimed(flags))
+    check_guarantees("docker, local" if route == "guest" else "docker, API", claimed(flags))
 
 
 @test(users=[ROOT])

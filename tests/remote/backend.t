@@ -17,7 +17,9 @@ from serving import KEY, Server, copy_clients, frame, node, sleeper
 
 import file_suite
 import servers
+from manual import check_guarantees
 from tap import CORDON, ROOT, USER, conform, contains, cordon, data, equal, main, output, refused, result, sh, test
+from manual import check_guarantees
 from tap import wait_until, write
 
 copy_clients()
@@ -41,6 +43,7 @@ def every_claim_is_proved():
         flags = server.backend()
         proved = conform("e2b", *flags)
         equal(claims(flags) - proved, set())
+        check_guarantees("e2b", proved)
         assert proved >= {"files", "network", "timeout", "pids", "disk", "cpu_time", "process_tree"}, proved
         equal(server.sandboxes(), [])
 
