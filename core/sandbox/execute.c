@@ -142,7 +142,8 @@ static void explain(const Sandbox *sandbox, const SandboxRequest *request, Sandb
     if (result->outcome == CORDON_OUT_OF_MEMORY)
         cordon_result_deny(result, "limit", "memory", "out of memory at %s; raise --memory",
                            text_size(size, sandbox->spec.abi.memory));
-    if (result->outcome == CORDON_EXITED && result->exit_code == 127 && !request->code)
+    /* With no mounts, such a program is in sight and cannot be executed. */
+    if (result->outcome == CORDON_EXITED && (result->exit_code == 126 || result->exit_code == 127) && !request->code)
         explain_absence(sandbox, request->argv[0], result, arena);
 }
 

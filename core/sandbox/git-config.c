@@ -10,9 +10,6 @@
 #include <fnmatch.h>
 #include <strings.h>
 
-Strings git_config_includes(Arena *arena, const char *file);
-Strings git_config_global(Arena *arena);
-
 enum { LARGEST_FILE = 1 << 20, MOST_FILES = 32 };
 
 typedef struct Lookup {

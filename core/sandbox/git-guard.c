@@ -11,9 +11,6 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-Strings git_config_includes(Arena *arena, const char *file);
-Strings git_config_global(Arena *arena);
-
 enum { DEEPEST_MODULE = 16 };
 
 /* In doubt it does, so that a passing fault cannot leave a file unguarded. */

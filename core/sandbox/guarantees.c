@@ -1,5 +1,6 @@
 /* The names of guarantees and abilities, and the refusal of a backend that lacks one. */
 #include "sandbox/spec.h"
+#include "util/path.h"
 
 #define NEEDS_CGROUP "it takes a cgroup that you may write to, as `cordon doctor` explains; or "
 
@@ -55,6 +56,19 @@ void guarantees_put(JsonWriter *json, const char *name, uint64_t bits, const cha
     json_end(json, ']');
 }
 
+/* The first rule that narrows another. The user may never have named it, as with a config file in the workspace. */
+static const char *protected_path(const SandboxSpec *spec)
+{
+    for (const SandboxPath *rule = spec->paths; rule < spec->paths + spec->path_count; rule++) {
+        if (rule->access == CORDON_HIDE)
+            return rule->source;
+        for (const SandboxPath *above = spec->paths; above < rule; above++)
+            if (above->access > rule->access && path_within(rule->target, above->target))
+                return rule->source;
+    }
+    return NULL;
+}
+
 int spec_check(const Spec *spec, const SandboxFacts *facts, const char *backend, SandboxError *error)
 {
     uint64_t missing = spec->abi.needs & ~facts->guarantees;
@@ -64,9 +78,13 @@ int spec_check(const Spec *spec, const SandboxFacts *facts, const char *backend,
     if (missing & CORDON_ENFORCES_FILES)
         missing &= ~CORDON_ENFORCES_NETWORK;
     AUTO_BUFFER Buffer causes = {0};
-    for (size_t i = 0; i < COUNT(guarantees); i++)
-        if (missing & CORDON_BIT(i))
-            buffer_format(&causes, "%s'%s' (%s)", causes.size ? ", nor " : "", guarantees[i].name, guarantees[i].mend);
+    for (size_t i = 0; i < COUNT(guarantees); i++) {
+        if (!(missing & CORDON_BIT(i)))
+            continue;
+        const char *path = CORDON_BIT(i) == CORDON_ENFORCES_PROTECTED_PATHS ? protected_path(&spec->abi) : NULL;
+        buffer_format(&causes, "%s'%s'%s%.200s (%s)", causes.size ? ", nor " : "", guarantees[i].name,
+                      path ? " for " : "", path ? path : "", guarantees[i].mend);
+    }
     return cordon_fail(error, CORDON_E_REFUSED, 0, "the %s backend cannot enforce %s", backend,
                        causes.size ? causes.data : "a guarantee that a wrapper asked for");
 }

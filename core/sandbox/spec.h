@@ -63,6 +63,10 @@ void git_guard_review(const Spec *spec, SandboxResult *result);
 int git_config_add(Spec *spec, SandboxError *error);
 /* The last value of a key such as "core.hookspath" in a file and those it includes, or NULL. */
 const char *git_config_value(Arena *arena, const char *file, const char *key, const char *git_directory);
+/* Every file that one includes, under any condition. */
+Strings git_config_includes(Arena *arena, const char *file);
+/* The caller's own config files, of which the last wins. */
+Strings git_config_global(Arena *arena);
 
 /* toolchains.c: the caller's PATH, and what it needs. */
 int toolchains_add(Spec *spec, SandboxError *error);

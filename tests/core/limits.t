@@ -165,6 +165,12 @@ def a_full_disk_and_spent_processor_time_are_named():
 
 
 @test(users=[USER])
+def the_time_of_children_that_nobody_waits_for_counts():
+    code = '$SIG{CHLD} = "IGNORE"; for (1 .. 40) { fork or do { 1 while (times)[0] < 0.1; exit }; wait }'
+    equal(data("run", "--cpu-time", "250ms", "perl", "-e", code)["outcome"], "cpu_timeout")
+
+
+@test(users=[USER])
 def a_share_of_processors_without_a_cgroup_is_refused():
     if "cpus" in next(row for row in data("backends")["backends"] if row["name"] == "namespace")["enforces"]:
         raise Skip("this user has a cgroup")

@@ -281,7 +281,9 @@ def what_it_cannot_enforce_is_refused_by_name():
     write("project/secret", "")
     flags = [*on("newest"), "--workspace", "project"]
     refused([*flags, "--hide", "project/secret"], "protected_paths")
-    refused([*flags, "--read", "project/secret"], "protected_paths")
+    refused([*flags, "--read", "project/secret"], "protected_paths", "project/secret")
+    refused([*flags, "--config", write("project/c.json", {})], "protected_paths", "project/c.json")
+    contains(cordon("run", *flags, write("~/tools/mine", "", 0o755)).stderr, f"--read {Path.home()}/tools")
     refused([*flags, "--disk", "1M"], "'disk'")
     refused([*flags, "--user", "alice"], "'user'")
     refused(on(1), "backends.landlock.abi")

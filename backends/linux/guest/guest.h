@@ -5,6 +5,7 @@
  *
  * It is one thread once commands run, and it ends when the control socket closes. The kernel then kills the rest.
  * Under Landlock it is not PID 1 but a subreaper, which kills the rest itself, and has the broker as a second thread.
+ * Its parent is then a keeper, which kills the rest if the guest dies.
  */
 #ifndef CORDON_GUEST_H
 #define CORDON_GUEST_H
@@ -56,6 +57,8 @@ int confine_account(const GuestCommand *request);
 
 /* landlock.c: confines a guest that is an ordinary process of the host's, with no namespaces. */
 void landlock_confine(const GuestSetup *setup);
+/* Comes first, while the host is still busy with the setup. Forks, and returns in the guest. */
+void landlock_leave_keeper(void);
 /* In a command: puts the rules for files in force, with its terminal added to them. */
 int landlock_enter(const Streams *streams);
 /* Restricts the calling thread by Landlock's scopes. */
@@ -103,7 +106,7 @@ typedef struct Command {
     bool alone; /* no other command's processes can exist */
     int ending; /* the outcome, once the guest is killing it */
     int64_t deadline;
-    uint64_t cpu_limit_us, reaped_cpu_us, peak_memory;
+    uint64_t cpu_limit_us, reaped_cpu_us, sampled_cpu_us, peak_memory;
     int status;
 } Command;
 
@@ -123,6 +126,8 @@ bool tag_belongs(uint64_t tag, const Command *command);
 bool processes_kill(const Command *command);
 /* The same for every process but the guest. */
 bool processes_kill_all(void);
+/* Kills and reaps until the caller has no children. */
+void processes_end_all(void);
 /* Whether a process or thread, or with a negative id a process group, is one that a command started. */
 bool processes_hold(pid_t id);
 uint64_t processes_cpu_us(const Command *command);

@@ -11,8 +11,6 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-void processes_end_all(void);
-
 /* Some are newer than the headers that we build with. */
 enum {
     EXECUTE = 1 << 0,
@@ -95,26 +93,26 @@ int landlock_enter(const Streams *streams)
 
 /* Inherits the commands if the guest is killed. It holds the control socket, so the host sees that end only once they
  * are gone, and it has a name that a kill by Cordon's own does not match. */
-static _Noreturn void keep(const GuestSetup *setup, pid_t guest)
+static _Noreturn void keep(pid_t guest)
 {
     prctl(PR_SET_NAME, "sandbox-keeper", 0, 0, 0);
-    confine_privileges(setup);
+    confine_privileges(&(GuestSetup){0});
     (void)RETRY(waitpid(guest, NULL, 0));
     processes_end_all();
     _exit(0);
 }
 
-/* As PID 1 would be, both are deaf to signals and the parent of every orphan. Returns in the guest. */
-static void part_from_keeper(const GuestSetup *setup)
+/* As PID 1 would be, both are deaf to signals and the parent of every orphan. */
+void landlock_leave_keeper(void)
 {
     sigset_t all;
     sigfillset(&all);
     pid_t guest = -1;
-    if (!setup->landlock || sigprocmask(SIG_SETMASK, &all, NULL) < 0 || chdir("/") < 0 ||
-        prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0 || (guest = fork()) < 0)
+    if (sigprocmask(SIG_SETMASK, &all, NULL) < 0 || chdir("/") < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0 ||
+        (guest = fork()) < 0)
         guest_fail("take charge of the sandbox's processes");
     if (guest)
-        keep(setup, guest);
+        keep(guest);
     AUTO_FD int self = KERNEL(pidfd_open, getpid(), 0);
     if (self < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0 ||
         wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_STARTED, getpid()}, &self, 1) < 0)
@@ -123,8 +121,7 @@ static void part_from_keeper(const GuestSetup *setup)
 
 void landlock_confine(const GuestSetup *setup)
 {
-    part_from_keeper(setup);
-    if (access("/proc/self/stat", R_OK) < 0)
+    if (!setup->landlock || access("/proc/self/stat", R_OK) < 0)
         guest_fail("find /proc");
     make_file_rules(setup);
     confine_privileges(setup);

@@ -113,6 +113,8 @@ int main(int argc, char **argv)
     }
     replace_standard_streams();
     launch_reset_signals();
+    if (landlock)
+        landlock_leave_keeper();
     static GuestSetup setup;
     mode_t mask = umask(0);
     if (mode) {

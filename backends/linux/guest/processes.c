@@ -13,8 +13,6 @@
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
-void processes_end_all(void);
-
 /* One pass over /proc. It remembers what it has found, so that a chain of processes is not climbed from each link. */
 typedef struct Scan {
     DIR *listing;

@@ -12,8 +12,6 @@
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
-void processes_end_all(void);
-
 enum { SAMPLE_US = 20000, KILL_AGAIN_US = 1000, KILL_PATIENCE_MS = 5000, MOST_DRAINS = 128 };
 enum { CONTROL, CHILDREN, MOUNTS, FIXED };
 
@@ -83,6 +81,20 @@ static bool reap(Server *server)
     return true;
 }
 
+/* The kernel drops the time of a process whose parent ignores SIGCHLD, so a fall in the sum is time that was spent. A
+ * scan can also miss a process just as it is reaped, so a fall has to show twice. */
+static uint64_t sample_cpu(Command *command)
+{
+    uint64_t sum = processes_cpu_us(command);
+    if (sum < command->sampled_cpu_us) {
+        uint64_t again = processes_cpu_us(command);
+        sum = MAX(sum, again);
+    }
+    if (sum < command->sampled_cpu_us)
+        command->reaped_cpu_us += command->sampled_cpu_us - sum;
+    return command->sampled_cpu_us = MAX(sum, command->sampled_cpu_us);
+}
+
 static void sample(Server *server)
 {
     pid_t largest = server->setup->watched_memory ? processes_over(server->setup->watched_memory) : 0;
@@ -90,7 +102,7 @@ static void sample(Server *server)
     for (Command *command = server->commands; command; command = command->next) {
         if (tag_belongs(tag, command))
             begin_ending(command, CORDON_OUT_OF_MEMORY);
-        if (command->pid && command->cpu_limit_us && processes_cpu_us(command) > command->cpu_limit_us)
+        if (command->pid && command->cpu_limit_us && sample_cpu(command) > command->cpu_limit_us)
             begin_ending(command, CORDON_CPU_TIMED_OUT);
     }
     if (largest)
