@@ -18,7 +18,8 @@ EXTRA_PROGRAMS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES = $(BUILT_SOURCES) $(pkgconfig_DATA) $(EXTRA_PROGRAMS)
-EXTRA_DIST = LICENSE CHANGELOG.md quickstart docs examples .clang-format .clang-tidy build-aux/relative-path build-aux/lint
+EXTRA_DIST = LICENSE CHANGELOG.md quickstart README.md docs examples \
+	$(wildcard $(srcdir)/*/packages.build $(srcdir)/*/*/packages.build) .clang-format .clang-tidy build-aux/relative-path build-aux/lint
 
 AM_CPPFLAGS = -include build-config.h -I$(srcdir)/core/include -I$(srcdir)/core -I$(srcdir)/backends -I$(srcdir)/plugins \
 	$(CJSON_CFLAGS) -DCORDON_SYSTEM_CONFIG='"$(sysconfdir)/cordon/config.json"' \
@@ -50,6 +51,9 @@ relative = $(shell $(srcdir)/build-aux/relative-path '$(1)' '$(2)')
 # Libtool's own files name absolute paths, and nothing needs them.
 install-data-hook:
 	rm -f '$(DESTDIR)$(plugindir)'/*.la '$(DESTDIR)$(libdir)'/libcordon*.la
+
+dist-hook:
+	find '$(distdir)' \( -name node_modules -o -name __pycache__ \) -prune -exec rm -rf {} +
 
 # Plugins are relinked against the installed library.
 install_plugins = install-pluginLTLIBRARIES

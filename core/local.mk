@@ -48,5 +48,6 @@ core/cli/place-linux.$(OBJEXT): AM_CPPFLAGS += -DLIBRARY_FROM_BIN='"$(call relat
 
 include core/policy/local.mk
 include core/workspace/local.mk
+include core/packages/local.mk
 include core/tools/local.mk
 include core/python/local.mk

@@ -34,6 +34,7 @@ include tests/workspace/local.mk
 include tests/linux/local.mk
 include tests/docker/local.mk
 include tests/images/local.mk
+include tests/packages/local.mk
 include tests/kit/local.mk
 include tests/agents/local.mk
 include tests/python/local.mk

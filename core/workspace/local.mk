@@ -11,5 +11,3 @@ libcordon_la_SOURCES += \
 	core/workspace/snapshot.h core/workspace/store.c core/workspace/store.h core/workspace/stream-read.c \
 	core/workspace/stream-write.c core/workspace/workspace.h
 cordon_SOURCES += core/cli/prune.c core/cli/workspace.c core/cli/workspace.h
-
-include core/packages/local.mk

@@ -5,7 +5,7 @@ images_la_SOURCES = \
 	plugins/images/digest.c plugins/images/download.c plugins/images/images.c plugins/images/images.h \
 	plugins/images/layer.c plugins/images/manifest.c plugins/images/on-disk.c plugins/images/registry.c \
 	plugins/images/registry.h
-images_la_LIBADD = libhttp.la libregistry.la $(PLUGIN_LIBADD) -lnettle
+images_la_LIBADD = libhttp.la libregistry.la $(PLUGIN_LIBADD) $(NETTLE_LIBS)
 images_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 endif
 EXTRA_DIST += plugins/images/packages.build

@@ -8,5 +8,3 @@ tests_intercept_properties_LDFLAGS = -no-install
 intercept_tests = tests/intercept/properties tests/intercept/secrets.t tests/intercept/streams.t
 TESTS += tests/intercept/clients.t $(intercept_tests)
 SANITIZED_TESTS += $(intercept_tests)
-
-include tests/packages/local.mk
