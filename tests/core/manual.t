@@ -8,7 +8,7 @@ sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 from manual import PAGES, blocks, check_sessions
 from tap import SOURCE, USER, cordon, equal, main, test, write
 
-FILES = {str(path.relative_to(SOURCE)) for top in ("conf", "examples") for path in [*(SOURCE / top).rglob("*")]}
+FILES = {str(path.relative_to(SOURCE)) for top in ("conf", "core", "examples") for path in [*(SOURCE / top).rglob("*")]}
 
 
 def pages_with(kind):
