@@ -125,6 +125,15 @@ static int check_rules(const Session *session, Request *request, const Plan *pla
     const char *path = arena_bytes(arena, plan->target, strcspn(plan->target, "?"));
     if (connection->check(connection->context, request->method, path, error) < 0)
         return -1;
+    /* They take `_method` in the query too, and PHP reads a dot in a name as an underscore. */
+    Strings fields = strings_split(arena, plan->target + strlen(path), "?&;");
+    for (size_t i = 0; i < fields.count && !arena->failed; i++) {
+        char *field = (char *)fields.items[i];
+        MHD_http_unescape(field);
+        if ((*field == '_' || *field == '.') && text_after(field + 1, "method=") &&
+            connection->check(connection->context, strchr(field, '=') + 1, path, error) < 0)
+            return -1;
+    }
     for (size_t i = 0; i < request->headers.count; i++) {
         const Header *header = &request->headers.items[i];
         bool other_method = among_words(header->name, other_methods),

@@ -197,11 +197,12 @@ def methods_and_paths_are_checked_for_each_request():
     network = {"resolve": {HOST: "127.0.0.1"}, "ca_file": servers.CA_FILE}
     network["allow"] = [{"host": f"{HOST}:{server.port}", "methods": ["GET"], "paths": ["/v1/*"]}]
     requests = ["$URL/v1/a%20b?q=../x", "$URL/v2/a", "-XDELETE $URL/v1/a", "$URL/v1/../v2", "$URL/v1/%2e%2e/v2"]
-    requests += ["-H X-HTTP-Method-Override:DELETE $URL/v1/a", "-H X-Original-URL:/v2 $URL/v1/a", "$URL/v1/last"]
+    requests += ["-H X-HTTP-Method-Override:DELETE $URL/v1/a", "-H X-Original-URL:/v2 $URL/v1/a"]
+    requests += ["$URL/v1/a?%5Fmethod=DELETE", "$URL/v1/last"]
     each = '--cacert $NODE_EXTRA_CA_CERTS --path-as-is -so/dev/null -w "%{http_code}:%{num_connects} "'
     script = f"URL=https://{HOST}:{server.port}; curl " + " --next ".join(f"{each} {one}" for one in requests)
     done = result(script, "--config", write("~/config.json", {"network": network}))
-    equal(done["stdout"].split(), ["200:1", *["403:0"] * 6, "200:0"])
+    equal(done["stdout"].split(), ["200:1", *["403:0"] * 7, "200:0"])
     equal([seen.path for seen in server.seen], ["/v1/a%20b?q=../x", "/v1/last"])
     contains(json.dumps(done["denied"]), HOST, "methods and paths")
 
