@@ -40,7 +40,7 @@ static void describe_files(const SandboxConfig *config, Buffer *text)
     if (!workspace)
         buffer_format(text, "\n- Workspace: a private directory, $CORDON_WORKSPACE (usually /workspace), which %s.",
                       config_value(config, "name") ? "is kept for next time" : "is discarded at the end");
-    else if (cJSON_IsTrue(config_value(config, "dry_run")))
+    else if (config_text(config, "dry_run") && !text_equal(config_text(config, "dry_run"), "off"))
         buffer_format(text, "\n- Workspace: %s, as a dry run: changes do not reach the user's files.", workspace);
     else
         buffer_format(text, "\n- Workspace: %s. These are the user's own files, and changes to them are real.",

@@ -133,4 +133,12 @@ def a_workspace_that_holds_them_cannot_change_them():
         control.sh(" && ".join(attempts))
 
 
+@test
+def the_model_is_told_of_a_dry_run():
+    write("project/file", "")
+    for flags, told in (["--dry-run"], "as a dry run"), ([], "changes to them are real"):
+        with Client("--workspace", "project", *flags) as client:
+            contains(client.instructions(), told)
+
+
 main()

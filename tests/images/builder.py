@@ -4,6 +4,7 @@ Every reference here names a port of loopback, so no public registry is dialled.
 """
 
 import base64
+import functools
 import gzip
 import hashlib
 import http.server
@@ -11,6 +12,7 @@ import io
 import json
 import os
 import platform
+import shutil
 import socket
 import subprocess
 import sys
@@ -54,6 +56,16 @@ def layer(*members, **files):
     return archive.getvalue()
 
 
+@functools.cache
+def compress(data, level):
+    return gzip.compress(data, level, mtime=0)
+
+
+# Once, for all the tests' processes.
+if shutil.which("busybox"):
+    compress(engine.busybox_tree(), 1)
+
+
 class Image:
     """Busybox and further layers. `blobs` holds all its parts, by digest."""
 
@@ -63,7 +75,7 @@ class Image:
         rootfs = {"type": "layers", "diff_ids": [digest(each) for each in self.layers]}
         config = {"os": "linux", "architecture": architecture, "config": {"Env": list(env)}, "rootfs": rootfs}
         self.config = self.add(json.dumps(config).encode(), "application/vnd.oci.image.config.v1+json")
-        self.packed = [self.add(gzip.compress(each, level, mtime=0), LAYER + "+gzip") for each in self.layers]
+        self.packed = [self.add(compress(each, level), LAYER + "+gzip") for each in self.layers]
         manifest = {"schemaVersion": 2, "mediaType": MANIFEST, "config": self.config, "layers": self.packed}
         self.top = self.add(json.dumps(manifest).encode(), MANIFEST)
         self.platform = {"os": "linux", "architecture": architecture}

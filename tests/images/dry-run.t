@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from tap import PREFIX, ROOT, USER, contains, equal, host, main, need, output, refused, result, sh, test, write
+from tap import PREFIX, ROOT, SANITIZE, USER, Skip, contains, equal, host, main, need, output, refused, result, sh
+from tap import test, write
 
 WAYS = {
     "overlay": ["--dry-run"],
@@ -123,6 +124,8 @@ def git_outside_the_directory_is_spared_too():
 @test(users=[USER], each=range(3))
 def random_commands_change_what_they_would_for_real(seed):
     """Each of several commands in one sandbox has its own list."""
+    if SANITIZE:
+        raise Skip("Python cannot load a library that was built with a sanitizer")
     rng = random.Random(seed)
     names = ["/".join(rng.choices("abc", k=rng.randint(1, 3))) for _ in range(40)]
     for name in names:
@@ -140,14 +143,21 @@ with cordon.Sandbox(workspace="project", dry_run=sys.argv[1]) as box:
     equal(lists[:2], [lists[2]] * 2)
 
 
-@test(users=[ROOT])
-def a_copy_is_taken_where_an_overlay_would_not_do():
-    write("project/inner dir/under", "")
-    look = f"cordon run --workspace project --dry-run -- sh -c 'echo x >>*/file; cat inner*/file; {IS_OVERLAY}'"
-    script = f"""set -e; mount -t tmpfs none project/inner*; echo mounted >'project/inner dir/file'; {look}
-        mount -t ramfs none project; mkdir project/inner; echo unmapped >project/inner/file; {look}"""
-    equal(host("unshare", "--mount", "sh", "-c", script.replace("echo x >>*/file", "touch new")),
-          "mounted\n0\nunmapped\n0\n")  # fmt: skip
+OBSTACLES = {
+    "a mount beneath": "mkdir 'project/a b'; mount -t tmpfs none project/a*",
+    "no idmapped mount": "mount -t ramfs none project; mkdir 'project/a b'",
+    "none for the copy either": "mount -t ramfs none project; mkdir 'project/a b'; mount -t ramfs none $TMPDIR",
+    "overlays two deep": """mkdir -p 'project/a b' u1 w1 u2 w2; chown nobody: u1 u2 $TMPDIR $HOME
+        for n in 1 2; do mount -t overlay -o lowerdir=project,upperdir=u$n,workdir=w$n none project; done
+        as='setpriv --reuid nobody --regid nogroup --clear-groups'""",
+}
+
+
+@test(users=[ROOT], each=OBSTACLES)
+def a_copy_is_taken_where_an_overlay_would_not_do(obstacle):
+    script = f"""set -e; exec 2>&1; mkdir project; {OBSTACLES[obstacle]}; echo there >'project/a b/file'
+        $as cordon run --workspace project --dry-run -- sh -c 'touch new; cat a*/file; {IS_OVERLAY}'; ls project"""
+    equal(host("unshare", "--mount", "sh", "-c", script), "there\n0\ncordon: would add new\na b\n")
 
 
 @test(users=[ROOT])

@@ -233,4 +233,15 @@ def what_it_cannot_enforce_is_refused():
     refused([*SEATBELT, "--config", write("~/c.json", {"backends": {"seatbelt": {"trust": 1}}})], "'trustd'")
 
 
+@test(users=[USER])
+def a_dry_run_moves_the_rules_to_its_copy():
+    kept, secret = write("project/kept", "kept"), write("project/secret", "private")
+    flags = ["--workspace", "project", "--read", kept, "--hide", secret, "--dry-run"]
+    done = result("pwd -P; cat secret; touch new", *SEATBELT, *flags)
+    copy, rules = done["stdout"].strip(), last_profile()
+    equal([access(rules, f"{copy}/{name}") for name in ("new", "kept", "secret")], ["write", "read", "hide"])
+    equal((access(rules, kept), [each["path"] for each in done["changes"]]), ("hide", ["new"]))
+    equal(sorted(os.listdir("project")), ["kept", "secret"])
+
+
 main()
