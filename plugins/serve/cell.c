@@ -84,7 +84,7 @@ static void take_line(Cell *cell, int stream, const char *line, size_t size, Buf
         cell_add_error(out, "ResultTooLarge", "a result may hold at most 64 MiB; write it to a file");
     else if (cell->message.size)
         add_line(out, &(JsonWriter){cell->message});
-    if (cell->too_large)
+    if (cell->too_large || !cell->message.size)
         buffer_free(&cell->message);
     cell->message = (Buffer){0};
     cell->too_large = false;

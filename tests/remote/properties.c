@@ -91,10 +91,22 @@ static void a_cell_gives_the_same_however_its_streams_are_cut(void)
     }
 }
 
+/* The leak that this guards against shows under the sanitizers. */
+static void an_empty_message_gives_nothing_and_holds_nothing(void)
+{
+    Cell cell = {"mark-of-this-cell"};
+    Buffer taken[2] = {0};
+    AUTO_BUFFER Buffer out = {0};
+    buffer_format(&taken[0], "%s+\n%s.\n", cell.mark, cell.mark);
+    EXPECT(!cell_read(&cell, taken, &out) && !out.size && !taken[0].size);
+    buffer_free(&taken[0]);
+}
+
 int main(void)
 {
     RUN(a_frame_is_read_once_all_of_it_is_there);
     RUN(every_signal_survives_its_wording);
     RUN(a_cell_gives_the_same_however_its_streams_are_cut);
+    RUN(an_empty_message_gives_nothing_and_holds_nothing);
     return tap_done();
 }
