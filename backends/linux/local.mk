@@ -14,9 +14,11 @@ guest_sources = $(wildcard $(srcdir)/backends/linux/guest/*.c) \
 	$(addprefix $(srcdir)/backends/linux/,mounts.c setup.c wire.c) \
 	$(addprefix $(srcdir)/core/util/,arena.c buffer.c io.c launch.c system-linux.c text.c tree.c)
 CLEANFILES += cordon-guest
+# TSan maps a file of its own for writing, which would keep the host's mounts from becoming read-only.
+guest_cflags = $(filter-out -fsanitize=thread,$(AM_CFLAGS))
 
 cordon-guest: $(guest_sources) $(wildcard $(srcdir)/backends/linux/*.h $(srcdir)/backends/linux/guest/*.h) libutil.la backends/linux/filter.inc
-	$(AM_V_CCLD)$(GUEST_CC) $(DEFS) -I. $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) $(CFLAGS) $(GUEST_FLAGS) -Wl,--gc-sections \
+	$(AM_V_CCLD)$(GUEST_CC) $(DEFS) -I. $(AM_CPPFLAGS) $(CPPFLAGS) $(guest_cflags) $(CFLAGS) $(GUEST_FLAGS) -Wl,--gc-sections \
 		-o $@ $(guest_sources)
 
 BUILT_SOURCES += backends/linux/filter.inc

@@ -4,7 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { BLOCK_SIZE = 4000 };
+/* Under ASan each allocation is a block of just its size, so that a step past its end is seen. */
+#ifdef __SANITIZE_ADDRESS__
+enum { BLOCK_SIZE = 0, GRAIN = 1 };
+#else
+enum { BLOCK_SIZE = 4000, GRAIN = alignof(max_align_t) };
+#endif
 
 struct ArenaBlock {
     struct ArenaBlock *next;
@@ -14,7 +19,7 @@ struct ArenaBlock {
 
 void *arena_alloc(Arena *arena, size_t size)
 {
-    size = (size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+    size = (size + GRAIN - 1) & ~(size_t)(GRAIN - 1);
     struct ArenaBlock *block = arena->blocks;
     if (!block || block->size - block->used < size) {
         size_t room = size > BLOCK_SIZE ? size : BLOCK_SIZE;

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 static int tap_count, tap_failures;
-static bool tap_failed;
+static _Atomic bool tap_failed; /* threads may share a test */
 
 /* Fails the current test, and goes on. */
 #define EXPECT(condition) tap_expect(condition, #condition, __FILE__, __LINE__)

@@ -1,0 +1,54 @@
+#!/bin/bash
+# Builds twice more: the threaded tests run under TSan, and all that can under ASan and UBSan. An argument picks one.
+set -euo pipefail
+here=$(dirname "$(realpath "$0")")
+work=$(realpath "${CORDON_BUILD:-$here/../../build}")/system
+number=0
+
+threaded='tests/(core/(library|streams)|agents/(library|protocol|tools)|policy/(egress|load|audit)|intercept/(secrets|streams)'
+threaded+='|remote/(guards|tools|clients|backend)|docker/(client|streams)|workspace/files)\.t'
+# Python cannot load a sanitized library, and the faults replace malloc().
+unfit='tests/(python/.*|core/faults\.t)'
+
+verdict() {
+    local status=ok
+    "${@:2}" || status="not ok"
+    echo "$status $((number += 1)) - $1"
+}
+
+build() {
+    { "$here/../../configure" --enable-werror --enable-sanitizers="$1" CFLAGS='-O1 -g' && make -j"$(nproc)" stage; } \
+        >build.log 2>&1 || { tail -n 30 build.log >&2 && return 1; }
+}
+
+passed() {
+    [ -f "$1.trs" ] && ! grep -qE '^:test-result: (FAIL|ERROR)' "$1.trs" && return
+    grep -E '^(not ok|#|ERROR)' "$1.log" | tail -n 40 | sed 's/^/# /'
+    return 1
+}
+
+# Reports go to files, since a test may not look at the status or the errors of a server that it ends.
+no_reports() {
+    ! find "$reports" -type f -exec head -n 60 {} + | sed 's/^/# /' | grep .
+}
+
+# check SANITIZERS GREP_ARGUMENT...
+check() {
+    local tests test
+    mkdir -p "$work/$1" && cd "$work/$1" && build "$1"
+    # shellcheck disable=SC2016
+    tests=$(make -s --eval 'list-tests: ; @echo $(TESTS)' list-tests | xargs -n 1 | grep -Ex "${@:2}" | xargs)
+    rm -f tests/*/*.trs "$reports"/*
+    make -s -k -j"$(nproc)" check TESTS="$tests" >check.log 2>&1 || true
+    for test in $tests; do verdict "$test, under $1" passed "${test%.t}"; done
+    verdict "no report from $1" no_reports
+}
+
+reports=$(mktemp -d)
+trap 'rm -rf "$reports"' EXIT
+chmod 1777 "$reports"
+export ASAN_OPTIONS=log_path=$reports/address UBSAN_OPTIONS=print_stacktrace=1:log_path=$reports/undefined
+export TSAN_OPTIONS=log_path=$reports/thread:atexit_sleep_ms=0
+[ "${1-}" = address ] || check thread "$threaded"
+[ "${1-}" = thread ] || check address,undefined -v "$unfit"
+echo "1..$number"
