@@ -21,7 +21,7 @@ BENCHMARKS = $(sort $(basename $(notdir $(wildcard $(srcdir)/tests/bench/*.bench
 bench: stage
 	@$(AM_TESTS_ENVIRONMENT) for name in $(BENCHMARKS); do $(srcdir)/tests/bench/$$name.bench || exit; done
 
-clean-local:
+clean-local: clean-fuzz
 	rm -rf stage stage.log
 
 .PHONY: stage check-sanitized bench
@@ -39,4 +39,5 @@ include tests/kit/local.mk
 include tests/agents/local.mk
 include tests/python/local.mk
 include tests/remote/local.mk
+include tests/fuzz/local.mk
 include tests/system/local.mk

@@ -1,0 +1,35 @@
+# Each tests/fuzz/NAME.c is a libFuzzer target; see tests/lib/fuzz.h. FUZZERS=NAME picks one.
+FUZZERS = $(sort $(basename $(notdir $(wildcard $(srcdir)/tests/fuzz/*.c))))
+FUZZ_SECONDS = 20
+FUZZ_CC = clang
+fuzz_compile = $(FUZZ_CC) $(DEFS) -I. $(AM_CPPFLAGS) -I$(srcdir)/tests/lib -std=c11 -O1 -g -MMD -MP -D__SANITIZE_ADDRESS__ \
+	-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+fuzz_core = $(patsubst %.c,fuzz/objects/%.o,$(filter %.c,$(libcordon_la_SOURCES) $(libutil_la_SOURCES)))
+
+fuzz/objects/%.o: %.c | $(BUILT_SOURCES)
+	$(AM_V_CC)$(MKDIR_P) $(@D) && $(fuzz_compile) -c -o $@ $<
+
+fuzz/core.a: $(fuzz_core)
+	$(AM_V_AR)rm -f $@ && $(AR) rcs $@ $^
+
+# What a target does not include stays unresolved, so a parser that reached for it would crash and be reported.
+fuzz/%.fuzzer: fuzz/objects/tests/fuzz/%.o fuzz/objects/tests/lib/fuzz.o fuzz/core.a
+	$(AM_V_CCLD)$(FUZZ_CC) -fsanitize=fuzzer,address,undefined -no-pie -Wl,--unresolved-symbols=ignore-all -o $@ $^ $(CJSON_LIBS)
+
+# Each runs in fuzz/NAME, which keeps its corpus, its log and any input that failed.
+fuzz: $(FUZZERS:%=fuzz/%.fuzzer)
+	@status=0; for name in $(FUZZERS); do \
+		$(MKDIR_P) fuzz/$$name/corpus; \
+		if (cd fuzz/$$name && env -i PATH=/usr/bin HOME="$$PWD" UBSAN_OPTIONS=print_stacktrace=1 ../$$name.fuzzer \
+			-max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=25 corpus >log 2>&1); \
+		then echo "$$name: $$(tail -n 1 fuzz/$$name/log)"; \
+		else status=1; echo "$$name: failed"; grep -v '^#' fuzz/$$name/log | tail -n 80; fi; \
+	done; exit $$status
+
+clean-fuzz:
+	rm -rf fuzz
+
+# Not `include`, which Automake would take for its own.
+-include $(shell find fuzz/objects -name '*.d' 2>/dev/null)
+.PRECIOUS: fuzz/objects/%.o
+.PHONY: fuzz clean-fuzz

@@ -1,0 +1,34 @@
+/* A workspace manifest, on a host that has no files. */
+#include "fuzz.h"
+#include "util/path.h"
+
+static const Input *file;
+#define io_read_file(directory, path, text, limit) (buffer_add(text, file->data, file->size), 0)
+#define path_real(...) NULL
+#include "workspace/manifest-entries.c"
+#include "workspace/manifest.c"
+
+SEEDS(
+    SEED("{\"version\": 1, \"root\": \"/workspace\", \"users\": [\"ann\"], \"groups\": [{\"name\": \"g\", \"users\": "
+         "[\"ann\"]}], \"entries\": {\"a\": {\"type\": \"dir\", \"group\": \"g\", \"permissions\": \"drwxr-x---\", "
+         "\"children\": {\"b/c\": {\"type\": \"file\", \"content\": \"d\", \"ephemeral\": true}}}}}"),
+    SEED("{\"environment\": {\"value\": {\"A\": \"b\", \"C\": {\"value\": \"d\"}}}, \"entries\": {\"r\": {\"type\": "
+         "\"git_repo\", \"repo\": \"a/b\", \"ref\": \"main\", \"subpath\": \"c\", \"permissions\": {\"owner\": 7}}}}"),
+    SEED("{\"entries\": {\"a\": {\"type\": \"local_file\", \"src\": \"b\"}}, \"extra_path_grants\": []}"));
+
+void fuzz(Input *input)
+{
+    static SandboxConfig *config;
+    if (!config && cordon_config_set(config = cordon_config_new(), "manifest", "manifest.json", NULL, NULL) < 0)
+        abort();
+    Workspace workspace = {0};
+    Sandbox sandbox = {config, {.abi.user = "user", .config = config}, .workspace = &workspace};
+    file = input;
+    int status = manifest_load(&sandbox, &input->error);
+    for (size_t i = 0; status == 0 && i < workspace.manifest->entries.count; i++) {
+        AUTO_BUFFER Buffer plain = {0};
+        const char *path = workspace.manifest->entries.items[i].path;
+        assert(!plain_parse(&plain, path) && text_equal(buffer_text(&plain), path));
+    }
+    arena_free(&sandbox.spec.arena);
+}
