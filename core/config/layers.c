@@ -73,6 +73,11 @@ int config_add_layer(SandboxConfig *config, const cJSON *layer, const char *orig
 {
     if (count_names(layer) > MOST_NAMES)
         return cordon_fail(error, CORDON_E_LIMIT, 0, "%s: more than %d keys", origin, MOST_NAMES);
+    /* It would pass for the directory of an agent's memory, and leave the sandbox without the limit that was meant. */
+    if (schema_amount(KEY_MEBIBYTES, cJSON_GetObjectItem(layer, "memory")) >= 0)
+        return cordon_fail(error, CORDON_E_CONFIG, 0,
+                           "%s: memory: a size belongs inside 'limits'; here, name the directory of an agent's memory",
+                           origin);
     AUTO_JSON cJSON *rewritten = schema_apply(&config_root, layer, "", directory, error);
     if (!rewritten)
         return cordon_fail_within(error, "%s", origin);
