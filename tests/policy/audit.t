@@ -7,8 +7,10 @@ import subprocess
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../remote")
 import servers
 from egress_suite import NAME, allow
+from serving import Server
 from tap import CORDON, USER, contains, cordon, equal, main, refused, result, sh, test, write
 
 
@@ -51,6 +53,8 @@ def tool_calls_are_logged_with_their_decisions_and_without_their_input():
     equal([cordon("tool", name, json.dumps(given), *flags).returncode for name, given in calls], [125, 0, 0])
     request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "write_stdin"}}
     contains(cordon("mcp", *flags, input=json.dumps(request)).stdout, "tools.deny")
+    with Server(*flags) as server:
+        equal(server.request("POST", "/v1/tools/write_stdin", {"session_id": 7}).status, 403)
     logged = [line for line in lines() if line["event"] == "tool"]
     equal(
         [(line["tool"], line["allowed"], line["arguments"], line["files"]) for line in logged],
@@ -59,6 +63,7 @@ def tool_calls_are_logged_with_their_decisions_and_without_their_input():
             ("apply_patch", True, {}, ["b"]),
             ("execute_code", True, {"code": "cat", "language": "bash"}, ["c"]),
             ("write_stdin", False, {}, []),
+            ("write_stdin", False, {"session_id": 7}, []),
         ],
     )
     contains(logged[0]["reason"], "'write_*' in tools.deny")
