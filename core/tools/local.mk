@@ -10,7 +10,6 @@ libcordon_la_SOURCES += \
 	core/tools/patch.h core/tools/pool.c core/tools/search.c core/tools/session-list.c core/tools/session-report.c \
 	core/tools/session.c core/tools/session.h core/tools/skills.c core/tools/table.c core/tools/toolbox.c \
 	core/tools/line.c core/tools/record.c core/tools/tools.h
-libcordon_la_SOURCES += core/workspace/pattern.c core/workspace/pattern.h core/workspace/search.h
 cordon_SOURCES += core/cli/mcp.c core/cli/tools.c
 
 BUILT_SOURCES += conf/tools.inc
