@@ -130,6 +130,13 @@ static int64_t own_ulimit(int resource)
     return (int64_t)MIN(limit.rlim_max, MOST_FILES);
 }
 
+/* Where swap cannot be limited, cgroup v1 can keep the container out of it. */
+static bool stops_swapping(const Container *container)
+{
+    const cJSON *info = container->engine->info;
+    return !cJSON_IsTrue(json_member(info, "SwapLimit")) && !text_equal(json_text(info, "CgroupVersion"), "2");
+}
+
 static void put_limits(JsonWriter *json, const Container *container, const Blueprint *blueprint)
 {
     const SandboxSpec *spec = container->setup->spec;
@@ -138,7 +145,7 @@ static void put_limits(JsonWriter *json, const Container *container, const Bluep
         json_put_integer(json, "Memory", (int64_t)spec->memory);
         if (cJSON_IsTrue(json_member(container->engine->info, "SwapLimit")))
             json_put_integer(json, "MemorySwap", (int64_t)spec->memory);
-        else if (!text_equal(json_text(container->engine->info, "CgroupVersion"), "2"))
+        else if (stops_swapping(container))
             json_put_integer(json, "MemorySwappiness", 0);
     }
     if (spec->pids && (able & CORDON_ENFORCES_PIDS))
@@ -226,19 +233,24 @@ static char *describe(Container *container, const Blueprint *blueprint)
 }
 
 /* An engine drops a limit that its kernel cannot keep, and only warns. */
-static void heed_warnings(const cJSON *answer, SandboxFacts *facts)
+static void heed_warnings(const Container *container, const cJSON *answer)
 {
     static const struct {
         const char *words;
         uint64_t bits;
     } subjects[] = {{"memory limit", CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_DISK},
+                    {"swappiness", CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_DISK},
                     {"pids", CORDON_ENFORCES_PIDS},
                     {"cpu", CORDON_ENFORCES_CPUS}};
-    const cJSON *warning;
-    cJSON_ArrayForEach(warning, json_member(answer, "Warnings"))
-        for (size_t i = 0; cJSON_IsString(warning) && i < COUNT(subjects); i++)
+    const cJSON *warning, *warnings = json_member(answer, "Warnings");
+    cJSON_ArrayForEach(warning, warnings) {
+        /* "Memory limited without swap" is what was asked for. */
+        if (!cJSON_IsString(warning) || (strstr(warning->valuestring, "swap limit") && stops_swapping(container)))
+            continue;
+        for (size_t i = 0; i < COUNT(subjects); i++)
             if (strcasestr(warning->valuestring, subjects[i].words))
-                facts->guarantees &= ~subjects[i].bits;
+                container->setup->facts->guarantees &= ~subjects[i].bits;
+    }
 }
 
 int container_create(Container *container, const Blueprint *blueprint, SandboxError *error)
@@ -254,7 +266,7 @@ int container_create(Container *container, const Blueprint *blueprint, SandboxEr
     if (!answer)
         return cordon_fail_within(error, "create the container");
     container->name = name;
-    heed_warnings(answer, container->setup->facts);
+    heed_warnings(container, answer);
     return 0;
 }
 

@@ -2,8 +2,11 @@
 """What a container is given, what it is not, and that it goes away."""
 import json
 import os
+import re
+import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
@@ -79,6 +82,39 @@ def a_later_run_removes_only_orphans_of_this_machine():
 def files_that_fill_the_memory_end_as_out_of_memory(route):
     done = result("exec head -c 100000000 /dev/zero >big", *docker().flags(route), "--memory", "24M", "--disk", "200M")
     equal(done["outcome"], "out_of_memory")
+
+
+def relay_with_warning(name, warning):
+    """The real engine, as it answers on cgroup v1 without swap accounting, which Debian and Ubuntu long left off."""
+
+    def carry(source, target):
+        while data := source.recv(65536):
+            data = data.replace(b'"SwapLimit":true', b'"SwapLimit":null').replace(b'pVersion":"2"', b'pVersion":"1"')
+            if created := re.search(rb'\r\n\r\n\{"Id":("\w+"),"Warnings"', data):
+                body = b'{"Id":%s,"Warnings":["%s"]}' % (created[1], warning.encode())
+                data = b"HTTP/1.1 201 Created\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+            target.sendall(data)
+        target.shutdown(socket.SHUT_WR)
+
+    def serve():
+        while client := listener.accept()[0]:
+            real = socket.socket(socket.AF_UNIX)
+            real.connect(str(docker().socket))
+            for ends in (client, real), (real, client):
+                threading.Thread(target=carry, args=ends, daemon=True).start()
+
+    listener = socket.create_server(name, family=socket.AF_UNIX)
+    threading.Thread(target=serve, daemon=True).start()
+    return docker().flags("api", host=f"unix://{os.path.abspath(name)}")
+
+
+@test(users=[USER])
+def only_a_warning_that_drops_the_memory_limit_refuses_it():
+    lacks = "Your kernel does not support %s capabilities or the cgroup is not mounted. %s."
+    kept = relay_with_warning("a", lacks % ("swap limit", "Memory limited without swap"))
+    contains(result("true", *kept, "--memory", "64M").get("enforced", []), "memory")
+    for name, lost in ("b", "memory limit"), ("c", "memory swappiness"):
+        refused([*relay_with_warning(name, lacks % (lost, "Limitation discarded")), "--memory", "64M"], "'memory'")
 
 
 @test(users=[USER])
