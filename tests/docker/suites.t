@@ -2,6 +2,7 @@
 """The suites that every backend must pass, by both routes, on Docker; and their core on Podman and gVisor."""
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import egress_suite
@@ -17,11 +18,19 @@ def claimed(flags):
     return set(next(row["enforces"] for row in data("backends", *flags)["backends"] if row["name"] == "docker"))
 
 
-@test(users=[USER], each=["guest", "api"], seconds=400)
-def every_claim_is_proved(route):
-    flags = docker().flags(route)
-    equal(conform("docker", *flags) | {"image"}, claimed(flags))
-    check_guarantees("docker, local" if route == "guest" else "docker, API", claimed(flags))
+def by_both_routes(check):
+    """At once, since conformance spends most of its time waiting."""
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(check, ["guest", "api"]))
+
+
+@test(users=[USER], seconds=400)
+def every_claim_is_proved_by_both_routes():
+    @by_both_routes
+    def _(route):
+        flags = docker().flags(route)
+        equal((route, conform("docker", *flags) | {"image"}), (route, claimed(flags)))
+        check_guarantees("docker, local" if route == "guest" else "docker, API", claimed(flags))
 
 
 @test(users=[ROOT])
@@ -47,10 +56,12 @@ def egress_works_through_the_guest(check):
     egress_suite.run(check, *docker().flags("guest"), *borrowed)
 
 
-@test(users=[USER], each=["guest", "api"], seconds=400)
-def podman_runs_commands_within_limits(route):
-    checks = ["input comes", "signalled", "memory:", "network:", *(["protected_paths:"] if route == "guest" else [])]
-    assert {"memory", "network"} <= conform("docker", *podman().flags(route), *checks)
+@test(users=[USER], seconds=400)
+def podman_runs_commands_within_limits_by_both_routes():
+    @by_both_routes
+    def _(route):
+        checks = ["input comes", "signalled", "memory:", "network:", *["protected_paths:"] * (route == "guest")]
+        assert {"memory", "network"} <= conform("docker", *podman().flags(route), *checks), route
 
 
 @test(users=[USER], seconds=400)
