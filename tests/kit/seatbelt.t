@@ -11,7 +11,7 @@ from pathlib import Path
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 from sbpl import Profile, within
 from tap import BUILD, PREFIX, SOURCE, USER, build, contains, data, equal, host, main, need, output, refused, result
-from tap import test, write
+from tap import Skip, test, write
 
 STAND_IN = build("tests/kit/sandbox-exec.c", "sandbox-exec", "-fno-sanitize=all")
 build(
@@ -140,6 +140,18 @@ def allowed_hosts_are_reached_through_the_proxy_alone():
     places += [("tcp", "127.0.0.1", port), ("/private/var/run/mDNSResponder",)]
     equal([reaches(rules, *place) for place in places], [True, False, False, False, False])
     assert not any(proxy in word for word in recorded("argv")), "any user can read the arguments, and the token"
+
+
+@test(users=[USER])
+def the_proxy_holds_its_port_on_each_address_that_localhost_opens():
+    need("curl")
+    if "00000000000000000000000000000001" not in "".join(map(Path.read_text, Path("/proc/net").glob("if_inet6"))):
+        raise Skip("this machine has no ::1")
+    script = """for address in 127.0.0.1 '[::1]'; do
+        curl -sgo /dev/null -w '%{http_code} ' -x "http://$address:${HTTP_PROXY##*:}" good.test; done"""
+    equal(
+        result(script, *SEATBELT, "--allow-host", "good.test", "--resolve", "good.test=127.0.0.1")["stdout"], "407 407 "
+    )
 
 
 @test(users=[USER], each=range(4))
