@@ -31,6 +31,10 @@ class Case(NamedTuple):
     given: bytes
     wanted: bytes
 
+    @property
+    def most_output(self) -> int:
+        return 2 * len(self.wanted) + 65536
+
 
 class Verdict(NamedTuple):
     verdict: str
@@ -58,6 +62,9 @@ def read_cases(directory: Path) -> list[Case]:
 
 
 def score(result: cordon.Result, case: Case) -> Verdict:
+    # A right program may be too much for the compiler under these limits, or on a busy machine.
+    if result.phase == "compile" and result.outcome != "exited":
+        return Verdict("not_judged", None, f"the compiler was stopped: {result.outcome}")
     if result.phase == "compile":
         return Verdict("compile_error", None, result.stderr[:1000])
     if result.outcome in LIMITS:
@@ -66,7 +73,9 @@ def score(result: cordon.Result, case: Case) -> Verdict:
         return Verdict("runtime_error", case.name, f"status {result.exit_code}: {result.stderr[-1000:]}")
     if lines(result.stdout_bytes) == lines(case.wanted):
         return Verdict("accepted")
-    return Verdict("output_limit" if result.truncated else "wrong_answer", case.name)
+    # `truncated` may be about standard error alone.
+    loud = result.truncated and len(result.stdout_bytes) > case.most_output // 2
+    return Verdict("output_limit" if loud else "wrong_answer", case.name)
 
 
 class Judge(NamedTuple):
@@ -79,7 +88,7 @@ class Judge(NamedTuple):
         cause = ""
         for _ in range(ATTEMPTS):
             try:
-                result = self.pool.run_code(code, language, stdin=case.given, max_output=2 * len(case.wanted) + 65536)
+                result = self.pool.run_code(code, language, stdin=case.given, max_output=case.most_output)
             except cordon.Error as error:
                 cause = f"{error.code}: {error}"
                 continue

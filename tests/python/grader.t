@@ -28,6 +28,7 @@ PROGRAMS = {
     "spins.sh": ("while :; do :; done", "time_limit"),
     "greedy.pl": ("my @all; push @all, 'x' x 5e6 for 1..60; sleep 9", "memory_limit"),
     "loud.sh": ("seq 100000", "output_limit"),
+    "chatty.sh": ("seq 100000 >&2; echo 0", "wrong_answer"),
 }
 
 
@@ -67,6 +68,13 @@ def a_failed_sandbox_is_tried_again_and_never_scored():
     unjudged = dict.fromkeys(["doomed.sh", "other.lua", "absent.rb"], "not_judged")
     equal(verdicts(rows), {**dict.fromkeys(programs, "accepted"), "wrong.sh": "wrong_answer", **unjudged})
     equal((done.returncode, rows["doomed.sh"]["detail"]), (1, "lost: the test lost this sandbox"))
+
+
+@test(users=[USER])
+def a_compiler_that_hits_a_limit_blames_no_program():
+    runtimes = {"c": {"compile": ["sleep", "60"], "run": ["true"], "version": ["echo", "1.0"]}}
+    done, rows = grade({"right.c": ""}, *with_wrapper(runtimes=runtimes, limits={"compile_timeout": 0.1}))
+    equal((done.returncode, rows["right.c"]["detail"]), (1, "the compiler was stopped: timeout"))
 
 
 @test(users=[USER])

@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import gc
+import io
 import os
 import pickle
 import random
@@ -130,11 +131,15 @@ def a_failed_sandbox_raises_and_bad_input_is_named():
             ("invalid", "timeout", {"timeout": -0.001}),
             ("invalid", "timeout", {"timeout": float("nan")}),
             (TypeError, "is for start()", {"stdout": cordon.PIPE}),
+            (TypeError, "BytesIO has no file descriptor", {"stdin": io.BytesIO()}),
+            (TypeError, "a function for output", {"stderr": -2}),
             (TypeError, "seconds", {"timeout": "2s"}),
             ("invalid", "size", {"tty": (1 << 32 | 1, 1)}),
         ]:
             with raises(kind, told):
                 box.run(**{"argv": ["true"], **options})
+        with raises("invalid", "limit"):
+            box.list_files(limit=-1)
         assert box.run(["true"]).ok
     with raises("invalid", "this sandbox is closed"):
         box.read_file("x")

@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import io
 import math
 import os
 import threading
@@ -109,6 +110,15 @@ def _milliseconds(name: str, given: Any) -> int:
     return math.ceil(min(seconds * 1000, 1 << 52))
 
 
+def _descriptor(file: Any) -> int:
+    try:
+        return int(file.fileno())
+    except (AttributeError, io.UnsupportedOperation):
+        raise TypeError(
+            f"a {type(file).__name__} has no file descriptor; give its content as input, or a function for output"
+        ) from None
+
+
 def _connect(sink: _abi.SandboxSink, output: Any, job: Job[Any]) -> None:
     def write(context: int, pointer: int, size: int) -> int:
         data = _abi.copy(pointer, size)
@@ -120,7 +130,7 @@ def _connect(sink: _abi.SandboxSink, output: Any, job: Job[Any]) -> None:
     else:
         # What the program has printed so far belongs before the command's output.
         getattr(output, "flush", int)()
-        sink.fd = output.fileno()
+        sink.fd = _descriptor(output)
 
 
 def _fill(request: _abi.SandboxRequest, command: Command, job: Job[Any]) -> None:
@@ -138,7 +148,7 @@ def _fill(request: _abi.SandboxRequest, command: Command, job: Job[Any]) -> None
         request.input = data = _abi.encode_content(stdin)
         request.input_size = len(data)
     elif stdin is not None:
-        request.input_fd = stdin.fileno()
+        request.input_fd = _descriptor(stdin)
     if stdout is not None:
         _connect(request.out, stdout, job)
     if stderr is not None:
@@ -208,7 +218,7 @@ class Process:
             raise TypeError("start() takes cordon.PIPE or a file for output; run() takes a function")
         if hasattr(given, "fileno"):
             getattr(given, "flush", int)()
-            return opened.enter_context(open(os.dup(given.fileno()), "rb", buffering=0))
+            return opened.enter_context(open(os.dup(_descriptor(given)), "rb", buffering=0))
         if given is not Pipe.PIPE:
             return given
         if name == "stdin":

@@ -46,6 +46,8 @@ class Files:
         self._handle.use(lambda sandbox, job: call(function, sandbox, *arguments))
 
     def _collect(self, convert: Callable[[int], T], limit: int | None, function: Any, *arguments: object) -> list[T]:
+        unsigned("limit", limit or 0, 63)
+
         def work(sandbox: int, job: Job[list[T]]) -> list[T]:
             found: list[T] = []
 
