@@ -151,9 +151,9 @@ static int snapshot(Invocation *invocation, SandboxError *error)
 
 static const Option snapshot_options[] = {
     {"--description", "TEXT", "kept in the snapshot"},
-    {"--max-input", "1G", "archives.max_input: the size of the file to restore; 0 is no limit", "archives.max_input"},
-    {"--max-extracted", "4G", "archives.max_extracted: the size of all that it holds", "archives.max_extracted"},
-    {"--max-members", "100000", "archives.max_members: its files, links and directories", "archives.max_members"},
+    {"--max-input", "4G", "archives.max_input: the size of the file to restore; 0 is no limit", "archives.max_input"},
+    {"--max-extracted", "16G", "archives.max_extracted: the size of all that it holds", "archives.max_extracted"},
+    {"--max-members", "1000000", "archives.max_members: its files, links and directories", "archives.max_members"},
     {0},
 };
 

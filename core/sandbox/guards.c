@@ -77,6 +77,30 @@ static bool any_grant(const Spec *spec, uint32_t access)
     return false;
 }
 
+Strings guards_own_directories(Arena *arena, const SandboxConfig *config)
+{
+    Strings directories = loader_directories(arena, config);
+    strings_add(arena, &directories, path_parent(arena, CORDON_SYSTEM_CONFIG));
+    const char *user = path_xdg(arena, "XDG_CONFIG_HOME", ".config", "cordon");
+    if (user)
+        strings_add(arena, &directories, user);
+    strings_extend(arena, &directories, (const char *const[]){cache_root(arena), NULL});
+    return directories;
+}
+
+Strings guards_own_files(Arena *arena, const SandboxConfig *config)
+{
+    Strings files = {0};
+    const char *library = path_parent(arena, loader_library());
+    strings_add(arena, &files, arena_format(arena, "%s/%s", library, CORDON_LIBRARY_NAME));
+    strings_add(arena, &files, arena_format(arena, "%s/bin/cordon", path_parent(arena, library)));
+    strings_extend(arena, &files, config->files.items);
+    strings_extend(arena, &files, json_strings(arena, config_value(config, "backend")).items);
+    strings_extend(arena, &files, json_strings(arena, config_value(config, "wrappers")).items);
+    strings_extend(arena, &files, json_strings(arena, config_value(config, "skills")).items);
+    return files;
+}
+
 int guards_add(Spec *spec, SandboxError *error)
 {
     Arena *arena = &spec->arena;
@@ -91,22 +115,10 @@ int guards_add(Spec *spec, SandboxError *error)
         return -1;
     if (!any_grant(spec, CORDON_WRITE))
         return 0;
-    Strings directories = loader_directories(arena, config), files = {0};
-    strings_add(arena, &directories, path_parent(arena, CORDON_SYSTEM_CONFIG));
-    const char *user = path_xdg(arena, "XDG_CONFIG_HOME", ".config", "cordon");
-    if (user)
-        strings_add(arena, &directories, user);
-    strings_extend(arena, &directories, (const char *const[]){cache_root(arena), NULL});
+    Strings directories = guards_own_directories(arena, config), files = guards_own_files(arena, config);
     EACH_STRING(directory, directories.items)
         if (guards_add_directory(spec, *directory, CORDON_READ, error) < 0)
             return -1;
-    const char *library = path_parent(arena, loader_library());
-    strings_add(arena, &files, arena_format(arena, "%s/%s", library, CORDON_LIBRARY_NAME));
-    strings_add(arena, &files, arena_format(arena, "%s/bin/cordon", path_parent(arena, library)));
-    strings_extend(arena, &files, config->files.items);
-    strings_extend(arena, &files, json_strings(arena, config_value(config, "backend")).items);
-    strings_extend(arena, &files, json_strings(arena, config_value(config, "wrappers")).items);
-    strings_extend(arena, &files, json_strings(arena, config_value(config, "skills")).items);
     EACH_STRING(file, files.items)
         if (**file == '/' && cordon_spec_guard(&spec->abi, *file, CORDON_READ, error) < 0)
             return -1;

@@ -52,6 +52,9 @@ bool grants_is_system(const char *path);
 
 /* guards.c: Cordon's own files, where a grant holds them. */
 int guards_add(Spec *spec, SandboxError *error);
+/* Those that stay read-only. Of the files, only the absolute names are paths. */
+Strings guards_own_directories(Arena *arena, const SandboxConfig *config);
+Strings guards_own_files(Arena *arena, const SandboxConfig *config);
 /* As cordon_spec_guard(), but makes the directory first if a sandbox otherwise could. */
 int guards_add_directory(Spec *spec, const char *path, int access, SandboxError *error);
 

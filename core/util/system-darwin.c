@@ -87,6 +87,17 @@ uint64_t system_peak_memory(const struct rusage *usage)
     return (uint64_t)usage->ru_maxrss;
 }
 
+/* fsync() leaves the data in the drive's cache, and is all that some file systems have. */
+int system_sync_file(int fd)
+{
+    return fcntl(fd, F_FULLFSYNC) == 0 ? 0 : fsync(fd);
+}
+
+int system_sync_volume(int fd)
+{
+    return fsync_volume_np(fd, SYNC_VOLUME_FULLSYNC | SYNC_VOLUME_WAIT);
+}
+
 int system_random(void *data, size_t size)
 {
     return getentropy(data, size);

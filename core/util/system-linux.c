@@ -63,6 +63,17 @@ uint64_t system_peak_memory(const struct rusage *usage)
     return (uint64_t)usage->ru_maxrss * 1024;
 }
 
+int system_sync_file(int fd)
+{
+    /* Some shared folders cannot flush a directory. */
+    return fsync(fd) < 0 && errno != EINVAL ? -1 : 0;
+}
+
+int system_sync_volume(int fd)
+{
+    return syncfs(fd);
+}
+
 int system_random(void *data, size_t size)
 {
     return getentropy(data, size);

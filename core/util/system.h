@@ -25,6 +25,10 @@ void system_grow_pipe(int fd);
 uint64_t system_memory(void);
 uint64_t system_peak_memory(const struct rusage *usage);
 
+/* Both wait until the disk has it: one file or directory, or all of the file system that holds `fd`. */
+int system_sync_file(int fd);
+int system_sync_volume(int fd);
+
 int system_random(void *data, size_t size);
 
 #endif

@@ -6,7 +6,7 @@
 #include <cordon/plugin.h>
 #include <inttypes.h>
 
-enum { MOST_RUNS = 8192 };
+enum { MOST_RUNS = 8192, BYTES_PER_MEMBER = 256 };
 
 ArchiveLimits archive_limits(const SandboxConfig *config)
 {
@@ -51,6 +51,13 @@ int archive_check_members(const Archive *archive, const char *name, SandboxError
                        name, archive->limits.members);
 }
 
+/* The top directory is no member of its own, once. A restore holds names in memory, so a long one counts as several. */
+static void count_member(Archive *archive, size_t name_size)
+{
+    archive->members += (name_size || archive->begun) + name_size / BYTES_PER_MEMBER;
+    archive->begun = true;
+}
+
 int archive_next(Archive *archive, Item *item, SandboxError *error)
 {
     SandboxMember member;
@@ -62,9 +69,7 @@ int archive_next(Archive *archive, Item *item, SandboxError *error)
         return cordon_fail(error, CORDON_E_INVALID, 0, "member '%.400s': its name %s", name, fault);
     if (member.same_as && (fault = plain_parse(&archive->first, member.same_as)))
         return cordon_fail(error, CORDON_E_INVALID, 0, "member '%.400s': its hard link %s", name, fault);
-    /* The top directory is no member of its own, once. */
-    archive->members += archive->path.size || archive->begun;
-    archive->begun = true;
+    count_member(archive, archive->path.size);
     if (archive_check_members(archive, name, error) < 0)
         return -1;
     archive->note = member.note;
@@ -108,6 +113,7 @@ int archive_add(Archive *archive, const char *base, Item *item, SandboxError *er
     SandboxMember member = {.entry = item->entry, .note = TAKE(archive->note)};
     member.entry.path = *plain_join(&archive->path, base, item->below) ? archive->path.data : ".";
     member.entry.mode &= 0777;
+    count_member(archive, archive->path.size);
     member.same_as = item->same_as ? plain_join(&archive->first, base, item->same_as) : NULL;
     if (has_content && item->has_holes && archive->holes) {
         LIST(SandboxBlock) runs = {0};

@@ -119,7 +119,7 @@ int copy_in(const Area *area, const Strings *hidden, const char *host_path, cons
     return copy(&host.spot, &target, error);
 }
 
-int copy_out(const Area *area, const char *path, const char *host_path, SandboxError *error)
+int copy_out(const Area *area, const char *path, const char *host_path, const char *name, SandboxError *error)
 {
     SHOW_PROGRESS("copying out");
     AUTO(host_spot_close) HostSpot host = HOST_SPOT_NONE;
@@ -128,7 +128,13 @@ int copy_out(const Area *area, const char *path, const char *host_path, SandboxE
         return -1;
     if (!source.entry.type || source.entry.type == CORDON_SPECIAL)
         return file_fail(error, source.entry.type ? EINVAL : ENOENT, "copy", path);
-    return host_open(&host, area->sandbox, host_path, false, error) < 0 ? -1 : copy(&source, &host.spot, error);
+    if (host_open(&host, area->sandbox, host_path, false, error) < 0)
+        return -1;
+    Spot target = host.spot;
+    if (name && area_locate(&host.arena, &host.spot.area, arena_format(&host.arena, "./%s/%s", target.path, name),
+                            false, &target, error) < 0)
+        return -1;
+    return copy(&source, &target, error);
 }
 
 int cordon_copy_in(Sandbox *sandbox, const char *host_path, const char *path, SandboxError *error)
@@ -141,13 +147,14 @@ int cordon_copy_in(Sandbox *sandbox, const char *host_path, const char *path, Sa
 
 int cordon_copy_out(Sandbox *sandbox, const char *path, const char *host_path, SandboxError *error)
 {
-    return copy_out(&sandbox->workspace->area, path, host_path, error);
+    return copy_out(&sandbox->workspace->area, path, host_path, NULL, error);
 }
 
 typedef struct Export {
     Writer *writer;
     SandboxResult *result;
-    Strings paths; /* sorted */
+    Strings paths;      /* sorted */
+    SandboxError fault; /* of the first file that had no room under its name */
 } Export;
 
 /* Whether git would run or trust the file, in a repository that is already in the target. */
@@ -167,6 +174,26 @@ static bool steers_git(const Spot *top, const char *path)
             steers |= git && strcasecmp(parts.items[i], *name) == 0;
     }
     return arena.failed || (steers && fstatat(top->area.fd, git, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0);
+}
+
+/* What no grant of the directory would let a command change, nor then may a copy into it. */
+static Area guarded_area(Arena *arena, const Sandbox *sandbox, const Spot *top)
+{
+    Area area = area_on_host(path_join(arena, top->area.root, top->path), -1);
+    Strings paths = workspace_hidden(arena, sandbox);
+    strings_extend(arena, &paths, guards_own_directories(arena, sandbox->config).items);
+    strings_extend(arena, &paths, guards_own_files(arena, sandbox->config).items);
+    strings_extend(arena, &paths, (const char *const[]){config_text(sandbox->config, "audit"), NULL});
+    EACH_STRING(path, paths.items) {
+        const char *parent = **path == '/' ? path_real(arena, path_parent(arena, *path)) : NULL;
+        /* Both a link and what it leads to. */
+        const char *forms[] = {parent ? path_join(arena, parent, direct_leaf(*path)) : *path,
+                               parent ? path_real(arena, *path) : NULL, NULL};
+        EACH_STRING(form, forms)
+            if (!path_within(area.root, *form))
+                area_add_rule(arena, &area, *form, CORDON_READ);
+    }
+    return area;
 }
 
 static int compare_paths(const void *a, const void *b)
@@ -190,7 +217,16 @@ static int take_changed(void *context, Item *item, SandboxError *error)
         return CORDON_CONTINUE;
     }
     item->entry.mode &= 0755;
-    return export->writer->take(export->writer, item, error);
+    /* The sandbox is about to go, so one file in the way must not cost all the others. */
+    SandboxError own;
+    if (export->writer->take(export->writer, item, &own) >= 0)
+        return CORDON_CONTINUE;
+    bool alone =
+        own.os_error && (own.code == CORDON_E_INVALID || own.code == CORDON_E_DENIED || own.code == CORDON_E_NOT_FOUND);
+    if (!alone && error)
+        *error = own;
+    export->fault = export->fault.code ? export->fault : own;
+    return alone ? CORDON_CONTINUE : -1;
 }
 
 int cordon_copy_changes(Sandbox *sandbox, SandboxResult *result, const char *directory, SandboxError *error)
@@ -222,14 +258,24 @@ int cordon_copy_changes(Sandbox *sandbox, SandboxResult *result, const char *dir
         return 0;
     AUTO(writer_scope) Writer *writer = direct_open_writer(top, (WriteStyle){.find_holes = area->fd < 0}, error);
     Export export = {writer, result};
+    Area guarded = guarded_area(&host.arena, sandbox, top);
     for (const SandboxChange *change = result->changes; change < result->changes + result->change_count; change++) {
-        if (change->kind != CORDON_DELETED && strcasestr(change->path, ".git") && steers_git(top, change->path))
+        if (change->kind == CORDON_DELETED)
+            continue;
+        if (area_access(&guarded, change->path) != CORDON_WRITE)
+            cordon_result_deny(result, "file", change->path,
+                               "was not copied out: the file there is hidden, or is Cordon's own");
+        else if (strcasestr(change->path, ".git") && steers_git(top, change->path))
             cordon_result_deny(result, "file", change->path, "was not copied out: git on the host would trust it");
-        else if (change->kind != CORDON_DELETED)
+        else
             strings_add(&host.arena, &export.paths, change->path);
     }
     if (!writer || host.arena.failed)
         return fail_memory(error);
     Walk walk = {take_changed, &export, .contents = true, .hard_links = true, .whole = true};
-    return route_of(area)->pick(area, &export.paths, &walk, error) < 0 ? -1 : writer->finish(writer, error);
+    if (route_of(area)->pick(area, &export.paths, &walk, error) < 0 || writer->finish(writer, error) < 0)
+        return -1;
+    if (export.fault.code && error)
+        *error = export.fault;
+    return export.fault.code ? -1 : 0;
 }

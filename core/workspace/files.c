@@ -89,14 +89,14 @@ int cordon_read_file(Sandbox *sandbox, const char *path, uint64_t offset, uint64
                      size_t *size, SandboxError *error)
 {
     /* A file that is all hole costs the sandbox nothing, and must not cost the host its memory. */
-    uint64_t most = (uint64_t)config_amount(sandbox->config, "archives.max_input");
+    uint64_t most = (uint64_t)config_amount(sandbox->config, "archives.max_read");
     Gathering gathering = {.limit = limit ? limit : most ? most + 1 : UINT64_MAX};
     *data = NULL;
     buffer_add(&gathering.buffer, "", 0);
     int status = cordon_read_file_to(sandbox, path, offset, flags, &(SandboxSink){gather, &gathering, -1}, error);
     if (status == 0 && !limit && gathering.buffer.size == gathering.limit)
         status = cordon_fail(error, CORDON_E_LIMIT, 0,
-                             "read '%.400s': it is larger than archives.max_input; read it in parts", path);
+                             "read '%.400s': it is larger than archives.max_read; read it in parts", path);
     if (size)
         *size = status < 0 ? 0 : gathering.buffer.size;
     if (status == 0 && !(*data = buffer_take(&gathering.buffer)))

@@ -8,11 +8,9 @@ static int check_name(cJSON *value, SandboxError *error)
 }
 
 static const Key archive_keys[] = {
-    {"max_input", KEY_BYTES, .fallback = "\"1G\""},
-    {"max_extracted", KEY_BYTES, .fallback = "\"4G\""},
-    {"max_members", KEY_COUNT, .fallback = "100000"},
-    {"timeout", KEY_DURATION, .fallback = "\"10m\""},
-    {0},
+    {"max_input", KEY_BYTES, .fallback = "\"4G\""},    {"max_extracted", KEY_BYTES, .fallback = "\"16G\""},
+    {"max_members", KEY_COUNT, .fallback = "1000000"}, {"max_read", KEY_BYTES, .fallback = "\"1G\""},
+    {"timeout", KEY_DURATION, .fallback = "\"10m\""},  {0},
 };
 
 const Key workspace_keys[] = {

@@ -6,6 +6,7 @@
 #include "workspace/manifest.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <strings.h>
 
 #define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
@@ -96,6 +97,19 @@ static int read_mode(const Reader *reader, const cJSON *given, ManifestEntry *en
                : 0;
 }
 
+/* {"0": 104, "1": 105}, which is what JSON.stringify() makes of a Uint8Array. */
+static bool add_numbered_bytes(Buffer *bytes, const cJSON *content)
+{
+    for (const cJSON *byte = cJSON_IsObject(content) ? content->child : NULL; byte; byte = byte->next) {
+        char position[24];
+        snprintf(position, sizeof position, "%zu", bytes->size);
+        if (!text_equal(byte->string, position) || !cJSON_IsNumber(byte) || byte->valuedouble != (byte->valueint & 255))
+            return false;
+        buffer_add(bytes, &(unsigned char){(unsigned char)byte->valueint}, 1);
+    }
+    return cJSON_IsObject(content);
+}
+
 /* Text, or bytes as the JavaScript SDK stores them. */
 static int read_content(const Reader *reader, const cJSON *content, ManifestEntry *entry)
 {
@@ -103,7 +117,7 @@ static int read_content(const Reader *reader, const cJSON *content, ManifestEntr
     const char *encoded = text_equal(json_text(content, "type"), "base64") ? json_text(content, "data") : NULL;
     if (cJSON_IsString(content))
         buffer_add_text(&bytes, content->valuestring);
-    else if (!encoded || !base64_decode(&bytes, encoded))
+    else if (encoded ? !base64_decode(&bytes, encoded) : !add_numbered_bytes(&bytes, content))
         return refuse(reader, "content: expected text in double quotes, or {\"type\": \"base64\", \"data\": ...}");
     entry->size = bytes.size;
     entry->text = arena_bytes(reader->arena, bytes.data, bytes.size);

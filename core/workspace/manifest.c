@@ -83,6 +83,11 @@ static cJSON *parse(Manifest *manifest, Arena *arena, SandboxError *error)
             cordon_fail(error, CORDON_E_CONFIG, errno, "read the manifest");
         return NULL;
     }
+    /* An empty config is harmless, but this is what a failed export leaves. */
+    if (!strchr(buffer_text(&text), '{') && strlen(buffer_text(&text)) == text.size) {
+        cordon_fail(error, CORDON_E_CONFIG, 0, "the manifest is empty, or is not a JSON object");
+        return NULL;
+    }
     const char *directory = path_real(arena, path_parent(arena, manifest->file));
     bool stream = !directory || text_equal(directory, "/dev") || path_within(directory, "/dev/fd") ||
                   path_within(directory, "/proc");

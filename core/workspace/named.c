@@ -92,15 +92,15 @@ static int open_workspace(Opened *opened, const char *name, SandboxError *error)
     return store_area(&opened->store, "workspace", &opened->area, &opened->fd, error);
 }
 
-/* Where `cp` would put the source. */
-static const char *target_for(Arena *arena, const char *source, const char *target, bool is_directory)
+/* The name that `cp` would give the source inside the target; NULL if the target is the copy itself. */
+static const char *name_within(Arena *arena, const char *source, const char *target, bool is_directory)
 {
     size_t end = strlen(source);
     while (end && source[end - 1] == '/')
         end--;
     const char *name = direct_leaf(arena_bytes(arena, source, end));
     bool into = is_directory || (*target && target[strlen(target) - 1] == '/');
-    return into ? arena_format(arena, "%s/%s", *target ? target : ".", text_equal(name, "..") ? "." : name) : target;
+    return !into ? NULL : text_equal(name, "..") ? "." : name;
 }
 
 int cordon_named_copy_in(const SandboxConfig *config, const char *host_path, const char *name, const char *path,
@@ -114,7 +114,8 @@ int cordon_named_copy_in(const SandboxConfig *config, const char *host_path, con
     bool is_directory =
         area_locate(arena, &opened.area, path, true, &spot, NULL) == 0 && spot.entry.type == CORDON_DIRECTORY;
     Strings hidden = hidden_paths(arena, config);
-    path = target_for(arena, host_path, path, is_directory);
+    const char *leaf = name_within(arena, host_path, path, is_directory);
+    path = leaf ? arena_format(arena, "%s/%s", *path ? path : ".", leaf) : path;
     return arena->failed ? fail_memory(error) : copy_in(&opened.area, &hidden, host_path, path, error);
 }
 
@@ -124,9 +125,9 @@ int cordon_named_copy_out(const char *name, const char *path, const char *host_p
     struct stat status;
     if (open_workspace(&opened, name, error) < 0)
         return -1;
-    host_path =
-        target_for(&opened.store.arena, path, host_path, stat(host_path, &status) == 0 && S_ISDIR(status.st_mode));
-    return opened.store.arena.failed ? fail_memory(error) : copy_out(&opened.area, path, host_path, error);
+    const char *leaf =
+        name_within(&opened.store.arena, path, host_path, stat(host_path, &status) == 0 && S_ISDIR(status.st_mode));
+    return opened.store.arena.failed ? fail_memory(error) : copy_out(&opened.area, path, host_path, leaf, error);
 }
 
 int cordon_named_save(const SandboxConfig *config, const char *name, const char *file, const char *description,

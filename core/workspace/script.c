@@ -10,14 +10,14 @@ enum { STATUS_MOVED = 71 };
 /* `step` checks where it arrived, so a link that was swapped in stops the script. Names arrive as arguments, and get
  * a "./" so that none reads as an option. */
 static const char prelude[] =
-    "unset CDPATH TAR_OPTIONS POSIXLY_CORRECT\n"
+    "unset CDPATH TAR_OPTIONS POSIXLY_CORRECT gnu_option\n"
     "cd -P \"$1\" || exit 71; shift\n"
     "step() { here=${PWD%/}/$1; cd -P \"./$1\" && [ \"$PWD\" = \"$here\" ] || exit 71; }\n"
     "enter() { rest=${1:+$1/}; while [ -n \"$rest\" ]; do step \"${rest%%/*}\"; rest=${rest#*/}; done; }\n"
     "gnu_find() { find / -maxdepth 0 -printf '' 2>/dev/null; }\n"
     "pack() {\n"
     "  if tar --no-unquote --version >/dev/null 2>&1; then\n"
-    "    tar --no-unquote --format=gnu -Scf - \"$@\"; status=$?\n"
+    "    tar --no-unquote --format=gnu $gnu_option -Scf - \"$@\"; status=$?\n"
     /* For GNU tar, 1 only says that a file changed meanwhile. */
     "    exit $((status == 1 ? 0 : status))\n"
     "  fi\n"

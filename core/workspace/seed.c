@@ -204,6 +204,9 @@ static int read_snapshot(Seeding *seeding)
     const SandboxConfig *config = seeding->sandbox->config;
     const char *file = config_text(config, "snapshot");
     Store *store = &seeding->workspace->store;
+    if (file && !seeding->empty)
+        progress_say(config,
+                     "--snapshot fills only a new sandbox; `cordon snapshot restore` replaces this one's files");
     if (!file || !seeding->empty)
         return 0;
     seeding->empty = false;

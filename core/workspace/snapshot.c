@@ -2,6 +2,7 @@
 #include "util/error.h"
 #include "util/io.h"
 #include "util/path.h"
+#include "util/system.h"
 #include "util/text.h"
 #include "workspace/archive.h"
 #include "workspace/store.h"
@@ -46,7 +47,6 @@ static char *make_label(int format, const char *name, const char *description, c
 typedef struct Saving {
     Archive archive;
     struct stat own; /* the file being written, which a host's workspace may hold */
-    uint64_t members;
 } Saving;
 
 static int take_member(void *context, Item *item, SandboxError *error)
@@ -54,7 +54,6 @@ static int take_member(void *context, Item *item, SandboxError *error)
     Saving *saving = context;
     if (item->inode == saving->own.st_ino && item->device == saving->own.st_dev)
         return CORDON_CONTINUE;
-    saving->members += *item->below != '\0';
     return archive_add(&saving->archive, "", item, error);
 }
 
@@ -70,7 +69,7 @@ static int write_archive(const SandboxConfig *config, const Area *area, int fd, 
         status = archive_finish(&saving.archive, error);
     archive_close(&saving.archive);
     ArchiveLimits limits = archive_limits(config);
-    if (status == 0 && ((limits.members && saving.members > limits.members) ||
+    if (status == 0 && ((limits.members && saving.archive.members > limits.members) ||
                         (limits.input && (uint64_t)lseek(fd, 0, SEEK_CUR) > limits.input) ||
                         (limits.extracted && saving.archive.extracted > limits.extracted)))
         progress_say(config, "this snapshot is past the limits under `archives`; restoring it will take higher ones");
@@ -116,11 +115,16 @@ int snapshot_write(const SandboxConfig *config, const Area *area, const char *fi
     int status = write_archive(config, area, fd, format, label, error);
     if (status < 0)
         cordon_fail_within(error, "%s", file);
-    else if (fsync(fd) < 0 || renameat(host.fd, draft, host.fd, host.spot.path) < 0)
+    else if (system_sync_file(fd) < 0 || renameat(host.fd, draft, host.fd, host.spot.path) < 0)
         status = file_fail(error, errno, "write", file);
-    if (status < 0)
+    if (status < 0) {
         unlinkat(host.fd, draft, 0);
-    return status;
+        return -1;
+    }
+    AUTO_FD int directory = openat(host.fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return (directory < 0 ? system_sync_volume(fd) : system_sync_file(directory)) < 0
+               ? file_fail(error, errno, "flush", file)
+               : 0;
 }
 
 typedef struct Reading {
@@ -164,6 +168,9 @@ static int begin_reading(Reading *reading, const SandboxConfig *config, const ch
     if (archive_open_reader(&reading->archive, config, reading->fd, CORDON_ARCHIVE_ANY, limits, error) < 0)
         return -1;
     int more = archive_next(&reading->archive, &reading->item, error);
+    /* To tar, a file of zeros is an empty archive, which would empty the workspace. */
+    if (!more)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "the archive holds nothing, so it may be damaged");
     const char *note = more > 0 && !*reading->item.below ? reading->archive.note : NULL;
     if (!note)
         return more;

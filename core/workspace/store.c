@@ -2,6 +2,7 @@
 #include "util/error.h"
 #include "util/io.h"
 #include "util/path.h"
+#include "util/system.h"
 #include "util/text.h"
 #include "util/tree.h"
 
@@ -13,7 +14,7 @@
 
 #define RECORD "sandbox.json"
 #define OPEN_DIRECTORY (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-enum { FORMAT = 1, LONGEST_NAME = 64, LARGEST_RECORD = 32 << 20, PATIENCE_MS = 500 };
+enum { FORMAT = 1, LONGEST_NAME = 64, LARGEST_RECORD = 32 << 20, PATIENCE_MS = 500, MOST_FLUSHES = 32 };
 
 static const char *const parts[] = {"workspace", "home", NULL};
 
@@ -115,9 +116,35 @@ static void reopen(const Store *store, const char *part)
         fchmodat(store->fd, part, (status.st_mode & 0777) | 0700, 0);
 }
 
-/* Every step can be repeated, wherever a kill came. */
+/* Returns 1 once the disk has the tree, 0 if it is too large or closed to be flushed file by file, or -1. */
+static int flush_each(int directory, const char *name, int *budget)
+{
+    struct stat status;
+    if (--*budget < 0 || fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return 0;
+    if (S_ISLNK(status.st_mode))
+        return 1;
+    AUTO_FD int fd = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_DIR DIR *listing = S_ISDIR(status.st_mode) ? tree_list(directory, name) : NULL;
+    int done = fd >= 0 && (listing || !S_ISDIR(status.st_mode));
+    for (const struct dirent *entry; done > 0 && listing && (entry = tree_next(listing));)
+        done = flush_each(fd, entry->d_name, budget);
+    return done > 0 && system_sync_file(fd) < 0 ? -1 : done;
+}
+
+/* One flush of the file system is far quicker than one for each of many files, but waits for other programs' too. */
+static int flush_new(const Store *store)
+{
+    int done = flush_each(store->fd, "new", &(int){MOST_FLUSHES});
+    return done ? done : system_sync_volume(store->fd);
+}
+
+/* Every step can be repeated, wherever a kill came. The flushes keep their order through a power cut. */
 static int move_into_place(const Store *store)
 {
+    bool ready = has(store, "ready");
+    if (ready && system_sync_file(store->fd) < 0)
+        return -1;
     EACH_STRING(part, parts) {
         char fresh[32], old[32];
         snprintf(fresh, sizeof fresh, "ready/%s", *part);
@@ -127,7 +154,8 @@ static int move_into_place(const Store *store)
                                   renameat(store->fd, fresh, store->fd, *part) < 0))
             return -1;
     }
-    if (renameat(store->fd, "ready/" RECORD, store->fd, RECORD) < 0 && errno != ENOENT)
+    if ((renameat(store->fd, "ready/" RECORD, store->fd, RECORD) < 0 && errno != ENOENT) ||
+        (ready && system_sync_file(store->fd) < 0))
         return -1;
     return tree_remove(store->fd, "ready") < 0 ? -1 : tree_remove(store->fd, "incomplete");
 }
@@ -141,7 +169,7 @@ void store_abandon(const Store *store)
 
 int store_commit(Store *store, SandboxError *error)
 {
-    if (draft_record(store) < 0 || renameat(store->fd, "new", store->fd, "ready") < 0) {
+    if (draft_record(store) < 0 || flush_new(store) < 0 || renameat(store->fd, "new", store->fd, "ready") < 0) {
         store_abandon(store);
         return file_fail(error, errno, "write to", store->path);
     }

@@ -5,7 +5,7 @@
  *   lock               held with flock() by whoever has it open, and touched then
  *   incomplete         in place of the record, while the sandbox is made or removed: all here may be swept away
  *   new/               replacements for any of the first three, being written: they may be swept away
- *   ready/             the same, complete: whoever next holds the lock moves them into place
+ *   ready/             the same, complete and on the disk: whoever next holds the lock moves them into place
  */
 #ifndef CORDON_WORKSPACE_STORE_H
 #define CORDON_WORKSPACE_STORE_H

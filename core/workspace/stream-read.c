@@ -34,8 +34,9 @@ static const char probe_script[] =
              "[ -e \"./$name\" ] || [ -L \"./$name\" ] || { echo \"$count N\"; exit; }\n"
              "describe $count \"$name\" 0";
 static const char list_script[] = DESCRIBE "enter \"$1\"; describe 0 \"$2\" \"$3\"";
-static const char content_script[] = "enter \"$1\"; echo 0 T; pack \"./$2\"";
+static const char content_script[] = "enter \"$1\"; gnu_option=$3; echo 0 T; pack \"./$2\"";
 static const char pick_script[] = "echo 0 T; pack --no-recursion \"$@\"";
+static const char apart_script[] = "echo 0 T; for name; do (pack --no-recursion \"$name\") || exit; done";
 
 typedef struct Answer {
     Script script;
@@ -180,12 +181,16 @@ typedef struct Feed {
     const char *base, *leaf; /* what was asked for, and its name in the answer */
     Buffer path, skipped;
     bool skipping;
+    Arena arena;
+    Strings owed; /* further names of files, whose content came under a name that is of no use to the walk */
+    size_t owed_size;
 } Feed;
 
 static void feed_close(Feed *feed)
 {
     buffer_free(&feed->path);
     buffer_free(&feed->skipped);
+    arena_free(&feed->arena);
 }
 
 static int give(Feed *feed, Item *item, Answer *answer)
@@ -194,12 +199,19 @@ static int give(Feed *feed, Item *item, Answer *answer)
     if (!(item->below = plain_below(item->below, feed->leaf)) ||
         (first && !(item->same_as = plain_below(first, feed->leaf))))
         return garbled(answer);
+    bool owed = first && (!feed->walk->hard_links ||
+                          area_access(feed->area, plain_join(&feed->path, feed->base, item->same_as)) == CORDON_HIDE);
     item->entry.path = plain_join(&feed->path, feed->base, item->below);
-    if (feed->path.failed || feed->skipped.failed)
+    if (feed->path.failed || feed->skipped.failed || feed->arena.failed)
         return fail_memory(answer->error);
     if ((feed->skipping && plain_below(item->below, buffer_text(&feed->skipped))) ||
         area_access(feed->area, item->entry.path) == CORDON_HIDE)
         return CORDON_CONTINUE;
+    if (owed) {
+        strings_add(&feed->arena, &feed->owed, arena_text(&feed->arena, item->entry.path));
+        return (feed->owed_size += feed->path.size + sizeof first) > LARGEST_LISTING ? garbled(answer)
+                                                                                     : CORDON_CONTINUE;
+    }
     int step = feed->walk->take(feed->walk->context, item, answer->error);
     if (step == CORDON_SKIP && item->entry.type == CORDON_DIRECTORY) {
         feed->skipping = true;
@@ -276,14 +288,36 @@ static int give_rows(Feed *feed, Answer *answer, Row *rows, size_t count)
     return step < 0 ? -1 : 0;
 }
 
+/* The paths start at the area's top, and each `below` at `base`. */
+static int pick_beneath(const Area *area, const char *base, const Strings *paths, const Walk *walk, SandboxError *error)
+{
+    int step = CORDON_CONTINUE;
+    for (size_t i = 0; i < paths->count && step == CORDON_CONTINUE;) {
+        AUTO(answer_close) Answer answer = {SCRIPT_NONE, .error = error};
+        AUTO(feed_close) Feed feed = {area, walk, base, base};
+        Strings batch = {0};
+        for (size_t size = 0; i < paths->count && size < LARGEST_BATCH; size += strlen(paths->items[i++]) + 16)
+            strings_add(&feed.arena, &batch, arena_format(&feed.arena, "./%s", paths->items[i]));
+        if (feed.arena.failed)
+            return fail_memory(error);
+        step = ask(&answer, area, walk->hard_links ? pick_script : apart_script, batch.items);
+        step = step < 0 ? -1 : give_contents(&feed, &answer);
+        if (conclude(&answer, feed.owed.count ? garbled(&answer) : step, 0, batch.items[0]) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int stream_walk(const Area *area, const char *path, const Walk *walk, SandboxError *error)
 {
     AUTO_ARENA Arena arena = {0};
     AUTO_BUFFER Buffer rows = {0};
     AUTO(answer_close) Answer answer = {SCRIPT_NONE, .error = error};
     AUTO(feed_close) Feed feed = {area, walk, path, *path ? direct_leaf(path) : ""};
+    const char *levels = arena_format(&arena, "%u", walk->levels < ANY_DEPTH ? walk->levels : ANY_DEPTH);
+    const char *option = walk->hard_links ? "" : "--hard-dereference";
     const char *arguments[] = {arena_bytes(&arena, path, plain_parent_size(path)), feed.leaf,
-                               arena_format(&arena, "%u", walk->levels < ANY_DEPTH ? walk->levels : ANY_DEPTH), NULL};
+                               walk->contents ? option : levels, NULL};
     if (arena.failed)
         return fail_memory(error);
     int step = ask(&answer, area, walk->contents ? content_script : list_script, arguments);
@@ -293,23 +327,14 @@ int stream_walk(const Area *area, const char *path, const Walk *walk, SandboxErr
     bool partial = !walk->whole && (answer.archive.begun || rows.size);
     if (conclude(&answer, step, partial ? 2 : 0, path) < 0)
         return -1;
+    if (feed.arena.failed)
+        return fail_memory(error);
+    if (walk->contents)
+        return step == CORDON_STOP ? 0 : pick_beneath(area, path, &feed.owed, walk, error);
     return give_rows(&feed, &answer, (Row *)(void *)rows.data, rows.size / sizeof(Row));
 }
 
 int stream_pick(const Area *area, const Strings *paths, const Walk *walk, SandboxError *error)
 {
-    for (size_t i = 0; i < paths->count;) {
-        AUTO_ARENA Arena arena = {0};
-        AUTO(answer_close) Answer answer = {SCRIPT_NONE, .error = error};
-        AUTO(feed_close) Feed feed = {area, walk, "", ""};
-        Strings batch = {0};
-        for (size_t size = 0; i < paths->count && size < LARGEST_BATCH; size += strlen(paths->items[i++]) + 16)
-            strings_add(&arena, &batch, arena_format(&arena, "./%s", paths->items[i]));
-        if (arena.failed)
-            return fail_memory(error);
-        int step = ask(&answer, area, pick_script, batch.items);
-        if (conclude(&answer, step < 0 ? -1 : give_contents(&feed, &answer), 0, batch.items[0]) < 0)
-            return -1;
-    }
-    return 0;
+    return pick_beneath(area, "", paths, walk, error);
 }

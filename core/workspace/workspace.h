@@ -47,7 +47,8 @@ int host_open(HostSpot *host, const Sandbox *sandbox, const char *path, bool sou
 /* The same for something to copy in. */
 int host_source(HostSpot *host, const Sandbox *sandbox, const Strings *hidden, const char *path, SandboxError *error);
 int copy_in(const Area *area, const Strings *hidden, const char *host_path, const char *path, SandboxError *error);
-int copy_out(const Area *area, const char *path, const char *host_path, SandboxError *error);
+/* With a `name`, the copy gets it in the directory `host_path`, in place of any link there. */
+int copy_out(const Area *area, const char *path, const char *host_path, const char *name, SandboxError *error);
 /* The state directory and what the config hides, as real paths. */
 Strings hidden_paths(Arena *arena, const SandboxConfig *config);
 /* With what the wrappers hide, too. */

@@ -9,6 +9,7 @@
 #include <cordon/plugin.h>
 #include <locale.h>
 #include <sys/param.h>
+#include <zlib.h>
 #include <zstd.h>
 #ifdef __APPLE__
 #include <xlocale.h>
@@ -16,12 +17,16 @@
 
 #define NOTE "user.cordon"
 #define BILLION INT64_C(1000000000)
-enum { CHUNK = 128 << 10, MOST_FILTERS = 2 };
+enum { CHUNK = 128 << 10, MOST_FILTERS = 2, TAR_BLOCK = 512, GZIP_ONLY = 16 + MAX_WBITS };
 
 struct SandboxArchive {
     struct archive *archive;
     struct archive_entry *entry; /* in writing */
     ZSTD_CCtx *zstd;             /* libarchive's own writes no checksum, so a damaged snapshot could restore */
+    z_stream gzip;               /* and its reader of gzip checks none */
+    bool inflates, gzip_ended;
+    const char *damage;
+    ssize_t first_size; /* of input that was read to learn its kind, and waits in `chunk` */
     locale_t locale;
     int fd, format;
     int os_error;        /* of the descriptor */
@@ -47,6 +52,7 @@ static void close_archive(SandboxArchive *self)
     archive_entry_free(self->entry);
     archive_free(self->archive);
     ZSTD_freeCCtx(self->zstd);
+    inflateEnd(&self->gzip);
     if (self->locale)
         freelocale(self->locale);
     buffer_free(&self->note);
@@ -75,7 +81,7 @@ static SandboxArchive *new_archive(struct archive *archive, int fd, int format, 
 static int fail(const SandboxArchive *self, const char *action, SandboxError *error)
 {
     char size[24];
-    const char *cause = archive_error_string(self->archive);
+    const char *cause = self->damage ? self->damage : archive_error_string(self->archive);
     if (self->most && self->done > self->most)
         return cordon_fail(error, CORDON_E_LIMIT, 0, "the archive is larger than %s; raise archives.max_input",
                            text_size(size, self->most));
@@ -84,15 +90,52 @@ static int fail(const SandboxArchive *self, const char *action, SandboxError *er
     return cordon_fail(error, CORDON_E_INVALID, 0, "%s the archive: %s", action, cause ? cause : "it is damaged");
 }
 
+static ssize_t read_chunk(SandboxArchive *self)
+{
+    ssize_t size = self->first_size;
+    self->first_size = 0;
+    if (size)
+        return size;
+    size = RETRY(read(self->fd, self->chunk, sizeof self->chunk));
+    self->os_error = size < 0 ? errno : 0;
+    self->done += size > 0 ? (uint64_t)size : 0;
+    return self->most && self->done > self->most ? -1 : size;
+}
+
+/* Into `packed`. Several streams may follow one another, and zeros may pad them. */
+static ssize_t inflate_chunk(SandboxArchive *self)
+{
+    z_stream *gzip = &self->gzip;
+    gzip->next_out = (Bytef *)self->packed;
+    gzip->avail_out = CHUNK;
+    while (gzip->avail_out == CHUNK && !self->damage) {
+        if (!gzip->avail_in) {
+            ssize_t size = read_chunk(self);
+            if (size < 0 || (!size && self->gzip_ended))
+                return size;
+            gzip->next_in = (Bytef *)self->chunk;
+            gzip->avail_in = (uInt)size;
+        }
+        if (self->gzip_ended && !*gzip->next_in) {
+            gzip->next_in++;
+            gzip->avail_in--;
+            continue;
+        }
+        int status = inflate(gzip, Z_NO_FLUSH);
+        if ((self->gzip_ended = status == Z_STREAM_END))
+            inflateReset(gzip);
+        else if (status != Z_OK)
+            self->damage = status == Z_BUF_ERROR ? "it is cut short" : "its gzip data is damaged";
+    }
+    return self->damage ? -1 : CHUNK - (ssize_t)gzip->avail_out;
+}
+
 static la_ssize_t take_input(struct archive *archive, void *context, const void **data)
 {
     (void)archive;
     SandboxArchive *self = context;
-    ssize_t size = RETRY(read(self->fd, self->chunk, sizeof self->chunk));
-    self->os_error = size < 0 ? errno : 0;
-    self->done += size > 0 ? (uint64_t)size : 0;
-    *data = self->chunk;
-    return self->most && self->done > self->most ? -1 : size;
+    *data = self->inflates ? self->packed : self->chunk;
+    return self->inflates ? inflate_chunk(self) : read_chunk(self);
 }
 
 /* Only zip needs it, whose modes are in the index at its end. */
@@ -124,12 +167,16 @@ static SandboxArchive *open_reader(int fd, int format, uint64_t most_bytes, Sand
         archive_read_support_filter_xz(archive);
         archive_read_support_filter_zstd(archive);
         archive_read_support_format_zip(archive);
-        if (lseek(fd, 0, SEEK_CUR) == 0)
+        bool seeks = lseek(fd, 0, SEEK_CUR) == 0;
+        self->first_size = read_chunk(self);
+        self->inflates = self->first_size >= 2 && memcmp(self->chunk, "\x1f\x8b", 2) == 0 &&
+                         inflateInit2(&self->gzip, GZIP_ONLY) == Z_OK;
+        if (seeks && !self->inflates)
             archive_read_set_seek_callback(archive, seek_input);
     }
     if (archive_read_open(archive, self, NULL, take_input, NULL) < ARCHIVE_WARN)
         fail(self, "read", error);
-    else if (archive_filter_count(archive) > MOST_FILTERS)
+    else if (archive_filter_count(archive) + self->inflates > MOST_FILTERS)
         cordon_fail(error, CORDON_E_LIMIT, 0, "the archive is compressed more than once; unpack the outer layer");
     else
         return TAKE(self);
@@ -162,6 +209,17 @@ static void adopt_utf8(SandboxArchive *self)
     }
 }
 
+/* libarchive takes a tar that stops between two members for a whole one. A script's status tells for its stream. */
+static int check_end(SandboxArchive *self, SandboxError *error)
+{
+    struct archive *archive = self->archive;
+    if (self->format == CORDON_ARCHIVE_ANY &&
+        (archive_format(archive) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_TAR && !self->damage &&
+        archive_filter_bytes(archive, 0) - archive_read_header_position(archive) < TAR_BLOCK)
+        self->damage = "it is cut short";
+    return self->damage ? fail(self, "read", error) : 0;
+}
+
 static int read_member(SandboxArchive *self, SandboxMember *member, SandboxError *error)
 {
     char magic[2];
@@ -172,7 +230,7 @@ static int read_member(SandboxArchive *self, SandboxMember *member, SandboxError
     struct archive_entry *entry;
     int status = archive_read_next_header(self->archive, &entry);
     if (status == ARCHIVE_EOF)
-        return 0;
+        return check_end(self, error);
     if ((status != ARCHIVE_OK && status != ARCHIVE_WARN) || !archive_entry_pathname(entry))
         return fail(self, "read", error);
     mode_t type = archive_entry_filetype(entry);
@@ -204,7 +262,7 @@ static int read_block(SandboxArchive *self, SandboxBlock *block, SandboxError *e
     return status == ARCHIVE_EOF ? 0 : status == ARCHIVE_OK && offset >= 0 ? 1 : fail(self, "read", error);
 }
 
-static int compress(SandboxArchive *self, const void *data, size_t size, ZSTD_EndDirective directive)
+static int pack_zstd(SandboxArchive *self, const void *data, size_t size, ZSTD_EndDirective directive)
 {
     ZSTD_inBuffer in = {data, size, 0};
     for (size_t left = 1; directive == ZSTD_e_end ? left : in.pos < in.size;) {
@@ -225,7 +283,7 @@ static la_ssize_t give_output(struct archive *archive, void *context, const void
     if (self->fd < 0 || self->os_error)
         return (la_ssize_t)size;
     /* Kept for the caller's next step: libarchive leaks its buffers once a write has failed. */
-    int status = self->zstd ? compress(self, data, size, ZSTD_e_continue) : io_write_all(self->fd, data, size);
+    int status = self->zstd ? pack_zstd(self, data, size, ZSTD_e_continue) : io_write_all(self->fd, data, size);
     self->os_error = status < 0 ? errno : 0;
     return (la_ssize_t)size;
 }
@@ -323,7 +381,7 @@ static int finish(SandboxArchive *self, SandboxError *error)
     if (end_member(self, error) < 0 || check_written(self, archive_write_close(self->archive), error) < 0)
         return -1;
     GUARD_PIPES;
-    self->os_error = self->zstd && compress(self, "", 0, ZSTD_e_end) < 0 ? errno : 0;
+    self->os_error = self->zstd && pack_zstd(self, "", 0, ZSTD_e_end) < 0 ? errno : 0;
     return check_written(self, ARCHIVE_OK, error);
 }
 

@@ -130,6 +130,46 @@ def out_never_writes_through_a_link_or_plants_one(name):
     equal(Path(victim).read_text(), "before")
 
 
+@test(each=BOTH)
+def out_copies_the_rest_when_a_name_is_taken(name):
+    write("out/a/mine", "")
+    write("out/b", "mine")
+    denied(sh("mkdir b; for f in a b/f c; do echo new >$f; done", *route(name), "--out", "out"), "out/a", "a directory")
+    equal([Path("out", path).read_text() for path in ("a/mine", "b", "c")], ["", "mine", "new\n"])
+
+
+@test
+def out_replaces_neither_cordons_own_files_nor_hidden_ones():
+    paths = [".config/cordon/config.json", "audit.jsonl", "policy.json", "secret"]
+    write("~/policy.json", {"audit": "audit.jsonl"})
+    write("~/secret", "mine")
+    os.chdir(os.environ["HOME"])
+    script = f"mkdir -p .config/cordon; for f in {' '.join(paths)} free; do echo theirs >$f; done"
+    done = result(script, "--config", "policy.json", "--hide", "secret", "--out", ".")
+    equal([denial["target"] for denial in done["denied"]], paths)
+    equal(
+        [path for path in (*paths, "free") if os.path.exists(path) and Path(path).read_text() == "theirs\n"], ["free"]
+    )
+    os.mkdir("results")
+    output("echo 1 >f", "--hide", "results", "--out", "results")
+    equal(os.listdir("results"), ["f"])
+
+
+@test(each=(*BOTH, "busybox"), users=[USER])
+def a_search_finds_every_name_of_a_file(name):
+    with Files(*route(name)) as files:
+        files.sh("mkdir -p d/.git; cd d; echo text >.git/f; for n in a b c; do ln .git/f $n; done")
+        equal(sorted(files.search("text", "d")), [(f"d/{each}", 1, "text") for each in "abc"])
+
+
+@test(users=[USER])
+def a_file_is_read_whole_only_up_to_a_limit():
+    with Files("--config", write("limit.json", {"archives": {"max_read": "1K"}})) as files:
+        files.sh("truncate -s 2K f")
+        contains(fails("limit", files.read, "f"), "archives.max_read")
+        equal(len(files.read("f", 0, 2000)), 2000)
+
+
 @test
 def bad_inputs_are_refused_before_anything_runs():
     write("a/same", "1")

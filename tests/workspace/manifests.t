@@ -8,7 +8,7 @@ from routes import BOTH, STORES, ok, route, stores
 
 import servers
 from file_suite import Files, describe, fails
-from tap import ROOT, USER, equal, host, main, output, refused, test, write
+from tap import ROOT, SOURCE, USER, equal, host, main, need, output, refused, test, write
 
 
 def manifest(**content):
@@ -74,6 +74,38 @@ def both_spellings_give_the_same_workspace(name):
         equal(output(script, *route(name), "--manifest", write("kit/m.json", text)), wanted)
 
 
+SDK = SOURCE / "examples/document-agent"
+WRITER = """
+import { Manifest, dir, file, localDir, localFile } from "@openai/agents/sandbox";
+import { serializeManifestRecord } from "@openai/agents-core/sandbox/internal";
+const manifest = new Manifest({
+  entries: {
+    docs: dir({ group: { name: "staff" }, children: { "task.md": file({ content: "é", description: "the task" }) } }),
+    bytes: file({ content: new Uint8Array([0, 255, 10]), permissions: "-r--r--r--" }),
+    data: localDir({ src: "data" }),
+    token: localFile({ src: "data/rows.csv", ephemeral: true }),
+  },
+  environment: { A: "1", B: { value: "2", description: "the second" } },
+  users: ["analyst"],
+  groups: [{ name: "staff", users: ["analyst"] }],
+  extraPathGrants: [{ path: process.argv[2], readOnly: true }],
+});
+console.log(JSON.stringify(manifest));
+console.log(JSON.stringify(serializeManifestRecord(manifest)));
+"""
+
+
+@test(users=[ROOT])  # the ordinary user may not be able to read the SDK
+def what_the_javascript_sdk_writes_is_read():
+    need("node", SDK / "node_modules")
+    shared = os.path.dirname(write("kit/data/rows.csv", "a,b"))
+    plain, stored = host("node", "--input-type=module", "-", shared, input=WRITER, cwd=SDK).splitlines()
+    script = "echo $A$B $(cat docs/task.md data/* token 2>&-) $(od -An -tu1 bytes) $(stat -c %a bytes)"
+    for text, token in (plain, "a,b"), (stored, ""):
+        flags = "--manifest", write("kit/m.json", text), "--read", shared
+        equal(output(script, *flags), f"12 éa,b{token} 0 255 10 444\n")
+
+
 @test
 def sources_and_grants_stay_within_the_operators():
     shared, token = os.path.dirname(write("shared/token", "\ufeffabc\r\n")), {"type": "file", "path": "../shared/token"}
@@ -111,6 +143,8 @@ def bad_manifests_are_refused_and_leave_nothing():
         ("x", {"type": "s3_mount", "bucket": "b"}, "'s3_mount'"),
         ("x", {"type": "file", "contnet": ""}, "did you mean 'content'"),
         ("x", file(5), "content"),
+        ("x", file({"0": 1, "2": 3}), "content"),
+        ("x", file({"0": 256}), "content"),
         ("x", file(permissions={"owner": 8}), "0 to 7"),
         ("x", file(group="staff"), "'staff'"),
         ("x", {"type": "local_file", "src": "missing"}, "No such file"),
@@ -133,7 +167,8 @@ def bad_manifests_are_refused_and_leave_nothing():
         ({"environment": {"LD_PRELOAD": "x"}}, "LD_PRELOAD"),
         ({"extra_path_grants": [{"path": "/", "read_only": True}]}, "extra_path_grants"),
         ('{"entries": {\n"a": }', "line 2"),
-        ("[" * 100000, "nesting"),
+        ('{"a":' + "[" * 100000, "nesting"),
+        ("\ufeff\r\n", "is empty"),
         (" " * (9 << 20), "8 MiB"),
     ]
     os.mkdir("project")
@@ -164,6 +199,17 @@ def ephemeral_entries_are_made_at_each_open_and_never_kept(name):
     write("project/notes", "mine\n")
     equal(output("cat notes keys/token", *flags, "--workspace", "project"), "mine\nprivate\n")
     equal(sorted(describe("project")), ["keys", "notes"])
+
+
+@test(each=(*BOTH, "busybox"), users=[USER])
+def hard_links_to_ephemeral_files_are_kept(name):
+    flags = *route(name), *manifest(entries={f"{n}/token": file(f"{n}", ephemeral=True) for n in range(8)})
+    with Files(*flags, "--name", "a") as files:
+        # Whatever order `tar` takes them in, some ephemeral name comes first.
+        files.sh("for n in ?; do ln $n/token $n/a; ln $n/token $(((n + 1) % 8))/b; done")
+        files.call("snapshot", "s.tar", "")
+    for source in ("--name", "a"), ("--snapshot", "s.tar"):
+        equal(output("cat */*; stat -c %h 0/a", *source), "07102132435465762\n")
 
 
 @test(users=[USER])

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -79,6 +80,10 @@ def cp_and_rm_work_on_the_stored_files():
     ok("cp", "a:d", ".")
     ok("cp", "a:d/f", "g")
     equal((sorted(os.listdir("d")), Path("g").read_text()), (["f", "x"], "1\n"))
+    os.symlink(write("mine", "mine"), "tree/f")
+    ok("cp", "a:d/f", "tree")
+    ok("cp", "a:d/f", "new/")
+    equal([Path(path).read_text() for path in ("mine", "tree/f", "new/f")], ["mine", "1\n", "1\n"])
     denied(cordon("cp", "a:root/etc/passwd", "."), "outside")
     denied(cordon("cp", "g", "a:../lock"), "outside")
     denied(cordon("cp", "g", "typo:"), "no sandbox is named 'typo'")
@@ -130,6 +135,7 @@ def a_real_workspace_survives_save_and_restore(name):
     other = "tar" if name == "descriptor" else "process"
     equal(output(use, *route(other), "--name", "second"), "ran\ntool\n")
     equal(output(use, *route(name), "--snapshot", "s.snap"), "ran\ntool\n")
+    contains(sh("true", "--name", "second", "--snapshot", "s.snap").stderr, "only a new sandbox")
 
 
 @test(users=[USER])
@@ -168,6 +174,16 @@ def other_archives_restore():
     equal(output("cat dir/é", "--snapshot", "a.zip"), "zip")
     archive("a.txz", member("./run", mode=0o6755), member("l", kind=tarfile.SYMTYPE, linkname="run"), mode="w:xz")
     equal(output("stat -Lc %a l", "--snapshot", "a.txz"), "755\n")
+    tar = Path(archive("a.tar", member("f", b"x" * 300000))).read_bytes()
+    padded = write("a.tgz", gzip.compress(tar[:700]) + gzip.compress(tar[700:]) + bytes(100))
+    equal(output("wc -c <f", "--snapshot", padded), "300000\n")
+
+
+@test(users=[USER])
+def the_default_limits_fit_a_large_workspace():
+    # Restoring a directory again makes nothing, so this many members cost little.
+    write("many.tgz", gzip.compress(member("d", kind=tarfile.DIRTYPE, mode=0o755)[0].tobuf() * 120000 + bytes(1024), 1))
+    equal(output("ls", "--snapshot", "many.tgz"), "d\n")
 
 
 @test
@@ -176,6 +192,11 @@ def bad_archives_are_refused_and_leave_nothing():
     before, good = describe(store("kept") / "workspace"), member("good", b"")
     ok("snapshot", "save", "kept", "whole")
     whole = Path("whole").read_bytes()
+    for file in "whole.tar", "whole.tgz":
+        ok("snapshot", "save", "kept", file)
+    with tarfile.open("whole.tar") as tar:
+        between = Path("whole.tar").read_bytes()[: tar.getmember("f").offset]
+    zipped = Path("whole.tgz").read_bytes()
     inner = member("l", kind=tarfile.SYMTYPE, linkname="d")
     cases = [
         (archive("1", good, member(os.getcwd() + "/escaped")), "escaped", "absolute"),
@@ -187,6 +208,11 @@ def bad_archives_are_refused_and_leave_nothing():
         (archive("7", good, member("bomb", bytes(3 << 20)), mode="w:gz"), "'bomb'", "max_extracted"),
         (archive("8", *(member(f"m{i}") for i in range(21))), "'m20'", "max_members"),
         (archive("9", member("d/" * 30 + "f")), "d/d/", "max_members"),
+        (archive("10", *(member("/".join(["n" * 200] * 8) + str(i)) for i in range(3))), "nnn", "max_members"),
+        (write("between", between), "cut short"),
+        (write("zeros", bytes(10240)), "holds nothing"),
+        (write("gzip-end", zipped[:-4]), "cut short"),
+        (write("gzip-flipped", zipped[:200000] + bytes([zipped[200000] ^ 1]) + zipped[200001:]), "damaged"),
         (write("large", bytes(2 << 20)), "max_input"),
         (write("text", "no archive"), "text", "format"),
         (write("twice", gzip.compress(gzip.compress(Path("1").read_bytes()))), "more than once"),
@@ -244,6 +270,29 @@ def a_kill_at_any_step_leaves_the_earlier_state_or_the_new(work):
     )
     equal(seen - {(True, new + "200000 ")}, {(True, old + "200000 "), (False, new + "200000 ")})
     equal([name for name in os.listdir() if name.startswith(".")], [])
+
+
+def traced(options, *arguments):
+    argv = ["strace", "-yo", "trace", *options, CORDON, *arguments]
+    done = subprocess.run(argv, capture_output=True, text=True, env={**os.environ, "ASAN_OPTIONS": "detect_leaks=0"})
+    return done, Path("trace").read_text()
+
+
+@test(users=[USER], each=(2, 50))
+def the_new_state_is_on_the_disk_before_the_old_one_goes(count):
+    need("strace")
+    output(f"mkdir d; for n in $(seq {count}); do echo new >d/$n; done", "--name", "new")
+    output("echo old >f", "--name", "job")
+    _, trace = traced(["-e", "trace=fsync,/^rename"], "snapshot", "save", "new", "s")
+    assert re.search(r"fsync.*cordon-part.*\nrename.*\nfsync.*/work>", trace), trace
+    restore = "snapshot", "restore", "s", "job"
+    denied(traced(["-e", "inject=fsync,syncfs:error=EIO"], *restore)[0], "Input/output error")
+    equal(output("cat f", "--name", "job"), "old\n")
+    # The flush of a whole file system would wait for the other tests' files.
+    _, trace = traced(["-e", "trace=fsync,syncfs,/^rename,unlinkat", "-e", "inject=syncfs:retval=0"], *restore)
+    before, after = trace.split('"ready")')
+    contains(before, *(["syncfs("] if count > 2 else ["/d/1>", "/d/2>", "/d>", "/workspace>", ".json>", "/new>"]))
+    assert re.match(r".*\nfsync.*/job>.*\n(rename.*\n)+fsync.*/job>.*\nunlinkat", after), after
 
 
 @test(users=[ROOT])
