@@ -19,7 +19,6 @@ import file_suite
 import servers
 from manual import check_guarantees
 from tap import CORDON, ROOT, USER, conform, contains, cordon, data, equal, main, output, refused, result, sh, test
-from manual import check_guarantees
 from tap import wait_until, write
 
 copy_clients()
