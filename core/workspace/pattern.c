@@ -297,10 +297,10 @@ int line_pattern_compile(Arena *arena, const char *text, int flags, LinePattern 
     return cordon_fail(error, CORDON_E_INVALID, 0, "the pattern '%.80s': %s", text, cause);
 }
 
-int line_pattern_matches(LinePattern *pattern, const char *line, int flags)
+int line_pattern_matches(LinePattern *pattern, const char *line, int flags, int64_t now)
 {
     /* libc keeps each state that it meets, and some patterns meet a new one at every byte. */
-    if (pattern->renew_at && clock_us() > pattern->renew_at) {
+    if (pattern->renew_at && now > pattern->renew_at) {
         regfree(&pattern->regex);
         compile(pattern);
     }

@@ -26,8 +26,8 @@ typedef struct LinePattern {
 
 /* `flags` are those of cordon_search_files(). The clues live in the arena. */
 int line_pattern_compile(Arena *arena, const char *text, int flags, LinePattern *pattern, SandboxError *error);
-/* `flags` are those of regexec(). Returns 1, 0, or -1 when out of memory. */
-int line_pattern_matches(LinePattern *pattern, const char *line, int flags);
+/* `flags` are those of regexec(), and `now` is a recent clock_us(). Returns 1, 0, or -1 when out of memory. */
+int line_pattern_matches(LinePattern *pattern, const char *line, int flags, int64_t now);
 void line_pattern_free(LinePattern *pattern);
 
 static inline char ascii_lower(char c)

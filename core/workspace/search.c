@@ -10,7 +10,7 @@
 #include <sys/param.h>
 
 /* libc may take time by the square of a line's length, so a longer line is searched in parts that overlap. */
-enum { LONGEST_PART = 64 << 10, OVERLAP = 4 << 10 };
+enum { LONGEST_PART = 64 << 10, OVERLAP = 4 << 10, CLOCK_STEP = 1024 };
 enum { LONGEST_GLOB = 1024, MOST_CHOICES = 128, LANE = 64 };
 
 typedef struct Search {
@@ -23,6 +23,8 @@ typedef struct Search {
     bool continued; /* `line` is a later part */
     bool settled;   /* an earlier part matched */
     uint64_t unread;
+    int64_t now; /* read for each file and block, and after every few lines: the clock costs as much as a short line */
+    size_t unclocked; /* bytes tried since */
     SandboxMatch match;
     int step;
 } Search;
@@ -30,7 +32,7 @@ typedef struct Search {
 static bool goes_on(Search *search)
 {
     const SearchJob *job = search->job;
-    if ((job->cancelled && *job->cancelled) || (job->deadline && clock_us() >= job->deadline))
+    if ((job->cancelled && *job->cancelled) || (job->deadline && search->now >= job->deadline))
         search->step = CORDON_STOP;
     return search->step == CORDON_CONTINUE;
 }
@@ -73,9 +75,13 @@ static void try_part(Search *search, bool last)
     const char *text = buffer_text(&search->line);
     int flags = (search->continued ? REG_NOTBOL : 0) | (last ? 0 : REG_NOTEOL);
     search->match.text = text = search->match.line == 1 && !search->continued ? text_skip_bom(text) : text;
+    if ((search->unclocked += search->line.size + 1) >= CLOCK_STEP) {
+        search->now = clock_us();
+        search->unclocked = 0;
+    }
     if (search->settled || !goes_on(search) || !has_clue(&search->pattern, text))
         return;
-    int found = search->pattern.plain ? 1 : line_pattern_matches(&search->pattern, text, flags);
+    int found = search->pattern.plain ? 1 : line_pattern_matches(&search->pattern, text, flags, search->now);
     search->line.failed |= found < 0;
     if (found <= 0)
         return;
@@ -127,6 +133,7 @@ static int scan(void *context, const void *block, size_t size)
     Search *search = context;
     const char *data = block;
     size_t found[MOST_CLUES] = {0};
+    search->now = clock_us();
     search->unread -= MIN(size, search->unread);
     /* A copy that ends in NUL, for strstr(), which is much quicker than memmem(). */
     char *text = memchr(data, '\0', size) ? NULL : buffer_reserve(&search->folded, size);
@@ -242,6 +249,7 @@ static int take(void *context, Item *item, SandboxError *error)
     const char *name = direct_leaf(item->entry.path);
     bool directory = item->entry.type == CORDON_DIRECTORY;
     search->step = CORDON_CONTINUE;
+    search->now = clock_us();
     if (!goes_on(search))
         return CORDON_STOP;
     if (*item->below && (text_equal(name, ".git") || (directory && job->skips && job->skips(name))))
