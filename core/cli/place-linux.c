@@ -6,6 +6,7 @@
 const char *loader_locate(Arena *arena)
 {
     const char *self = path_real(arena, "/proc/self/exe");
-    const char *directory = self ? path_real(arena, path_join(arena, path_parent(arena, self), LIBRARY_FROM_BIN)) : NULL;
+    const char *directory =
+        self ? path_real(arena, path_join(arena, path_parent(arena, self), LIBRARY_FROM_BIN)) : NULL;
     return directory ? path_join(arena, directory, CORDON_LIBRARY_NAME) : NULL;
 }

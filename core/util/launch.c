@@ -63,7 +63,7 @@ void streams_close(int fds[3])
 void launch_reset_signals(void)
 {
     for (int number = 1; number < NSIG; number++)
-        sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+        system_default_signal(number);
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);

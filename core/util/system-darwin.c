@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <libproc.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -62,6 +63,11 @@ void system_close_from(int first)
             if (open_ones[i].proc_fd >= first)
                 close(open_ones[i].proc_fd);
     }
+}
+
+void system_default_signal(int number)
+{
+    signal(number, SIG_DFL);
 }
 
 ssize_t system_splice(int from, int to, size_t size)

@@ -38,6 +38,13 @@ void system_close_from(int first)
     syscall(SYS_close_range, first, ~0U, 0);
 }
 
+/* libc refuses the signals that it keeps for itself, though posix_spawn leaves them ignored. All zeros is the default.
+ */
+void system_default_signal(int number)
+{
+    syscall(SYS_rt_sigaction, number, (const uint64_t[4]){0}, NULL, sizeof(uint64_t));
+}
+
 ssize_t system_splice(int from, int to, size_t size)
 {
     return splice(from, NULL, to, NULL, size, SPLICE_F_NONBLOCK);

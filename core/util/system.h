@@ -17,6 +17,9 @@ int system_open_terminal(int *master, int *slave);
 /* Closes every descriptor from `first` up. Safe after fork. */
 void system_close_from(int first);
 
+/* Gives a signal its default action. Safe after fork. */
+void system_default_signal(int number);
+
 /* Moves bytes where one side is a pipe, without blocking on a pipe. EINVAL means: copy them yourself. */
 ssize_t system_splice(int from, int to, size_t size);
 void system_grow_pipe(int fd);

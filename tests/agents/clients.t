@@ -71,7 +71,7 @@ def the_shipped_skill_loads_and_its_commands_run():
         text = client.call("load_skill", name="cordon")["instructions"]
     write("script.py", "print(1)\n")
     write("data.csv", "a\n")
-    write("Makefile", "test:\n\t@true\n")
+    write("Makefile", "test clean:\n\t@true\n")
     commands = [line for line in re.findall(r"^cordon .*", text, re.M) if "--allow-host" not in line]
     assert len(commands) > 4
     for command in commands:

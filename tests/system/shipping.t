@@ -51,7 +51,9 @@ def the_readme_works(way):
 @test(users=[ROOT], seconds=1500)
 def the_tarball_builds_installs_and_cleans_up():
     quick = "TESTS=tests/core/command.t"
-    contains(host("make", "-C", BUILD, "-j2", "distcheck", quick, "DISTCHECK_CONFIGURE_FLAGS=CFLAGS=-O0"), "is ready for")
+    contains(
+        host("make", "-C", BUILD, "-j2", "distcheck", quick, "DISTCHECK_CONFIGURE_FLAGS=CFLAGS=-O0"), "is ready for"
+    )
 
 
 main()
