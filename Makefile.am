@@ -23,7 +23,8 @@ EXTRA_DIST = LICENSE CHANGELOG.md quickstart README.md docs examples \
 
 AM_CPPFLAGS = -include build-config.h -I$(srcdir)/core/include -I$(srcdir)/core -I$(srcdir)/backends -I$(srcdir)/plugins \
 	$(CJSON_CFLAGS) -DCORDON_SYSTEM_CONFIG='"$(sysconfdir)/cordon/config.json"' \
-	-DCORDON_PLUGIN_DIRECTORY='"$(plugindir)"' -DCORDON_LIBRARY_NAME='"$(LIBRARY_NAME)"'
+	-DCORDON_PLUGIN_DIRECTORY='"$(plugindir)"' -DCORDON_LIBRARY_NAME='"$(LIBRARY_NAME)"' \
+	-DLIBRARY_FROM_BIN='"$(library_from_bin)"'
 AM_CFLAGS = -std=c11 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers \
 	$(WERROR) -pthread -fvisibility=hidden -ffunction-sections -fdata-sections -fstack-protector-strong $(SANITIZE)
 
@@ -43,6 +44,7 @@ PLUGIN_LDFLAGS = $(AM_LDFLAGS) -module -avoid-version -shared -shrext .so $(NO_U
 PLUGIN_LIBADD = libutil.la libcordon.la $(CJSON_LIBS)
 
 relative = $(shell $(srcdir)/build-aux/relative-path '$(1)' '$(2)')
+library_from_bin := $(call relative,$(bindir),$(libdir))
 
 %.pc: core/%.pc.in Makefile
 	$(AM_V_GEN)sed -e 's|@PACKAGE_VERSION[@]|$(PACKAGE_VERSION)|' \

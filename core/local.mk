@@ -42,9 +42,8 @@ cordon_LDADD = $(libcordon_la_OBJECTS) libutil.la $(CJSON_LIBS)
 cordon_LDFLAGS = $(AM_LDFLAGS) -Wl,--export-dynamic,-soname,$(LIBRARY_NAME)
 else
 cordon_LDADD = libutil.la libcordon.la $(CJSON_LIBS)
-cordon_LDFLAGS = $(AM_LDFLAGS) -Wl,-rpath,'@loader_path/$(call relative,$(bindir),$(libdir))'
+cordon_LDFLAGS = $(AM_LDFLAGS) -Wl,-rpath,'@loader_path/$(library_from_bin)'
 endif
-core/cli/place-linux.$(OBJEXT): AM_CPPFLAGS += -DLIBRARY_FROM_BIN='"$(call relative,$(bindir),$(libdir))"'
 
 include core/policy/local.mk
 include core/workspace/local.mk

@@ -46,9 +46,7 @@ WORK = {
     ),
     "java": (
         ["javac"],
-        {
-            "a/Main.java": "package a; public class Main { public static void main(String[] x) { System.out.print(42); } }"
-        },
+        {"a/Main.java": "package a; class Main { public static void main(String[] x) { System.out.print(42); } }"},
         "javac a/Main.java && jar cfe made.jar a.Main a && java -jar made.jar && jshell -s - </dev/null",
         "42",
     ),
