@@ -17,6 +17,12 @@
 
 #define ON_BORROWED_STACK __attribute__((no_sanitize_address, no_sanitize_thread))
 
+/* TSan takes clone() for fork(), and with shared memory then stops watching the parent. This name gets past it. */
+#ifdef __SANITIZE_THREAD__
+__typeof__(clone) __clone;
+#define clone __clone
+#endif
+
 enum { STACK_SIZE = 32768 };
 
 typedef struct Start {

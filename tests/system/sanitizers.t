@@ -6,7 +6,7 @@ work=$(realpath "${CORDON_BUILD:-$here/../../build}")/system
 number=0
 
 threaded='tests/(core/(library|streams)|agents/(library|protocol|tools)|policy/(egress|load|audit)|intercept/(secrets|streams)'
-threaded+='|remote/(guards|tools|clients|backend)|docker/(client|streams)|workspace/files)\.t'
+threaded+='|remote/(guards|tools|clients|backend)|docker/(client|streams)|workspace/files|images/registries)\.t'
 # Python cannot load a sanitized library, and the faults replace malloc().
 unfit='tests/(python/.*|core/faults\.t)'
 
@@ -23,13 +23,15 @@ build() {
 
 passed() {
     [ -f "$1.trs" ] && ! grep -qE '^:test-result: (FAIL|ERROR)' "$1.trs" && return
-    grep -E '^(not ok|#|ERROR)' "$1.log" | tail -n 40 | sed 's/^/# /'
+    grep -E '^(not ok|# [A-Za-z]*Error|ERROR)' "$1.log" | cut -c 1-500 | head -n 20 | sed 's/^/# /'
     return 1
 }
 
 # Reports go to files, since a test may not look at the status or the errors of a server that it ends.
 no_reports() {
-    ! find "$reports" -type f -exec head -n 60 {} + | sed 's/^/# /' | grep .
+    mkdir reports && cp -a "$reports/." reports
+    grep -rh SUMMARY reports | sort | uniq -c | sed 's/^/# /'
+    [ -z "$(ls reports)" ] || { echo "# see $PWD/reports" && return 1; }
 }
 
 # check SANITIZERS GREP_ARGUMENT...
@@ -38,17 +40,20 @@ check() {
     mkdir -p "$work/$1" && cd "$work/$1" && build "$1"
     # shellcheck disable=SC2016
     tests=$(make -s --eval 'list-tests: ; @echo $(TESTS)' list-tests | xargs -n 1 | grep -Ex "${@:2}" | xargs)
-    rm -f tests/*/*.trs "$reports"/*
+    rm -rf tests/*/*.trs reports "${reports:?}"/*
     make -s -k -j"$(nproc)" check TESTS="$tests" >check.log 2>&1 || true
     for test in $tests; do verdict "$test, under $1" passed "${test%.t}"; done
     verdict "no report from $1" no_reports
 }
 
-reports=$(mktemp -d)
-trap 'rm -rf "$reports"' EXIT
-chmod 1777 "$reports"
+shared=$(mktemp -d)
+trap 'rm -rf "$shared"' EXIT
+reports=$shared/reports
+chmod 755 "$shared" && mkdir -m 1777 "$reports"
+# The tests' stand-in resolver unlocks mutexes that it does not hold.
+echo 'mutex:libnss_wrapper.so' | install -m 644 /dev/stdin "$shared/suppressions"
 export ASAN_OPTIONS=log_path=$reports/address UBSAN_OPTIONS=print_stacktrace=1:log_path=$reports/undefined
-export TSAN_OPTIONS=log_path=$reports/thread:atexit_sleep_ms=0
+export TSAN_OPTIONS=log_path=$reports/thread:atexit_sleep_ms=0:die_after_fork=0:suppressions=$shared/suppressions
 [ "${1-}" = address ] || check thread "$threaded"
 [ "${1-}" = thread ] || check address,undefined -v "$unfit"
 echo "1..$number"
