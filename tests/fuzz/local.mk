@@ -14,7 +14,8 @@ fuzz/core.a: $(fuzz_core)
 
 # What a target does not include stays unresolved, so a parser that reached for it would crash and be reported.
 fuzz/%.fuzzer: fuzz/objects/tests/fuzz/%.o fuzz/objects/tests/lib/fuzz.o fuzz/core.a
-	$(AM_V_CCLD)$(FUZZ_CC) -fsanitize=fuzzer,address,undefined -no-pie -Wl,--unresolved-symbols=ignore-all -o $@ $^ $(CJSON_LIBS)
+	$(AM_V_CCLD)$(FUZZ_CC) -fsanitize=fuzzer,address,undefined -no-pie -Wl,--unresolved-symbols=ignore-all -o $@ $^ \
+		$(CJSON_LIBS) $(MICROHTTPD_LIBS)
 
 # Each runs in fuzz/NAME, which keeps its corpus, its log and any input that failed.
 fuzz: $(FUZZERS:%=fuzz/%.fuzzer)
