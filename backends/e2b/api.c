@@ -1,6 +1,7 @@
 #include "e2b/e2b.h"
 #include "util/error.h"
 #include "util/io.h"
+#include "util/text.h"
 
 enum { ATTEMPTS = 4, FIRST_PAUSE_MS = 100, LONGEST_PAUSE_S = 10 };
 
@@ -85,5 +86,11 @@ int process_call(Remote *remote, const char *method, JsonWriter *json, int stop,
         return cordon_fail(error, CORDON_E_LOST, 0, "%s did not answer", remote->envd.name);
     if (event != HTTP_END)
         return event < 0 ? -1 : 0;
-    return stream.reply.status == 200 || stream.reply.status == 404 ? 0 : api_fail(&remote->envd, &stream.reply, error);
+    /* Only Connect's own errors speak of the process. Any other comes from something on the way to it. */
+    AUTO_JSON cJSON *said = stream.reply.status == 200 ? NULL : cJSON_Parse(buffer_text(&stream.reply.body));
+    if (stream.reply.status == 200 || text_equal(json_text(said, "code"), "not_found"))
+        return 0;
+    api_fail(&remote->envd, &stream.reply, error);
+    error->code = error->code == CORDON_E_SETUP && !json_text(said, "code") ? CORDON_E_LOST : error->code;
+    return -1;
 }

@@ -108,6 +108,7 @@ static int read_labels(Call *call, Box *box)
         AUTO_FREE char *text = json_finish(&json);
         box->network = text ? arena_text(&box->arena, text) : NULL;
     }
+    box->internet = !cJSON_IsFalse(json_member(call->json, "allow_internet_access"));
     box->public_ports = call->server->public_ports && !cJSON_IsFalse(json_member(network, "allowPublicTraffic"));
     return call_variables(call, &box->arena, json_member(call->json, "envVars"), &box->env);
 }

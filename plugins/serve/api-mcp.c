@@ -2,6 +2,7 @@
  * session works in the sandbox that it names, or else in the shared one. The message is served on a second thread, so
  * that this one can stream its notifications, and see the client leave. */
 #include "serve/http.h"
+#include "util/json-message.h"
 #include "util/text.h"
 
 #include <sys/param.h>
@@ -174,7 +175,7 @@ static int open_session(Call *call)
 
 static int post(Call *call)
 {
-    AUTO_JSON cJSON *message = cJSON_ParseWithLength(buffer_text(&call->body), call->body.size);
+    AUTO_JSON cJSON *message = message_parse(buffer_text(&call->body), call->body.size, &(SandboxError){0});
     const char *session = call_header(call, "Mcp-Session-Id"), *method = json_text(message, "method");
     const char *revision =
         json_text(json_member(json_member(message, "params"), "_meta"), "io.modelcontextprotocol/protocolVersion");

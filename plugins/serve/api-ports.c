@@ -78,7 +78,7 @@ static enum MHD_Result pass_header(void *context, enum MHD_ValueKind kind, const
     Forward *forward = context;
     Call *call = forward->call;
     value = value ? value : "";
-    const char *bare = text_after(value, "Bearer ") ? text_after(value, "Bearer ") : value;
+    const char *bare = strncasecmp(value, "Bearer ", 7) == 0 ? value + 7 : value;
     if (!is_hop(name, forward->upgrade) && strncasecmp(name, "E2b-", 4) != 0 &&
         !secret_equal(bare, call->server->key) && !secret_equal(bare, call->box->token))
         add_header(forward, arena_format(&call->arena, *value ? "%s: %s" : "%s;%s", name, value));

@@ -132,6 +132,9 @@ static int start(Call *call)
     if (!program || !*program || (given && (!cJSON_IsArray(given) || words.count != (size_t)cJSON_GetArraySize(given))))
         return refuse(call, 400, "`process` needs `cmd`, and `args` as a list of strings");
     strings_add(arena, &argv, program);
+    /* The clients run everything in a login shell, which would complain in each command's standard error. */
+    if (call->box->origin->profile_denied && text_equal(program, "/bin/bash"))
+        strings_add(arena, &argv, "--noprofile");
     strings_extend(arena, &argv, words.items);
     strings_extend(arena, &env, call->box->env.items);
     JsonWriter json = {0};

@@ -31,14 +31,23 @@ static bool signs(Call *call, const Box *box)
     return secret_equal(call_query(call, "signature"), signature.data);
 }
 
-/* A signed URL need not name its sandbox. */
+/* A signed URL need not name its sandbox. Anyone may send one, so the hashing holds no lock. */
 static Box *find_signer(Call *call)
 {
-    HOLD(&call->server->lock);
-    for (Box *box = call->server->boxes; box; box = box->next)
-        if (signs(call, box))
-            return box_hold(box);
-    return NULL;
+    Server *server = call->server;
+    size_t count = 0;
+    pthread_mutex_lock(&server->lock);
+    Box **boxes = arena_alloc(&call->arena, (size_t)server->box_count * sizeof(Box *)), *signer = NULL;
+    for (Box *box = server->boxes; boxes && box; box = box->next)
+        boxes[count++] = box_hold(box);
+    pthread_mutex_unlock(&server->lock);
+    for (size_t i = 0; i < count; i++) {
+        if (!signer && signs(call, boxes[i]))
+            signer = boxes[i];
+        else
+            box_release(boxes[i]);
+    }
+    return signer;
 }
 
 int transfer_check_signature(Call *call)

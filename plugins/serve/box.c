@@ -12,7 +12,7 @@ Box *box_new(Server *server, const Template *origin, SandboxError *error)
         fail_memory(error);
         return NULL;
     }
-    *box = (Box){server, .origin = origin, .references = 1};
+    *box = (Box){server, .origin = origin, .internet = true, .references = 1};
     pthread_mutex_init(&box->lock, NULL);
     pthread_cond_init(&box->changed, NULL);
     if (random_text(box->id, sizeof box->id, "abcdefghijkmnpqrstuvwxyz23456789", error) == 0 &&
@@ -42,14 +42,6 @@ void box_release(Box *box)
     free(box);
 }
 
-/* If so, a "sandbox's port" may be a service of the host's, which its id alone must not open. */
-static bool reaches_host_ports(const SandboxSpec *spec)
-{
-    const char *rules = spec->network_rules ? spec->network_rules : "";
-    return spec->network == CORDON_NETWORK_ALL || strcasestr(rules, "localhost:") || strstr(rules, "127.0.0.1:") ||
-           strstr(rules, "::1]:") || strcasestr(rules, ":\"localhost");
-}
-
 static int take_facts(Box *box, SandboxError *error)
 {
     const SandboxSpec *spec = cordon_spec(box->sandbox);
@@ -58,8 +50,8 @@ static int take_facts(Box *box, SandboxError *error)
     box->memory = (int64_t)spec->memory;
     box->disk = (int64_t)spec->disk;
     box->millicpus = (int64_t)spec->millicpus;
-    box->internet = spec->network != CORDON_NETWORK_NONE;
-    box->public_ports &= !reaches_host_ports(spec);
+    box->internet &= spec->network != CORDON_NETWORK_NONE;
+    box->public_ports &= !box->origin->reaches_host_ports || spec->network == CORDON_NETWORK_NONE;
     box->description = describe_sandbox(&box->arena, box->sandbox);
     return box->arena.failed ? fail_memory(error) : 0;
 }
@@ -73,10 +65,8 @@ static int reserve(Server *server, SandboxError *error)
         server->box_count++;
         return 0;
     }
-    cordon_fail(error, CORDON_E_LIMIT, 0,
-                "the server has its %" PRId64 " sandboxes; kill one, or raise --max-sandboxes", server->max_sandboxes);
-    error->os_error = QUOTA_FULL;
-    return -1;
+    return fail_quota(error, "the server has its %" PRId64 " sandboxes; kill one, or raise --max-sandboxes",
+                      server->max_sandboxes);
 }
 
 static void close_sandbox(Box *box)

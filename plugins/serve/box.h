@@ -9,6 +9,10 @@ enum { BOX_ID_SIZE = 21, BOX_TOKEN_SIZE = 49 };
 
 /* The `os_error` of a CORDON_E_LIMIT that passes once something else has ended. */
 #define QUOTA_FULL (-1)
+#define fail_quota(error, ...) (cordon_fail(error, CORDON_E_LIMIT, 0, __VA_ARGS__), (error)->os_error = QUOTA_FULL, -1)
+
+/* So much of each request and command is outside SHARE_MEMORY, and so small ones go on when that is spent. */
+enum { FREE_BYTES = 64 << 10 };
 
 /* Work under way inside. `cancel` runs under the box's lock, when the box ends. */
 typedef struct Visit {
@@ -40,6 +44,7 @@ struct Box {
     _Atomic int references;
     _Atomic int64_t deadline;
     _Atomic bool ended;
+    _Atomic int64_t used[SHARES];
 
     pthread_mutex_t lock; /* for the rest, and for its processes */
     pthread_cond_t changed;
@@ -68,6 +73,10 @@ void boxes_end_all(Server *server);
 
 int box_enter(Box *box, Visit *visit, SandboxError *error);
 void box_leave(Box *box, Visit *visit);
+
+/* `box` is NULL for work that is no one sandbox's. A refusal takes nothing. */
+int share_take(Server *server, Box *box, Share share, int64_t amount, SandboxError *error);
+void share_return(Server *server, Box *box, Share share, int64_t amount);
 
 /* cordon_execute() as a visit. `control` is the pipe of the request's `control_fd`. */
 int box_execute(Box *box, SandboxRequest *request, const int control[2], SandboxResult **result, SandboxError *error);

@@ -3,15 +3,14 @@
 #include "common/connect.h"
 #include "serve/box.h"
 #include "util/io.h"
+#include "util/json-message.h"
 #include "util/system.h"
 #include "util/text.h"
 
-#include <stdatomic.h>
 #include <sys/param.h>
 
 /* A refused body is read and dropped up to this size, since a client that is still sending would miss the answer. */
 enum { MOST_DROPPED = 64 << 20, LEAST_BYTES_A_SECOND = 16384, CONNECTION_MEMORY = 256 << 10 };
-enum { UPLOADS_AT_ONCE = 4 };
 
 #ifndef POLLRDHUP
 #define POLLRDHUP POLLHUP
@@ -32,6 +31,24 @@ bool call_abandoned(const Call *call)
     return poll(&(struct pollfd){call->client->fd, POLLRDHUP}, 1, 0) > 0;
 }
 
+/* Raises the call's part of a share to `total`, or refuses. */
+static int take_share(Call *call, Share share, int64_t total)
+{
+    SandboxError error;
+    if (total <= call->taken[share])
+        return 0;
+    if (share_take(call->server, call->payer, share, total - call->taken[share], &error) < 0)
+        return refuse_error(call, &error);
+    call->taken[share] = total;
+    return 0;
+}
+
+static void return_share(Call *call, Share share)
+{
+    share_return(call->server, call->payer, share, call->taken[share]);
+    call->taken[share] = 0;
+}
+
 static int open_spool(Call *call)
 {
     const char *directory = system_variable("TMPDIR");
@@ -43,18 +60,19 @@ static int open_spool(Call *call)
 int call_spool(Call *call, const void *data, size_t size)
 {
     call->spooled += size;
-    if (atomic_fetch_add(&call->server->spooled, (int64_t)size) + (int64_t)size >
-        UPLOADS_AT_ONCE * call->server->max_upload)
-        return refuse(call, 429, "the server holds too many uploads at once; try again, or raise --max-upload");
+    if (take_share(call, SHARE_SPOOL, (int64_t)call->spooled) < 0)
+        return -1;
     if ((call->spool < 0 && open_spool(call) < 0) || io_write_all(call->spool, data, size) < 0)
         return refuse(call, 507, "the server has no room for the upload: %s", strerror(errno));
     return 0;
 }
 
-static void drop_spool(Call *call)
+static void drop_body(Call *call)
 {
+    buffer_free(&call->body);
     close_fd(&call->spool);
-    call->server->spooled -= (int64_t)call->spooled;
+    return_share(call, SHARE_MEMORY);
+    return_share(call, SHARE_SPOOL);
     call->spooled = 0;
 }
 
@@ -83,10 +101,10 @@ static void end_call(void *server, struct MHD_Connection *connection, void **slo
         MHD_destroy_response(call->response);
     call->client->begun = false;
     call->client->deadline = deadline_after(((Server *)server)->patience_ms);
+    drop_body(call);
+    return_share(call, SHARE_CALLS);
     box_release(call->box);
-    drop_spool(call);
     cJSON_Delete(call->json);
-    buffer_free(&call->body);
     buffer_free(&call->out);
     arena_free(&call->arena);
     free(call);
@@ -111,8 +129,10 @@ static bool take_head(Call *call)
         refuse(call, 400, "give Content-Length or Transfer-Encoding, not both");
         return true;
     }
-    if (route_call(call) == 0)
-        check_size(call, size);
+    if (route_call(call) == 0 && check_size(call, size) == 0) {
+        call->payer = call->box;
+        take_share(call, SHARE_CALLS, 1);
+    }
     return call->status && (size > MOST_DROPPED || call_header(call, "Expect"));
 }
 
@@ -120,8 +140,7 @@ static bool take_body(Call *call, const char *data, size_t size)
 {
     call->size += size;
     if (call->status || check_size(call, call->size) < 0) {
-        buffer_free(&call->body);
-        drop_spool(call);
+        drop_body(call);
         return true;
     }
     /* Each part earns more time, but none can be saved up. */
@@ -132,9 +151,18 @@ static bool take_body(Call *call, const char *data, size_t size)
     call->client->deadline = MIN(earned, deadline_after(call->server->patience_ms));
     if (call->route->body == BODY_UPLOAD)
         call_spool(call, data, size);
-    else
+    else if (take_share(call, SHARE_MEMORY, (int64_t)call->size - FREE_BYTES) == 0)
         buffer_add(&call->body, data, size);
     return !call->body.failed;
+}
+
+static bool holds_nul(const cJSON *value)
+{
+    for (; value; value = value->next)
+        if ((value->string && strstr(value->string, JSON_NUL)) ||
+            (cJSON_IsString(value) && strstr(value->valuestring, JSON_NUL)) || holds_nul(value->child))
+            return true;
+    return false;
 }
 
 static int parse_body(Call *call)
@@ -153,8 +181,10 @@ static int parse_body(Call *call)
     if (call->dialect == DIALECT_STREAM &&
         (!frame.size || connect_read_frame(frame.data, frame.size, &frame) != call->body.size || frame.flags))
         return refuse(call, 400, "the body must be one whole, uncompressed Connect frame");
-    if (!(call->json = json_parse(frame.data, frame.size, &error)))
-        return refuse(call, 400, "the body is malformed: %s", error.message);
+    if (!(call->json = frame.size ? message_parse(frame.data, frame.size, &error) : message_parse("{}", 2, &error)))
+        return refuse(call, error.code == CORDON_E_LIMIT ? 413 : 400, "the body is refused: %s", error.message);
+    if (holds_nul(call->json))
+        return refuse(call, 400, "the body's strings cannot hold \\u0000");
     buffer_free(&call->body);
     return cJSON_IsObject(call->json) ? 0 : refuse(call, 400, "the body must be a JSON object");
 }

@@ -49,6 +49,8 @@ struct Call {
     Dialect dialect;
     Box *box; /* a reference; or NULL */
     unsigned port;
+    Box *payer; /* the box, if the request's head named it */
+    int64_t taken[SHARES];
 
     Buffer body;
     int spool;

@@ -18,7 +18,7 @@ typedef struct Narrowing {
 
 static SandboxConfig *own_config(Narrowing *self)
 {
-    if (!self->config && !(self->config = cordon_config_clone(self->origin->config)))
+    if (!self->config && !(self->config = cordon_config_clone(self->origin->given)))
         fail_memory(self->error);
     return self->config;
 }
@@ -33,14 +33,6 @@ static int add_layer(Narrowing *self, const char *json)
     if (!json)
         return fail_memory(self->error);
     return own_config(self) ? cordon_config_add_json(self->config, json, "the request", self->error) : -1;
-}
-
-static cJSON *operator_setting(Narrowing *self, const char *key)
-{
-    AUTO_FREE char *text = cordon_config_get(self->origin->config, key);
-    cJSON *value = text ? cJSON_Parse(text) : NULL;
-    self->arena.failed |= !value;
-    return value;
 }
 
 static int narrow_limit(Narrowing *self, const cJSON *given, const char *name, bool best_effort)
@@ -159,7 +151,7 @@ static int admit(Meeting *meeting, Hosts hosts)
         SandboxDecision decision;
         if (!cordon_policy_check_host(meeting->policy, &(SandboxDestination){sample, .port = *port}, &decision))
             continue;
-        if (meeting->has_narrow && decision.must_inspect)
+        if (meeting->has_narrow && decision.has_request_rules)
             return copy_rules(meeting, hosts) ? 1 : -1;
         json_put_text(&meeting->layer, NULL,
                       arena_format(arena, strchr(hosts.name, ':') ? "[%s]:%u" : "%s:%u", hosts.name, *port));
@@ -203,7 +195,7 @@ static bool is_wanted(const Meeting *meeting, const char *text)
 /* A secret's hosts join the allowlist, so it keeps only those that the client named. */
 static void keep_secrets(Meeting *meeting)
 {
-    AUTO_JSON cJSON *secrets = operator_setting(meeting->narrowing, "secrets");
+    AUTO_JSON cJSON *secrets = read_setting(&meeting->narrowing->arena, meeting->narrowing->origin->config, "secrets");
     const cJSON *secret;
     json_begin(&meeting->layer, "secrets", '[');
     cJSON_ArrayForEach(secret, secrets) {
@@ -222,8 +214,7 @@ static void keep_secrets(Meeting *meeting)
 static int allow_only(Narrowing *self, const char *const *entries)
 {
     AUTO(meeting_close) Meeting meeting = {self};
-    AUTO_JSON cJSON *packages = operator_setting(self, "packages");
-    meeting.written = operator_setting(self, "network.allow");
+    meeting.written = read_setting(&self->arena, self->origin->config, "network.allow");
     if (!(meeting.rules = cJSON_Parse(self->origin->spec.network_rules)))
         return fail_memory(self->error);
     if (cordon_config_policy(self->origin->config, &meeting.policy, self->error) < 0)
@@ -241,9 +232,6 @@ static int allow_only(Narrowing *self, const char *const *entries)
     json_end(&meeting.layer, '}');
     keep_secrets(&meeting);
     json_end(&meeting.layer, '}');
-    if (cJSON_GetArraySize(packages))
-        return cordon_fail(self->error, CORDON_E_DENIED, 0,
-                           "this template installs packages, so their index would stay allowed; use another template");
     AUTO_FREE char *layer = json_finish(&meeting.layer);
     return add_layer(self, layer);
 }
@@ -288,6 +276,9 @@ static int narrow_network(Narrowing *self, const cJSON *body)
     if (allow.count && mode == CORDON_NETWORK_NONE)
         return cordon_fail(self->error, CORDON_E_DENIED, 0,
                            "allowOut: the server's policy allows no network; its operator can pass --allow-host");
+    if (allow.count && !closed)
+        return cordon_fail(self->error, CORDON_E_INVALID, 0,
+                           "allowOut alone would leave every other host open; add \"" EVERYWHERE "\" to denyOut");
     if (mode == CORDON_NETWORK_NONE || (!closed && !deny.count))
         return 0;
     if (closed && !allow.count)
@@ -298,7 +289,7 @@ static int narrow_network(Narrowing *self, const cJSON *body)
         return cordon_fail(self->error, CORDON_E_REFUSED, 0,
                            "the server's network is unfiltered, so it can only be on or off; for lists of hosts, its "
                            "operator can pass --allow-host '*' in place of --network all");
-    if (closed && allow_only(self, allow.items) < 0)
+    if (allow.count && allow_only(self, allow.items) < 0)
         return -1;
     EACH_STRING(entry, deny.items)
         if (!text_equal(*entry, EVERYWHERE) && !text_equal(*entry, "::/0") && set(self, "network.deny", *entry) < 0)
@@ -312,6 +303,8 @@ int narrow_config(const Template *origin, const cJSON *body, SandboxConfig **con
     int status = narrow_limits(&self, json_member(body, "metadata")) < 0 ? -1 : narrow_network(&self, body);
     if (status == 0 && self.arena.failed)
         status = fail_memory(error);
+    if (status == 0 && self.config)
+        status = add_server_defaults(self.config, error);
     *config = self.config;
     arena_free(&self.arena);
     return status;

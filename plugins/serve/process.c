@@ -6,6 +6,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <sys/param.h>
 
 enum { MOST_QUEUED = 256 << 10, REMEMBER_MS = 30000, MOST_REMEMBERED = 64 };
 
@@ -19,6 +20,7 @@ static void free_process(Process *process)
     close_fd(&process->control[1]);
     close_fd(&process->reading);
     close_fd(&process->input);
+    share_return(process->box->server, process->box, SHARE_MEMORY, process->cost);
     cordon_request_free(process->request);
     pthread_cond_destroy(&process->changed);
     pthread_mutex_destroy(&process->input_lock);
@@ -172,13 +174,23 @@ static void add_odd_variables(Arena *arena, Strings *argv, const char *const *en
     }
 }
 
+static int64_t measure(const char *const *texts)
+{
+    size_t size = 0;
+    EACH_STRING(text, texts)
+        size += strlen(*text) + sizeof *text;
+    return (int64_t)size;
+}
+
 static int prepare(Process *process, const Launch *launch, SandboxError *error)
 {
     Arena *arena = &process->arena;
-    Strings argv = {0}, env = {0};
+    Strings argv = {0}, env = {0}, all = {0};
     copy_texts(arena, &argv, (const char *const[]){"/bin/sh", "-c", PROLOGUE, "sh", launch->directory, NULL});
     copy_texts(arena, &env, launch->env);
-    add_odd_variables(arena, &argv, env.items);
+    strings_extend(arena, &all, process->box->origin->env.items);
+    strings_extend(arena, &all, env.items);
+    add_odd_variables(arena, &argv, all.items);
     copy_texts(arena, &argv, launch->argv);
     process->tag = launch->tag ? arena_text(arena, launch->tag) : NULL;
     process->listing = launch->listing ? arena_text(arena, launch->listing) : NULL;
@@ -216,13 +228,14 @@ static int enlist(Process *process, Listener *listener, SandboxError *error)
 {
     Box *box = process->box;
     HOLD(&box->lock);
-    if (forget_ended(box) >= box->server->max_commands) {
-        cordon_fail(error, CORDON_E_LIMIT, 0,
-                    "the sandbox runs its %" PRId64 " commands; end one, or raise --max-commands",
-                    box->server->max_commands);
-        error->os_error = QUOTA_FULL;
+    if (forget_ended(box) >= box->server->max_commands)
+        return fail_quota(error, "the sandbox runs its %" PRId64 " commands; end one, or raise --max-commands",
+                          box->server->max_commands);
+    int64_t cost = measure(process->request->argv) + measure(process->request->env) - FREE_BYTES +
+                   measure((const char *const[]){process->listing, process->tag, NULL});
+    if (share_take(box->server, box, SHARE_MEMORY, MAX(cost, 0), error) < 0)
         return -1;
-    }
+    process->cost = MAX(cost, 0);
     box_hold(box);
     if (start_detached(run, process, error) < 0) {
         box->references--;
@@ -233,6 +246,7 @@ static int enlist(Process *process, Listener *listener, SandboxError *error)
     box->processes = process;
     while (!process->started && !process->ended)
         pthread_cond_wait(&process->changed, &box->lock);
+    process->internal |= process->pid <= 0; /* no client can ask for it again */
     return 0;
 }
 

@@ -22,7 +22,8 @@ typedef struct Process {
     SandboxRequest *request;
     const char *tag, *listing;
     bool terminal, internal;
-    int64_t pid; /* as commands inside see it; -1 if the directory is missing */
+    int64_t pid;  /* as commands inside see it; -1 if the directory is missing */
+    int64_t cost; /* in SHARE_MEMORY */
     int control[2], reading;
 
     pthread_mutex_t input_lock;

@@ -101,8 +101,9 @@ static bool is_signed(const Call *call)
 static int route_inward(Call *call)
 {
     if (call->port == INTERPRETER_PORT) {
-        /* The official client sends only the second with its calls about contexts. */
-        if (!has_token(call) && !has_traffic_token(call))
+        /* The official client sends only the traffic token with its calls about contexts. That token is also given to
+         * those who may only visit the ports, so it runs no code. */
+        if (!has_token(call) && !(has_traffic_token(call) && text_after(call->path, "/contexts")))
             return refuse_token(call);
         return find_route(call, (const Route *const[]){interpreter_routes, NULL});
     }

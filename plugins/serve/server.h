@@ -5,6 +5,7 @@
  *   http.c, clients.c       requests in, replies out, and slow clients
  *   routes.c                which API a request is for, and whether it may call it
  *   box.c, process.c        the sandboxes and their commands
+ *   shares.c                how much of the server one sandbox may take
  *   the rest                a file for each API */
 #ifndef CORDON_SERVE_SERVER_H
 #define CORDON_SERVE_SERVER_H
@@ -22,13 +23,18 @@ enum { TICK_MS = 100 };
 typedef struct Box Box;
 typedef struct Client Client;
 
+typedef enum Share { SHARE_CALLS, SHARE_MEMORY, SHARE_SPOOL, SHARES } Share;
+
 typedef struct Template {
     const char *name;
-    SandboxConfig *config;
-    SandboxPool *pool; /* or NULL */
+    SandboxConfig *given, *config; /* as the operator wrote it; and with the server's defaults */
+    Strings env;                   /* the config's, as NAME=VALUE */
+    bool reaches_host_ports;       /* then a "sandbox's port" may be a service of the host's */
+    SandboxPool *pool;             /* or NULL */
     /* From a sandbox that was opened at the start. */
     SandboxSpec spec; /* of its pointers, only `network_rules` is kept */
     uint64_t abilities;
+    bool profile_denied; /* /etc/profile is there, and cannot be read */
     const char *description;
     int64_t timeout_ms, cpu_time_ms; /* of each command; 0 is none */
 } Template;
@@ -51,7 +57,7 @@ typedef struct Server {
     uint64_t serial;
     bool stopping;
     Client *clients;
-    _Atomic int64_t spooled; /* bytes of uploads that wait on the host */
+    _Atomic int64_t used[SHARES];
 
     pthread_mutex_t shared_lock; /* held while the box of calls that name none is looked up or made */
     char shared_id[32];
@@ -62,6 +68,10 @@ void settings_free(Server *server);
 
 /* Opens a sandbox of each template, since a policy that no backend meets should stop the start and not each client. */
 int templates_try(Server *server, SandboxError *error);
+/* For a config that is complete. */
+int add_server_defaults(SandboxConfig *config, SandboxError *error);
+/* What the layers gave for a key. */
+cJSON *read_setting(Arena *arena, const SandboxConfig *config, const char *key);
 /* What a client that is itself Cordon needs in order to claim no more than is true, as JSON. */
 const char *describe_sandbox(Arena *arena, const Sandbox *sandbox);
 

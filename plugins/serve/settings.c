@@ -127,7 +127,7 @@ static int add_template(Server *server, const SandboxConfig *base, const char *n
                         SandboxError *error)
 {
     SandboxConfig *config = cordon_config_clone(base);
-    LIST_ADD(&server->arena, &server->templates, (Template){arena_text(&server->arena, name), config});
+    LIST_ADD(&server->arena, &server->templates, (Template){arena_text(&server->arena, name), .given = config});
     if (!config || server->arena.failed)
         return fail_memory(error);
     if (!layer)
@@ -192,6 +192,7 @@ void settings_free(Server *server)
         cordon_tools_close(server->tools);
     for (size_t i = 0; i < server->templates.count; i++) {
         cordon_pool_close(server->templates.items[i].pool);
+        cordon_config_free(server->templates.items[i].given);
         cordon_config_free(server->templates.items[i].config);
     }
     arena_free(&server->arena);

@@ -2,9 +2,14 @@
 #include "serve/box.h"
 #include "util/error.h"
 #include "util/schema.h"
+#include "util/system.h"
 #include "util/text.h"
 
+#include <cordon/policy.h>
 #include <sys/param.h>
+
+/* The core's default of half the machine suits one sandbox, and not many. */
+enum { DEFAULT_MEMORY_MIB = 1024 };
 
 const char *describe_sandbox(Arena *arena, const Sandbox *sandbox)
 {
@@ -32,7 +37,7 @@ const char *describe_sandbox(Arena *arena, const Sandbox *sandbox)
     return arena_text(arena, text ? text : "");
 }
 
-static cJSON *read_setting(Arena *arena, const SandboxConfig *config, const char *key)
+cJSON *read_setting(Arena *arena, const SandboxConfig *config, const char *key)
 {
     AUTO_FREE char *text = cordon_config_get(config, key);
     cJSON *value = text ? cJSON_Parse(text) : NULL;
@@ -45,6 +50,46 @@ static int64_t read_duration(Arena *arena, const SandboxConfig *config, const ch
     AUTO_JSON cJSON *value = read_setting(arena, config, key);
     int64_t amount = schema_amount(KEY_DURATION, value);
     return MAX(amount, 0);
+}
+
+int add_server_defaults(SandboxConfig *config, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    AUTO_JSON cJSON *memory = read_setting(&arena, config, "limits.memory");
+    const char *amount = arena_format(&arena, "%d", (int)MIN(system_memory() >> 21, DEFAULT_MEMORY_MIB));
+    if (arena.failed)
+        return fail_memory(error);
+    if (!cJSON_IsNull(memory))
+        return 0;
+    /* Like any default, it applies as far as the backend can. */
+    return cordon_config_set(config, "limits.memory", amount, "cordon serve", error) < 0
+               ? -1
+               : cordon_config_set(config, "limits.best_effort", "memory", "cordon serve", error);
+}
+
+static Strings read_variables(Arena *arena, const SandboxConfig *config)
+{
+    AUTO_JSON cJSON *variables = read_setting(arena, config, "env");
+    Strings env = {0};
+    const cJSON *item;
+    cJSON_ArrayForEach(item, variables) {
+        const char *from = json_text(item, "env"), *value = from ? getenv(from) : json_text(item, "value");
+        if (value)
+            strings_add(arena, &env, arena_format(arena, "%s=%s", item->string, value));
+    }
+    return env;
+}
+
+/* A secret's host counts too, and so does any spelling of this machine. */
+static int find_host_ports(Template *origin, SandboxError *error)
+{
+    SandboxPolicy *policy;
+    if (cordon_config_policy(origin->config, &policy, error) < 0)
+        return -1;
+    origin->reaches_host_ports = origin->spec.network == CORDON_NETWORK_ALL ||
+                                 cordon_policy_check_host(policy, &(SandboxDestination){"localhost"}, NULL);
+    cordon_policy_free(policy);
+    return 0;
 }
 
 static int refuse_single_use(Arena *arena, const SandboxConfig *config, SandboxError *error)
@@ -61,7 +106,10 @@ static int try_template(Server *server, Template *origin, SandboxError *error)
 {
     Arena *arena = &server->arena;
     Sandbox *sandbox;
-    if (refuse_single_use(arena, origin->config, error) < 0 || cordon_open(origin->config, &sandbox, error) < 0)
+    if (!(origin->config = cordon_config_clone(origin->given)))
+        return fail_memory(error);
+    if (add_server_defaults(origin->config, error) < 0 || refuse_single_use(arena, origin->config, error) < 0 ||
+        cordon_open(origin->config, &sandbox, error) < 0)
         return -1;
     const SandboxSpec *spec = cordon_spec(sandbox);
     origin->spec = (SandboxSpec){.needs = spec->needs,
@@ -72,12 +120,14 @@ static int try_template(Server *server, Template *origin, SandboxError *error)
                                  .millicpus = spec->millicpus,
                                  .network_rules = spec->network_rules ? arena_text(arena, spec->network_rules) : NULL};
     origin->abilities = cordon_facts(sandbox)->abilities;
+    origin->profile_denied = text_equal(cordon_backend_name(sandbox), "landlock");
     origin->description = describe_sandbox(arena, sandbox);
     origin->timeout_ms = read_duration(arena, origin->config, "limits.timeout");
     origin->cpu_time_ms = read_duration(arena, origin->config, "limits.cpu_time");
+    origin->env = read_variables(arena, origin->config);
     cordon_close(sandbox);
-    if (arena->failed)
-        return fail_memory(error);
+    if ((arena->failed ? fail_memory(error) : find_host_ports(origin, error)) < 0)
+        return -1;
     return server->ready ? cordon_pool_open(origin->config, (size_t)server->ready, &origin->pool, error) : 0;
 }
 

@@ -175,6 +175,8 @@ def only_what_is_safe_is_repeated():
             ("Start", (200, {}, frame(b"junk")), 1, 125, 2),
             ("Start", (200, {}, frame({"event": {"start": {"pid": 9}}})), 1, 125, 2),
             ("SendInput", DROP, 0, 125, 1),
+            ("SendInput", (404, {}, b"a gateway's page"), 0, 125, 1),
+            ("SendInput", (504, {}, b""), 0, 125, 1),
         ):
             recorder = Recorder(server, meddle=fail_once(part, fault, skip))
             done = sh("cat" if part == "SendInput" else "true", *server.backend(recorder.url), input="x")

@@ -26,7 +26,7 @@ def the_official_client_works_for_files():
 @test(users=[ROOT])
 def the_official_client_works_under_root():
     with Server() as server:
-        node(server.url, "sdk.mjs", "commands", "terminals")
+        node(server.url, "sdk.mjs", "terminals")
 
 
 @test(users=[USER])
@@ -36,10 +36,10 @@ def figures_come_back_as_images():
         node(server.url, "sdk.mjs", "charts")
 
 
-@test(users=[USER])
-def the_official_client_works_over_another_backend():
+@test(users=[USER], each=["bwrap", "landlock"])
+def the_official_client_works_over(backend):
     need("bwrap")
-    with Server("--backend", "bwrap") as server:
+    with Server("--backend", backend) as server:
         node(server.url, "sdk.mjs", "commands")
 
 

@@ -75,6 +75,9 @@ def a_token_opens_its_own_sandbox_alone():
             refusal(mine.request("POST", START, start_frame("rm note"), X_Access_Token=token), 401)
         stolen = {"X-Access-Token": other.headers["X-Access-Token"]}
         refusal(server.request("POST", "/execute", {"code": "1"}, mine.at(49999, **stolen)), 401)
+        visitor = mine.at(49999, **{"E2B-Traffic-Access-Token": mine.detail["trafficAccessToken"]})
+        refusal(server.request("POST", "/execute", {"code": "1"}, visitor), 401)
+        equal(server.request("GET", "/contexts", None, visitor).json, [])
         equal(server.request("POST", "/v1/tools/list_files", {}, {"E2b-Sandbox-Id": mine.id, **stolen}).status, 401)
         equal(mine.request("GET", "/files?path=note").body, b"private\n")
         mine.kill()
@@ -145,6 +148,7 @@ def oversized_bodies_are_refused():
         equal(box.request("GET", "/files?path=a").body, most)
         box.request("POST", "/files?path=b", most, **BYTES)
         refusal(box.request("POST", "/files?path=c", most, **BYTES), 507)
+        equal(stream_error(box.request("POST", START, start_frame("true", junk=[0] * 200000))), "resource_exhausted")
         declared = server.raw("POST", START, {**box.headers, "Content-Length": 1 << 40})
         contains(declared.makefile("rb").read(), b"resource_exhausted")
 
@@ -185,6 +189,25 @@ def a_full_quota_is_refused_until_there_is_room():
         refusal(server.request("POST", f"/sandboxes/{box.id}/timeout", {"timeout": 3601}), 400)
         box.kill()
         equal((server.create().sh("echo room"), len(held)), ("room\n", 2))
+
+
+@test(users=[USER])
+def one_sandbox_cannot_take_all_of_the_server():
+    def pile_up(body, *probe):
+        held.append(server.raw("POST", "/files?path=a", headers, body))
+        return greedy.request(*probe, **BYTES)
+
+    with Server("--max-upload", "10000B", "--max-connections", 40) as server:
+        greedy, other, held = server.create(), server.create(), []
+        headers = {**greedy.headers, "Content-Type": "application/octet-stream", "Content-Length": 10000}
+        wait_until(
+            lambda: b"sandbox has too many uploads" in pile_up(b"x" * 9999, "POST", "/files?path=b", b"xxx").body
+        )
+        wait_until(lambda: b"sandbox has too many requests" in pile_up(b"", "GET", "/health").body)
+        equal(other.request("POST", "/files?path=b", b"x" * 10000, **BYTES).status, 200)
+        for connection in held:
+            connection.close()
+        wait_until(lambda: greedy.request("POST", "/files?path=b", b"x" * 10000, **BYTES).status == 200)
 
 
 @test(users=[USER])

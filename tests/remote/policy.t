@@ -2,8 +2,9 @@
 """A client of `cordon serve` can narrow the operator's policy, and never widen it."""
 
 import os
+from base64 import b64decode
 
-from serving import Server
+from serving import Server, frame
 
 import servers
 from tap import ROOT, USER, contains, equal, main, output, refused, test, wait_until, write
@@ -45,7 +46,6 @@ def an_allowlist_only_shrinks():
     with Server(config=rules([a, b])) as server:
         for network, wanted in (
             ({}, "ab"),
-            ({"allowOut": [c]}, "ab"),
             ({"allowOut": [a.upper()], "denyOut": ALL}, "a"),
             ({"allowOut": [f"*.example.test:{port}"], "denyOut": ALL}, "ab"),
             ({"allowOut": [f"*:{port}"], "denyOut": ALL + [NAMES[0]]}, "b"),
@@ -53,6 +53,8 @@ def an_allowlist_only_shrinks():
             ({"denyOut": ALL}, ""),
         ):
             equal((network, server.create(network=network).sh(reach(port))), (network, wanted))
+        contains(server.try_create(network={"allowOut": [a]}).json["message"], "denyOut")
+        equal(server.create(allow_internet_access=False).detail["allowInternetAccess"], False)
         for entry in c, NAMES[0], f"localhost:{port}":
             equal(server.try_create(network={"allowOut": [entry], "denyOut": ALL}).status, 403)
     with Server(config=rules([f"*:{port}"])) as server:
@@ -75,6 +77,8 @@ def methods_and_secrets_still_bind():
     secure = f"{NAMES[2]}:{origin.https}"
     config = rules([a], secrets=[{"env": "TOKEN", "hosts": [secure]}])
     config["network"]["ca_file"] = servers.CA_FILE
+    config["network"]["allow"].append({"host": b, "methods": ["HEAD"]})
+    config["packages"] = {"timeout": "1m"}
     with Server(config=config) as server:
         box = server.create(network={"allowOut": [secure], "denyOut": ALL})
         equal(box.sh(f'{reach(port)}; curl -s -H "Authorization: $TOKEN" https://{secure}'), "hello\n")
@@ -88,12 +92,17 @@ def the_hosts_ports_are_not_published():
         box = server.create()
         equal(box.sh(f"curl -s localhost:{port}"), "hello\n")
         equal(server.request("GET", "/", None, box.at(port)).status, 403)
+    os.environ["TOKEN"] = "made-up-value"
+    with Server("--secret", f"TOKEN@localhost:{port}") as server:
+        equal(server.request("GET", "/", None, server.create().at(port)).status, 403)
 
 
 @test(users=[ROOT, USER])
 def limits_only_fall():
-    config = {"plugins": {"serve": {"templates": {"roomy": {"limits": {"disk": "64M"}, "env": {"KIND": "roomy"}}}}}}
+    config = {"plugins": {"serve": {"templates": {"roomy": {"limits": {"disk": "64M"}, "env": {"a.kind": "roomy"}}}}}}
     with Server("--disk", "16M", "--timeout", "500ms", config=config) as server:
+        for more in {}, {"metadata": {"cordon.limits.disk": "8M"}}, {"metadata": {"cordon.limits.memory": "2G"}}:
+            assert 0 < server.create(**more).detail["memoryMB"] <= 1024
         for asked, wanted in ("8M", 8), ("1G", 16):
             box = server.create(metadata={"cordon.limits.disk": asked})
             fits = box.sh("head -c 20M /dev/zero >large 2>/dev/null; stat -c %s large")
@@ -103,7 +112,10 @@ def limits_only_fall():
         cell = server.request("POST", "/execute", {"code": "sleep 99", "language": "sh"}, box.headers | box.at(49999))
         contains(cell.body, b"TimeoutError")
         roomy = server.create(templateID="roomy")
-        equal((roomy.detail["diskSizeMB"], roomy.sh("echo $KIND")), (64, "roomy\n"))
+        said = roomy.request(
+            "POST", "/process.Process/Start", frame({"process": {"cmd": "printenv", "args": ["a.kind"]}})
+        )
+        equal((roomy.detail["diskSizeMB"], b64decode(said.frames[1]["event"]["data"]["stdout"])), (64, b"roomy\n"))
 
 
 @test(users=[USER])

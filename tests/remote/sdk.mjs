@@ -179,9 +179,10 @@ const cases = {
     await open.commands.run('node -e "$P" 127.0.0.1', { envs: { P: program }, background: true });
     await closed.commands.run('node -e "$P" ::', { envs: { P: program }, background: true });
     await until(async () => (await visit(open, 3000, '/')).status === 200);
-    const reply = await visit(open, 3000, '/a/../b%20?c=%00', { method: 'PATCH', headers: { 'x-mine': 'kept', 'x-api-key': process.env.E2B_API_KEY } });
+    const key = process.env.E2B_API_KEY;
+    const reply = await visit(open, 3000, '/a/../b%20?c=%00', { method: 'PATCH', headers: { 'x-mine': 'kept', 'x-api-key': key, authorization: `bearer ${key}` } });
     const [method, target, headers] = JSON.parse(reply.text);
-    assert.deepEqual([method, target, headers['x-mine'], headers['x-api-key']], ['PATCH', '/a/../b%20?c=%00', 'kept', undefined]);
+    assert.deepEqual([method, target, headers['x-mine'], reply.text.includes(key)], ['PATCH', '/a/../b%20?c=%00', 'kept', false]);
     assert.deepEqual([headers.host, reply.headers['set-cookie']], [open.getHost(3000), ['a=1', 'b=2']]);
     const body = randomBytes(3 << 20);
     assert(body.equals((await visit(open, 3000, '/', { method: 'POST', body })).data));
@@ -270,7 +271,7 @@ display(Rich())
     assert.equal((await js('const b = 3; a + b')).text, '23');
 
     const bash = (code, options) => box.runCode(code, { language: 'bash', ...options });
-    await bash('cd /tmp; word=é; greet() { echo "$word $PWD $E"; }; cat');
+    await bash('cd /tmp; word=é; declare -A m=([k]=$word); greet() { echo "${m[k]}${word#é} $PWD $E"; }; cat');
     assert.equal((await bash('greet', { envs: { E: 'a b' } })).logs.stdout.join(''), 'é /tmp a b\n');
     await assert.rejects(bash('sleep 99; word=late', { timeoutMs: 500 }), e2b.TimeoutError);
     const failed = await bash('greet; false');

@@ -14,11 +14,10 @@ _say() {
     printf '%s\n' "$_mark$1" >&"$_err"
 }
 
-# An interrupt ends the cell's commands, and `return` then ends the cell.
-_cell() {
-    trap 'trap : INT; return 130' INT
-    eval "$_code"
-}
+# An interrupt ends the cell's commands, and `return` then ends the cell. It is sourced, for in a function `declare`
+# would make locals, which the next cell would not see.
+# shellcheck disable=SC2016
+_cell='trap "trap : INT; return 130" INT; eval "$_code"'
 
 trap : INT
 while _field; do
@@ -27,7 +26,7 @@ while _field; do
     _code=$_text _entries=()
     while _field && [ -n "$_text" ]; do _entries+=("$(printf '%q=%q' "${_text%%=*}" "${_text#*=}")"); done
     _say '<'
-    eval "${_entries[*]} _cell"
+    eval "${_entries[*]} source /dev/fd/217" 217<<<"$_cell"
     _status=$?
     trap : INT
     if [ "$_status" != 0 ]; then
