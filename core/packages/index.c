@@ -34,6 +34,10 @@ Index *index_add(Recipe *recipe, const char *url, const char *origin, SandboxErr
     while (name > start && name[-1] != '@')
         name--;
     SandboxHost host;
+    if (strstr(url, "${")) {
+        cordon_fail(error, CORDON_E_CONFIG, 0, "%s holds a ${VARIABLE} that has no value here", origin);
+        return NULL;
+    }
     /* The message leaves the address out, for the credentials in it. */
     if (!known || cordon_host_parse(name, (size_t)(path - name), &host, NULL) < 0 || strpbrk(path, "?#$\"'` \t\r\n")) {
         cordon_fail(error, CORDON_E_CONFIG, 0, "%s must be an http:// or https:// address, with no query", origin);

@@ -140,6 +140,12 @@ static int open_sandbox(const Installation *job, Sandbox **sandbox, SandboxError
     put_backends(&json, job);
     put_network(&json, job);
     put_secrets(&json, &job->recipe);
+    /* It gets no grants, but it sees the system's directories, where something may be hidden. */
+    if (is_local(job)) {
+        json_begin(&json, "paths", '{');
+        json_put_value(&json, "hide", config_value(job->sandbox->config, "paths.hide"));
+        json_end(&json, '}');
+    }
     json_end(&json, '}');
     AUTO_FREE char *layer = json_finish(&json);
     AUTO(config_scope) SandboxConfig *config = cordon_config_clone(job->sandbox->config);

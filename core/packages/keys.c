@@ -6,13 +6,22 @@
 
 enum { LONGEST_NAME = 500 };
 
+/* Any other slash makes a path or a repository of the name. */
+static bool ends_scope(const char *name, const char *slash)
+{
+    while (slash > name && !strchr("@/: ", slash[-1]))
+        slash--;
+    return slash > name && slash[-1] == '@' && *slash != '/' && *slash != '.' &&
+           (slash == name + 1 || slash[-2] == ':');
+}
+
 /* A message never repeats an address, which may hold credentials. */
 static int check_package(cJSON *value, SandboxError *error)
 {
     const char *name = value->valuestring;
     bool plain = (isalnum((unsigned char)*name) || *name == '@') && strlen(name) <= LONGEST_NAME;
     for (const char *at = name; *at; at++)
-        plain &= *at >= ' ' && *at <= '~';
+        plain &= *at >= ' ' && *at <= '~' && (*at != '/' || ends_scope(name, at));
     if (strstr(name, "://") || strstr(name, "file:"))
         return cordon_fail(error, CORDON_E_CONFIG, 0,
                            "a package comes from your index, so give its name, not an address");

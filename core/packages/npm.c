@@ -12,7 +12,8 @@
 
 extern char **environ;
 
-/* Undoes the quotes or drops a comment, and puts in each ${VARIABLE}. */
+/* Undoes the quotes or drops a comment, and puts in each ${VARIABLE}. One that is not set stays as it is, unless it
+ * ends in ?: an empty registry would mean the public one. */
 static const char *read_word(Arena *arena, const char *start, size_t size)
 {
     AUTO_BUFFER Buffer word = {0};
@@ -22,7 +23,8 @@ static const char *read_word(Arena *arena, const char *start, size_t size)
     text = quoted ? arena_bytes(arena, text + 1, size - 2) : settings_trim(arena, text, strcspn(text, ";#"));
     for (const char *open, *close; (open = strstr(text, "${")) && (close = strchr(open, '}')); text = close + 1) {
         const char *value = system_variable(arena_bytes(arena, open + 2, strcspn(open + 2, "?}")));
-        buffer_format(&word, "%.*s%s", (int)(open - text), text, value ? value : "");
+        const char *kept = value || close[-1] == '?' ? open : close + 1;
+        buffer_format(&word, "%.*s%s", (int)(kept - text), text, value ? value : "");
     }
     buffer_add_text(&word, text);
     arena->failed |= word.failed;

@@ -7,6 +7,7 @@ from indexes import BASIC, PASSWORD, add_package, entries, npm_registry, serve
 from tap import USER, contains, cordon, equal, main, output, refused, test, write
 
 TWO_DAYS = "172800000\n"
+SYSTEM_FILE = "/usr/share/common-licenses/BSD"
 
 
 @test
@@ -35,7 +36,8 @@ def an_install_script_reaches_only_the_index_and_sees_no_credential_or_other_set
     write(".npmrc", "registry=http://localhost:1/")
     equal(output("days", "--npm", "days"), TWO_DAYS)
     first, private = entries()[0], write("private", "private text")
-    script = f"""exec >seen 2>&1; env; cat /workspace/settings {private}; echo >{first}/node_modules/ms/index.js
+    script = f"""exec >seen 2>&1; env; cat /workspace/settings {private} {SYSTEM_FILE}
+        echo >{first}/node_modules/ms/index.js
         get() {{ curl -so/dev/null -w "<%{{http_code}}>" -H "Authorization: Bearer $CORDON_INDEX_0" "$@"; }}
         get {server.url}/; get -T seen {server.url}/upload/seen; get {other.url}/; true"""
     add_package(scoped, {"name": "@corp/nosy", "scripts": {"postinstall": "sh run"}}, {"run": script}, "npm/")
@@ -43,15 +45,16 @@ def an_install_script_reaches_only_the_index_and_sees_no_credential_or_other_set
     def seen(*flags):
         return output("cat /node_modules/@corp/nosy/seen", *flags, "--workspace", ".")
 
-    text = seen("--npm", "@corp/nosy", "--allow-host", f"localhost:{other.https}", "--env", "TOKEN")
+    flags = "--allow-host", f"localhost:{other.https}", "--env", "TOKEN", "--hide", SYSTEM_FILE
+    text = seen("--npm", "@corp/nosy", *flags)
     contains(text, "<200><403><000>", "CORDON_INDEX_1=")
-    for hidden in os.environ["TOKEN"], PASSWORD, BASIC[6:], "private text":
+    for hidden in os.environ["TOKEN"], PASSWORD, BASIC[6:], "private text", "Regents":
         assert hidden not in text
     equal(other.log(), [])
     equal(output("days", "--npm", "days"), TWO_DAYS)
     # The control: a host that is listed for installs is reached.
     config = write("~/config.json", {"packages": {"npm": "@corp/nosy@1", "hosts": f"localhost:{other.https}"}})
-    contains(seen("--config", config), "<200><403><200>")
+    contains(seen("--config", config), "<200><403><200>", "Regents")
 
 
 @test(users=[USER])
@@ -64,6 +67,8 @@ def a_failed_install_names_its_cause_and_leaves_nothing():
     elsewhere = f"files.example.test:{server.https}"
     write(server.root / "ms", (server.root / "ms").read_text().replace(f"localhost:{server.https}", elsewhere))
     refused(["--npm", "ms"], "install ms", "files.example.test", "packages.hosts")
+    write("~/.npmrc", "@corp:registry=${UNSET}")
+    refused(["--npm", "@corp/days"], "@corp:registry", "no value")
     equal(entries(), [])
 
 

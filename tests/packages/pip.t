@@ -131,7 +131,7 @@ def a_failed_install_names_its_cause_and_leaves_nothing():
 @test(users=[USER])
 def bad_names_and_indexes_are_refused():
     os.environ.update(PIP_CONFIG_FILE=os.devnull, PIP_INDEX_URL="http://localhost:1/")
-    for name in "--pre", "./here", "/etc", "", "two\nlines":
+    for name in "--pre", "./here", "/etc", "a/../../usr", "a@owner/repository", "", "two\nlines":
         refused([f"--pip={name}"], "package")
     refused(["--pip", "a @ https://localhost:1/a.whl"], "not an address")
     for url in "file:///srv/wheels", "ftp://me:hidden@localhost/", "https://me:hidden@/simple":
