@@ -94,7 +94,8 @@ def the_hosts_ports_are_not_published():
         equal(server.request("GET", "/", None, box.at(port)).status, 403)
     os.environ["TOKEN"] = "made-up-value"
     with Server("--secret", f"TOKEN@localhost:{port}") as server:
-        equal(server.request("GET", "/", None, server.create().at(port)).status, 403)
+        headers = server.create().at(port, Host=f"localhost:{port}")
+        contains(server.request("GET", "/", None, headers).body, b"traffic token")
 
 
 @test(users=[ROOT, USER])
