@@ -12,7 +12,7 @@ void fuzz(Input *input)
     LinePattern pattern;
     if (line_pattern_compile(input->arena, text, input->size % 2 ? CORDON_IGNORE_CASE : 0, &pattern, &input->error) < 0)
         return;
-    bool clued = !pattern.clues.count, found = line_pattern_matches(&pattern, line, 0);
+    bool clued = !pattern.clues.count, found = line_pattern_matches(&pattern, line, 0, clock_us()) > 0;
     EACH_STRING(clue, pattern.clues.items)
         clued |= (pattern.folds ? strcasestr(line, *clue) : strstr(line, *clue)) != NULL;
     assert(pattern.plain ? found == clued : clued || !found);
