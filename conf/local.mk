@@ -1,9 +1,13 @@
 # The tables are built in, so that a run reads no file of Cordon's.
-BUILT_SOURCES += conf/runtimes.inc conf/toolchains.inc conf/system.inc
+BUILT_SOURCES += conf/runtimes.inc conf/toolchains.inc conf/system.inc conf/node-imports.inc
+EXTRA_DIST += conf/node-imports.cjs
 dist_conf_DATA += conf/runtimes.json conf/toolchains.json conf/system.json
 
+embed_conf = $(AM_V_GEN)$(MKDIR_P) conf && od -An -v -td1 $< | sed 's/[0-9][0-9]*/&,/g' >$@
 conf/%.inc: conf/%.json
-	$(AM_V_GEN)$(MKDIR_P) conf && od -An -v -td1 $< | sed 's/[0-9][0-9]*/&,/g' >$@
+	$(embed_conf)
+conf/%.inc: conf/%.cjs
+	$(embed_conf)
 
 dist_conf_DATA += conf/config.schema.json
 samplesdir = $(confdir)/samples

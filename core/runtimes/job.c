@@ -12,6 +12,10 @@
 /* Linux takes no single argument of 128 KiB. */
 enum { PIECE = 100000, CLEANUP_MS = 10000 };
 
+static const char node_imports[] = {
+#include "conf/node-imports.inc"
+    0};
+
 static void define(Job *job, const char *name, const char *value)
 {
     strings_add(&job->arena, &job->names, arena_format(&job->arena, "{%s}", name));
@@ -101,6 +105,7 @@ int job_begin(Job *job, Sandbox *sandbox, const char *code, const char *language
     define(job, "file", arena_format(arena, "%s/%s", job->directory, expand(job, json_text(job->row, "file"))));
     define(job, "dir", job->directory);
     define(job, "workspace", sandbox->facts.workspace);
+    define(job, "node_imports", node_imports);
     /* Collectors that size themselves by the whole machine would pass the limit before they first ran. */
     define(job, "heap_mb", arena_format(arena, "%" PRIu64, MAX((memory ? memory : system_memory()) * 5 / 8 >> 20, 8)));
     return arena->failed ? fail_memory(error) : 0;

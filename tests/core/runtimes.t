@@ -152,9 +152,17 @@ def code_imports_from_the_workspace_and_leaves_nothing_there():
     write("mine.py", "value = 1")
     write("node_modules/mine/index.js", "exports.value = 2")
     equal(run("python", "import mine; print(mine.value)", "--workspace", ".")["stdout"], "1\n")
-    equal(run("js", "console.log(require('mine').value)", "--workspace", ".")["stdout"], "2\n")
-    equal(run("ts", "import { value } from 'mine'; console.log(value as number)", "--workspace", ".")["stdout"], "2\n")
-    equal(sorted(os.listdir()), ["mine.py", "node_modules"])
+    write("main.js", "exports.own = require('./lib/a').inner")
+    write("lib/a.js", "exports.inner = require('./b.json')")
+    write("lib/b.json", "3")
+    write("lib/c #.mjs", "export default 4")
+    for language, code, wanted in [
+        ("js", "console.log(require('mine').value, require('./main').own, require.main === module)", "2 3 true"),
+        ("js", "import('./lib/c %23.mjs'.trim()).then(c => console.log(c.default))", "4"),
+        ("ts", "import {value} from 'mine'; import {own} from './main.js'; console.log(value as number, own)", "2 3"),
+    ]:
+        equal(run(language, code, "--workspace", ".")["stdout"], wanted + "\n")
+    equal(sorted(os.listdir()), ["lib", "main.js", "mine.py", "node_modules"])
 
 
 @test(users=[USER])
