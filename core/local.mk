@@ -21,7 +21,8 @@ libcordon_la_SOURCES = \
 	core/util/error.c core/config/config.c core/config/config.h core/config/describe.c core/config/keys-network.c \
 	core/config/keys.c core/config/keys.h core/config/layers.c core/loader/loader.c core/loader/loader.h \
 	core/sandbox/capture.c core/sandbox/capture.h core/sandbox/environment.c core/sandbox/execute.c \
-	core/sandbox/git-config.c core/sandbox/git-guard.c core/sandbox/grants.c core/sandbox/guarantees.c \
+	core/sandbox/git-config.c core/sandbox/git-guard.c core/sandbox/git-index.c core/sandbox/git-review.c \
+	core/sandbox/grants.c core/sandbox/guarantees.c \
 	core/sandbox/guards.c core/sandbox/network.c core/sandbox/open.c core/sandbox/request.c core/sandbox/result.c core/sandbox/result.h \
 	core/sandbox/sandbox.h core/sandbox/spawn.c core/sandbox/spec.c core/sandbox/spec.h core/sandbox/survey.c \
 	core/sandbox/image.c core/util/variables.h core/sandbox/toolchains.c core/sandbox/wrappers.c core/runtimes/job.c core/runtimes/list.c \

@@ -211,8 +211,11 @@ int cordon_execute(Sandbox *sandbox, const SandboxRequest *request, SandboxResul
     if (check_limits(sandbox, request, error) < 0)
         return -1;
     sandbox->unsaved = true;
-    return request->track_changes ? changes_around(sandbox, request, result, error, execute)
-                                  : execute(sandbox, request, result, error);
+    int status = request->track_changes ? changes_around(sandbox, request, result, error, execute)
+                                        : execute(sandbox, request, result, error);
+    if (status == 0)
+        git_review(&sandbox->spec, *result);
+    return status;
 }
 
 int cordon_run(Sandbox *sandbox, const char *const *argv, SandboxResult **result, SandboxError *error)

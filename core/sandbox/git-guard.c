@@ -12,6 +12,8 @@
 #include <sys/stat.h>
 
 enum { DEEPEST_MODULE = 16 };
+/* Of the look for repositories beneath a grant, so that a start does not grow with the tree. */
+enum { DEEPEST_NESTED = 3, MOST_LISTINGS = 16, MOST_ENTRIES = 512, MOST_NESTED = 64 };
 
 /* In doubt it does, so that a passing fault cannot leave a file unguarded. */
 static bool exists(const char *path)
@@ -109,6 +111,8 @@ static int guard_modules(Spec *spec, const char *directory, int depth, SandboxEr
 static int guard_directory(Spec *spec, const char *git, const char *tree, int depth, SandboxError *error)
 {
     Arena *arena = &spec->arena;
+    if (tree)
+        git_review_follow(spec, git, git, tree);
     if ((tree && guard_hooks_path(spec, git, git, tree, error) < 0) ||
         guard_hooks(spec, path_join(arena, git, "hooks"), error) < 0 || guard_config(spec, git, "config", error) < 0 ||
         guard_config(spec, git, "config.worktree", error) < 0 ||
@@ -126,8 +130,8 @@ static void grant(Spec *spec, const char *path)
 }
 
 /* `.git` is a file that names the real directory. An earlier run could have written that file, so the directory is
- * granted only if it points back. */
-static int guard_linked(Spec *spec, const char *tree, SandboxError *error)
+ * granted only if it points back, and never for a `nested` tree, which the user did not name. */
+static int guard_linked(Spec *spec, const char *tree, bool nested, SandboxError *error)
 {
     Arena *arena = &spec->arena;
     const char *git = follow(arena, tree, ".git", "gitdir: ");
@@ -138,50 +142,111 @@ static int guard_linked(Spec *spec, const char *tree, SandboxError *error)
     const char *common = follow(arena, git, "commondir", "");
     if (!common) {
         const char *back = git_config_value(arena, path_join(arena, git, "config"), "core.worktree", git);
-        if (back && text_equal(path_real(arena, path_join(arena, git, back)), tree))
+        if (!nested && back && text_equal(path_real(arena, path_join(arena, git, back)), tree))
             grant(spec, git);
         return grants_writable(spec, git) ? guard_directory(spec, git, tree, 0, error) : 0;
     }
     if (!text_equal(follow(arena, git, "gitdir", ""), path_join(arena, tree, ".git")) ||
         !text_equal(path_parent(arena, git), path_join(arena, common, "worktrees")) || path_within(git, tree))
         return 0;
-    grant(spec, common);
+    if (nested && !grants_writable(spec, common))
+        return guard_hooks_path(spec, common, git, tree, error);
+    git_review_follow(spec, common, git, tree);
+    if (!nested)
+        grant(spec, common);
     grant(spec, git);
-    if (guard_directory(spec, common, NULL, 0, error) < 0 || guard_hooks_path(spec, common, git, tree, error) < 0 ||
-        guard(spec, git, "commondir", error) < 0 || guard(spec, git, "gitdir", error) < 0 ||
-        guard_config(spec, git, "config.worktree", error) < 0)
+    if ((!(nested && strings_contain(spec->written.items, common)) &&
+         guard_directory(spec, common, NULL, 0, error) < 0) ||
+        guard_hooks_path(spec, common, git, tree, error) < 0 || guard(spec, git, "commondir", error) < 0 ||
+        guard(spec, git, "gitdir", error) < 0 || guard_config(spec, git, "config.worktree", error) < 0)
         return -1;
     return guard_modules(spec, path_join(arena, git, "modules"), 0, error);
 }
 
-static int guard_tree(Spec *spec, const char *tree, size_t user_rules, SandboxError *error)
+static int guard_tree(Spec *spec, const char *tree, bool nested, SandboxError *error)
 {
     const char *dot = path_join(&spec->arena, tree, ".git"), *git = path_real(&spec->arena, dot);
     struct stat status;
     if (!git || stat(git, &status) < 0)
         return exists(dot) || text_equal(tree, spec->abi.workspace) ? guard_or_watch(spec, tree, ".git", false, error)
                                                                     : 0;
-    for (size_t i = 0; i < user_rules; i++)
-        if (text_equal(spec->paths.items[i].source, git) && S_ISDIR(status.st_mode) &&
-            spec->paths.items[i].access == CORDON_WRITE)
-            return 0;
     if (!S_ISDIR(status.st_mode))
-        return guard_linked(spec, tree, error);
+        return guard_linked(spec, tree, nested, error);
+    if (strings_contain(spec->written.items, git))
+        return 0;
     if (!text_equal(git, dot))
         LIST_ADD(&spec->arena, &spec->paths, (SandboxPath){dot, dot, CORDON_READ, CORDON_PATH_GUARD});
     /* Even a git directory that is read-only can name hooks in the tree. */
     return guard_directory(spec, git, tree, 0, error);
 }
 
+typedef struct Look {
+    size_t top_size, entries, found;
+    Strings queue;
+} Look;
+
+static bool is_directory(DIR *listing, const struct dirent *entry)
+{
+    struct stat status;
+    return entry->d_type == DT_DIR ||
+           (entry->d_type == DT_UNKNOWN && fstatat(dirfd(listing), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+            S_ISDIR(status.st_mode));
+}
+
+static int look_in(Spec *spec, Look *look, const char *directory, SandboxError *error)
+{
+    Arena *arena = &spec->arena;
+    int depth = 1;
+    for (const char *at = directory + look->top_size; *at; at++)
+        depth += *at == '/';
+    AUTO_DIR DIR *listing = tree_list(AT_FDCWD, directory);
+    for (const struct dirent *entry;
+         listing && look->entries++ < MOST_ENTRIES && look->found < MOST_NESTED && (entry = tree_next(listing));) {
+        if (!is_directory(listing, entry) || text_equal(entry->d_name, ".git") ||
+            text_equal(entry->d_name, "node_modules"))
+            continue;
+        const char *tree = path_join(arena, directory, entry->d_name), *dot = path_join(arena, tree, ".git");
+        const SandboxPath *rule = grants_cover(spec, tree);
+        /* A grant of its own has a look of its own. */
+        if (!rule || rule->access != CORDON_WRITE || text_equal(rule->source, tree))
+            continue;
+        if (depth < DEEPEST_NESTED)
+            strings_add(arena, &look->queue, tree);
+        /* A submodule is guarded already. */
+        if (!exists(dot) || (grants_cover(spec, dot)->flags & CORDON_PATH_GUARD))
+            continue;
+        look->found++;
+        if (guard_tree(spec, tree, true, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Level by level, so that the limits cut off the deepest. */
+static int guard_nested(Spec *spec, const char *top, SandboxError *error)
+{
+    Look look = {strlen(top)};
+    strings_add(&spec->arena, &look.queue, top);
+    for (size_t i = 0; i < look.queue.count && i < MOST_LISTINGS && look.entries < MOST_ENTRIES; i++)
+        if (look_in(spec, &look, look.queue.items[i], error) < 0)
+            return -1;
+    return 0;
+}
+
 int git_guard_add(Spec *spec, SandboxError *error)
 {
     if (cJSON_IsTrue(config_value(spec->config, "unconfined")))
         return 0;
-    for (size_t i = 0, user_rules = spec->paths.count; i < user_rules; i++) {
-        SandboxPath rule = spec->paths.items[i];
-        if (rule.access == CORDON_WRITE && !rule.flags && guard_tree(spec, rule.source, user_rules, error) < 0)
+    Strings *tops = &spec->written;
+    for (size_t i = 0; i < spec->paths.count; i++)
+        if (spec->paths.items[i].access == CORDON_WRITE && !spec->paths.items[i].flags)
+            strings_add(&spec->arena, tops, spec->paths.items[i].source);
+    EACH_STRING(top, tops->items)
+        if (guard_tree(spec, *top, false, error) < 0)
             return -1;
-    }
+    EACH_STRING(top, tops->items)
+        if (!path_within(*top, "/dev") && guard_nested(spec, *top, error) < 0)
+            return -1;
     return 0;
 }
 
@@ -195,8 +260,6 @@ void git_guard_review(const Spec *spec, SandboxResult *result)
             cordon_result_deny(result, "file", watch->path,
                                "removed, because git on the host would have taken its config and hooks from there");
         else
-            cordon_result_deny(
-                result, "file", watch->path,
-                "is new, and git on the host will trust it; read its config and hooks before you run git");
+            cordon_result_deny(result, "file", watch->path, "is new, and " GIT_ADVICE);
     }
 }

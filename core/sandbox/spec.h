@@ -15,6 +15,12 @@ typedef struct GitWatch {
     bool remove; /* git itself never makes it there */
 } GitWatch;
 
+/* The index of a guarded repository. */
+typedef struct GitIndex {
+    const char *path, *tree, *config;
+    _Atomic uint64_t stamp; /* of the file as it was last seen */
+} GitIndex;
+
 typedef struct Spec {
     SandboxSpec abi;
     const SandboxConfig *config;
@@ -24,6 +30,8 @@ typedef struct Spec {
     Strings variables;      /* NAME=VALUE, from the user and the wrappers */
     Strings tool_variables; /* for a backend that runs the host's programs */
     LIST(GitWatch) git_watches;
+    LIST(GitIndex) git_indexes;
+    Strings written; /* the user's own writable grants. A git directory among them is not guarded */
 } Spec;
 
 /* spec_begin(), then each wrapper's `prepare`, then spec_finish(). The config is borrowed. */
@@ -61,6 +69,14 @@ int guards_add_directory(Spec *spec, const char *path, int access, SandboxError 
 /* git-guard.c: what git on the host would later run. */
 int git_guard_add(Spec *spec, SandboxError *error);
 void git_guard_review(const Spec *spec, SandboxResult *result);
+#define GIT_ADVICE "git on the host will trust it; read its config and hooks before you run git"
+
+/* git-review.c: repositories that no guard held. `own` is the git directory of this tree alone. */
+void git_review_follow(Spec *spec, const char *common, const char *own, const char *tree);
+void git_review(const Spec *spec, SandboxResult *result);
+
+/* git-index.c: adds the paths at which an index has other repositories. False if it could not all be read. */
+bool git_index_links(Arena *arena, const char *path, size_t hash_size, Strings *links);
 
 /* git-config.c: the caller's name, email and ignores. */
 int git_config_add(Spec *spec, SandboxError *error);

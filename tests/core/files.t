@@ -1,6 +1,7 @@
 #!/usr/bin/python3
 """What a sandbox sees of the host's files, and what it may change."""
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from tap import (
     CORDON,
     PREFIX,
     ROOT,
+    USER,
     contains,
     cordon,
     equal,
@@ -182,7 +184,7 @@ def a_submodules_git_files_hold():
     host("git", "-c", "protocol.file.allow=always", "submodule", "add", "-q", os.path.abspath("../library"), "lib/one")
     for path in ".git/modules/lib/one/config", ".git/modules/lib/one/hooks/x", "lib/one/.git":
         fails(f"echo x >{path}", *HERE)
-    output("cd lib/one && git commit -q --allow-empty -m inner", *HERE)
+    equal(reported("git -C lib/one commit -q --allow-empty -m inner && git add lib"), [])
 
 
 @test
@@ -201,6 +203,55 @@ def git_files_that_no_mount_can_guard_are_reported():
     got = result("echo ../evil >.git/commondir", *HERE)
     contains(got["denied"][0]["target"], ".git/commondir")
     assert not os.path.exists(".git/commondir")
+
+
+@test
+def repositories_further_down_are_guarded():
+    for path in "one", "group/two", "a/b/c/deep", "../outside":
+        repository(path)
+    host("git", "-C", "one", "worktree", "add", "-q", "../linked")
+    host("git", "-C", "../outside", "worktree", "add", "-q", os.path.abspath("foreign"))
+    script = """for f in one/.git/config one/.git/hooks/x group/two/.git/config linked/.git foreign/.git \\
+            one/.git/worktrees/linked/commondir ../outside/.git/HEAD a/b/c/deep/.git/config
+        do (echo >>$f) 2>&- && echo $f; done
+        mv group moved 2>&- && echo moved
+        for d in one linked; do (cd $d && touch $d && git add $d && git commit -qm second) || exit; done"""
+    equal(output(script, *HERE), "a/b/c/deep/.git/config\n")
+    fails("echo >>a/b/c/deep/.git/config", *HERE, "--write", "a/b/c/deep")
+    output("git -C one config a.b c", *HERE, "--write", "one/.git")
+
+
+def reported(script, *flags):
+    done = sh(script, *HERE, *flags)
+    assert done.returncode == 0, done
+    return [os.path.relpath(path) for path in re.findall(r"(/\S+): (?:is|has) ", done.stderr)]
+
+
+@test(users=[USER])
+def the_change_scan_reports_repositories_at_any_depth():
+    repository("a/b/c/old")
+    script = "git init -q a/b/c/new; echo >>a/b/c/old/.git/config; mkdir -p x.git; echo >x.git/config"
+    equal(reported(script, "--dry-run"), [])
+    equal(reported(script, "--out", "../out"), ["a/b/c/new/.git", "a/b/c/old/.git"])
+    equal(reported("git -C a/b/c/old commit -q --allow-empty -m more", "--out", "../out"), [])
+
+
+@test(users=[USER], each=["sha1 2", "sha1 4", "sha256 3"])
+def a_changed_index_reports_the_repositories_in_it(form):
+    digest, version = form.split()
+    os.environ["GIT_DEFAULT_HASH"] = digest
+    repository()
+    for name in "a/b/c/" + "long" * 50, "a/b/c/d", "z":
+        write(name, "")
+    add = f"git add . 2>&-; touch later; git add -N later; git update-index --index-version {version}"
+    inner = "git init -q --object-format={0} {1} && git -C {1} commit -q --allow-empty -m a".format
+    equal(reported(inner(digest, "near")), [])
+    equal(reported(f"{inner(digest, 'a/b/c/far')}; {add}"), ["a/b/c/far/.git", "near/.git"])
+    equal(reported("true"), [])
+    if version == "2":
+        for script in "git update-index --split-index", "truncate -s 100 .git/index", "truncate -s 1G .git/index":
+            equal(reported(script), [".git/index"])
+        equal(reported("rm .git/index; mkfifo .git/index"), [".git/index"])
 
 
 @test
