@@ -22,8 +22,8 @@ static bool allows(const SandboxConfig *config, const SandboxHost *host)
 void fuzz(Input *input)
 {
     static Template origin = {.spec = {.network = CORDON_NETWORK_RULES, .network_rules = RULES, .memory = 1 << 30}};
-    if (!origin.config &&
-        cordon_config_add_json(origin.config = cordon_config_new(), "{\"network\": " RULES "}", "", NULL) < 0)
+    if (!origin.config && cordon_config_add_json(origin.given = origin.config = cordon_config_new(),
+                                                 "{\"network\": " RULES "}", "", NULL) < 0)
         abort();
     const char *name = fuzz_line(input);
     AUTO_JSON cJSON *body = cJSON_Parse(input->text);

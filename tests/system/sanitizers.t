@@ -37,7 +37,10 @@ no_reports() {
 # check SANITIZERS GREP_ARGUMENT...
 check() {
     local tests test
-    mkdir -p "$work/$1" && cd "$work/$1" && build "$1"
+    # A comma in the path would split the options of the linker.
+    mkdir -p "$work/${1%%,*}"
+    cd "$work/${1%%,*}"
+    build "$1"
     # shellcheck disable=SC2016
     tests=$(make -s --eval 'list-tests: ; @echo $(TESTS)' list-tests | xargs -n 1 | grep -Ex "${@:2}" | xargs)
     rm -rf tests/*/*.trs reports "${reports:?}"/*
