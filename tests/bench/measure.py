@@ -3,12 +3,23 @@
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import time
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 
 BUBBLEWRAP = "bwrap --unshare-all --die-with-parent --new-session --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp"
+
+
+def leave_the_network():
+    """Starts the benchmark again in a network of its own, so that a peer can call nobody."""
+    if sys.argv[1:] == ["apart"]:
+        return
+    enter, drop = ["unshare", "--net"], []
+    if os.geteuid():
+        enter, drop = [*enter, "-r"], ["unshare", f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"]
+    sys.exit(subprocess.call([*enter, "sh", "-c", 'ip link set lo up && exec "$@"', "-", *drop, sys.argv[0], "apart"]))
 
 
 def spawner(argv):

@@ -26,7 +26,7 @@ def from_the_tarball():
 
 
 def from_a_git_url():
-    host("git", "clone", "-q", "--bare", SOURCE, "tree/root/cordon.git")
+    host("git", "clone", "-q", "--bare", "--no-local", SOURCE, "tree/root/cordon.git")
     return f"cd /root && git clone -q file:///root/cordon.git && cd cordon && {INSTALL} && rm -rf /root/cordon*"
 
 
