@@ -11,6 +11,23 @@
 
 enum { LONGEST_TABLE = 1 << 20 };
 
+/* An image's links lead where they would inside. */
+static int open_in_image(const SandboxSpec *spec, const char *path, unsigned flags, unsigned resolve)
+{
+    AUTO_FD int root = open(spec->image_root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS | resolve};
+    return root < 0 ? -1 : KERNEL(openat2, root, path, &how, sizeof how);
+}
+
+/* Making such a link would put a directory over the image's own /bin or /lib, and hide all that it leads to. */
+static bool is_beneath_link(Arena *arena, const SandboxSpec *spec, const MountStep *step)
+{
+    if (step->kind != MOUNT_LINK || !(step->flags & MOUNT_GRANTED))
+        return false;
+    AUTO_FD int fd = open_in_image(spec, path_parent(arena, step->target), O_PATH, RESOLVE_NO_SYMLINKS);
+    return fd < 0 && errno == ELOOP;
+}
+
 void plan_add_overlays(Arena *arena, GuestSetup *setup, const SandboxSpec *spec)
 {
     MountPlan *plan = &setup->plan;
@@ -26,28 +43,22 @@ void plan_add_overlays(Arena *arena, GuestSetup *setup, const SandboxSpec *spec)
         else if (!(step->flags & MOUNT_DEVICE))
             step->kind = MOUNT_IN_OVERLAY;
     }
+    for (size_t i = 0; spec->image_root && i < plan->count; i++)
+        plan->items[i].flags |= is_beneath_link(arena, spec, &plan->items[i]) ? MOUNT_ON_HOST : 0;
     if (spec->image_root)
         LIST_ADD(arena, plan,
                  (MountStep){MOUNT_BIND, MOUNT_DIRECTORY | MOUNT_GRANTED | MOUNT_OVERLAY, spec->image_root, "/"});
 }
 
-/* An image's links lead where they would inside. */
-static int open_in_image(const SandboxSpec *spec, const char *path, unsigned flags)
-{
-    AUTO_FD int root = open(spec->image_root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    struct open_how how = {.flags = flags | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-    return root < 0 ? -1 : KERNEL(openat2, root, path, &how, sizeof how);
-}
-
 bool plan_system_has(const SandboxSpec *spec, const char *program)
 {
-    AUTO_FD int fd = spec->image_root ? open_in_image(spec, program, O_PATH) : -1;
+    AUTO_FD int fd = spec->image_root ? open_in_image(spec, program, O_PATH, 0) : -1;
     return spec->image_root ? fd >= 0 : access(program, X_OK) == 0;
 }
 
 const char *plan_with_image_accounts(Arena *arena, const SandboxSpec *spec, const char *path, const char *ours)
 {
-    AUTO_FD int fd = spec->image_root ? open_in_image(spec, path, O_RDONLY | O_NONBLOCK | O_NOCTTY) : -1;
+    AUTO_FD int fd = spec->image_root ? open_in_image(spec, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0) : -1;
     AUTO_BUFFER Buffer theirs = {0}, all = {0};
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || io_read_all(fd, &theirs, LONGEST_TABLE) < 0)

@@ -240,8 +240,9 @@ int cordon_copy_changes(Sandbox *sandbox, SandboxResult *result, const char *dir
     if (host_open(&host, sandbox, directory, false, error) < 0)
         return -1;
     const DryRun *dry = sandbox->workspace->dry;
-    if (dry && text_equal(path_join(&host.arena, top->area.root, top->path), dry->original.root))
-        return cordon_fail(error, CORDON_E_CONFIG, 0, "a dry run leaves '%s' untouched; name another directory",
+    if (dry && path_within(dry->original.root, path_join(&host.arena, top->area.root, top->path)))
+        return cordon_fail(error, CORDON_E_CONFIG, 0,
+                           "a dry run leaves its workspace untouched, and '%s' holds that; name another directory",
                            directory);
     if (top->entry.type ? top->entry.type != CORDON_DIRECTORY : mkdirat(host.fd, top->path, 0777) < 0)
         return file_fail(error, top->entry.type ? ENOTDIR : errno, "make the directory", directory);

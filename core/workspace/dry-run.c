@@ -20,6 +20,9 @@ int dry_run_begin(Sandbox *sandbox, SandboxError *error)
         return cordon_fail(error, CORDON_E_CONFIG, 0, "--dry-run needs --workspace DIR, the directory to spare");
     if (config_value(sandbox->config, "name"))
         return cordon_fail(error, CORDON_E_CONFIG, 0, "a dry run keeps nothing; drop --name or --dry-run");
+    /* It is mounted entry by entry, from the host's own, so no stand-in would cover it. */
+    if (text_equal(directory, "/etc"))
+        return cordon_fail(error, CORDON_E_CONFIG, 0, "a dry run cannot cover /etc; name a directory within it");
     DryRun *dry = sandbox->workspace->dry = arena_alloc(&spec->arena, sizeof *dry);
     if (!dry)
         return fail_memory(error);
@@ -47,12 +50,14 @@ static bool holds_mount(const char *directory)
     return arena.failed;
 }
 
-/* An overlay shows no mount beneath it, and copies up only what belongs to the sandbox's one user and group. */
+/* An overlay shows no mount beneath it, and copies up only what belongs to the sandbox's one user and group. It
+ * takes the place of a writable mount. */
 static bool suits_overlay(const Sandbox *sandbox, const DryRun *dry)
 {
     struct stat status;
     return !text_equal(config_text(sandbox->config, "dry_run"), "copy") &&
-           (sandbox->facts.abilities & CORDON_CAN_OVERLAY) && fstat(dry->original.fd, &status) == 0 &&
+           grants_writable(&sandbox->spec, dry->original.root) && (sandbox->facts.abilities & CORDON_CAN_OVERLAY) &&
+           fstat(dry->original.fd, &status) == 0 &&
            (geteuid() == 0 || (status.st_uid == geteuid() && status.st_gid == getegid())) &&
            !holds_mount(dry->original.root);
 }

@@ -74,7 +74,7 @@ int manifest_unpack(Source *source, const Manifest *manifest, const char *path, 
 typedef struct Unpacking {
     const SandboxImageOrder *order;
     int root;
-    uint64_t files, bytes; /* so far, of all layers */
+    uint64_t files, bytes, name_bytes; /* so far, of all layers */
 } Unpacking;
 
 /* Makes an empty directory for a tree, and returns its descriptor or -1. */

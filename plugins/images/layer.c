@@ -21,7 +21,7 @@
 #define OPAQUE ".wh..wh..opq"
 #define BILLION INT64_C(1000000000)
 
-enum { MOST_RETRIES = 1000 };
+enum { MOST_RETRIES = 1000, NAME_BYTES_A_FILE = 256 };
 
 typedef struct Layer {
     Unpacking *whole;
@@ -100,10 +100,12 @@ static int open_made(Layer *layer, const char *path)
     for (size_t size = 0; directory >= 0 && path[size];) {
         size += 1 + strcspn(path + size + 1, "/");
         part[size] = '\0';
-        if (mkdirat(directory, leaf_of(part), 0755) == 0 && fchmodat(directory, leaf_of(part), 0755, 0) == 0)
+        if (mkdirat(directory, leaf_of(part), 0755) == 0 && fchmodat(directory, leaf_of(part), 0755, 0) == 0) {
             layer->whole->files++;
-        else if (errno != EEXIST)
+            layer->whole->name_bytes += size;
+        } else if (errno != EEXIST) {
             return -1;
+        }
         close_fd(&directory);
         directory = layer_open(root, part, O_PATH | O_DIRECTORY);
         part[size] = path[size];
@@ -224,12 +226,17 @@ static int fill(Layer *layer, int fd, const SandboxEntry *entry, SandboxError *e
     return 0;
 }
 
-static int count(Unpacking *whole, const SandboxEntry *entry, SandboxError *error)
+static int count(Unpacking *whole, const SandboxMember *member, SandboxError *error)
 {
     const SandboxImageOrder *order = whole->order;
+    const SandboxEntry *entry = &member->entry;
     if (order->most_files && ++whole->files > order->most_files)
         return cordon_fail(error, CORDON_E_LIMIT, 0, "it holds more than %" PRIu64 " files; raise images.max_files",
                            order->most_files);
+    /* Names are held in memory, and long ones compress to nearly nothing. */
+    whole->name_bytes += strlen(entry->path) + (member->same_as ? strlen(member->same_as) : 0);
+    if (order->most_files && whole->name_bytes / NAME_BYTES_A_FILE > order->most_files)
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "its files' names are too long in all; raise images.max_files");
     if (order->most_bytes && (whole->bytes += entry->size) > order->most_bytes)
         return layer_fail_size(order, error);
     order->advance(1, 0);
@@ -238,9 +245,10 @@ static int count(Unpacking *whole, const SandboxEntry *entry, SandboxError *erro
 
 static int apply_member(Layer *layer, SandboxMember *member, SandboxError *error)
 {
+    if (count(layer->whole, member, error) < 0)
+        return -1;
     const char *path = member->entry.path = plain_name(&layer->arena, member->entry.path, error);
-    if (!path || count(layer->whole, &member->entry, error) < 0 ||
-        (member->same_as && !(member->same_as = plain_name(&layer->arena, member->same_as, error))))
+    if (!path || (member->same_as && !(member->same_as = plain_name(&layer->arena, member->same_as, error))))
         return -1;
     if (text_after(leaf_of(path), WHITEOUT))
         return apply_whiteout(layer, path, error);

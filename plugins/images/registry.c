@@ -26,10 +26,26 @@ static bool is_loopback(Arena *arena, const char *registry)
            (inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == LOOPBACK_NETWORK);
 }
 
+static bool may_be_plain(Arena *arena, const SandboxImageOrder *order, const char *host)
+{
+    EACH_STRING(listed, order->plain_http)
+        if (text_equal(image_registry_of(arena, *listed), host))
+            return true;
+    return is_loopback(arena, host);
+}
+
 /* What began under TLS stays under it. */
 static bool may_follow(const Registry *registry, const char *url)
 {
     return text_after(url, "https://") || (text_after(url, "http://") && text_after(registry->origin, "http://"));
+}
+
+/* That the registry is reached in the clear says nothing of the way to its token service. */
+static bool may_take_credentials(Registry *registry, const char *url)
+{
+    Arena *arena = &registry->login_arena;
+    const char *rest = text_after(url, "http://"), *host = rest ? arena_bytes(arena, rest, strcspn(rest, "/?#")) : NULL;
+    return !host || (!strchr(host, '@') && may_be_plain(arena, registry->source.order, host));
 }
 
 /* One parameter of a challenge such as: Bearer realm="...",service="..." */
@@ -80,9 +96,16 @@ static int fetch_token(Registry *registry, const char *challenge, const Registry
 {
     Arena *arena = &registry->login_arena;
     const char *realm = parameter(arena, challenge, "realm"), *service = parameter(arena, challenge, "service");
-    if (!realm || !may_follow(registry, realm))
+    if (!realm)
+        return cordon_fail(error, CORDON_E_DENIED, 0, "%s asks for a token, and does not say where to get one",
+                           registry->http.name);
+    if (!may_follow(registry, realm))
         return cordon_fail(error, CORDON_E_DENIED, 0, "%s asks for a login at an address without TLS",
                            registry->http.name);
+    if (registry->has_credentials && !may_take_credentials(registry, realm))
+        return cordon_fail(error, CORDON_E_DENIED, 0,
+                           "%s asks for credentials at %.200s, without TLS; images.plain_http would allow that host",
+                           registry->http.name, realm);
     const char *query =
         arena_format(arena, "scope=%s%s%s",
                      http_escape(arena, arena_format(arena, "repository:%s:pull", registry->reference.repository)),
@@ -246,9 +269,7 @@ int registry_resolve(Registry *registry, Manifest *manifest, SandboxError *error
 void registry_open(Registry *registry, const SandboxImageOrder *order, Arena *arena, const ImageReference *reference)
 {
     const char *host = text_equal(reference->registry, IMAGE_DEFAULT_REGISTRY) ? DEFAULT_HOST : reference->registry;
-    bool loopback = is_loopback(arena, host), plain = loopback;
-    EACH_STRING(listed, order->plain_http)
-        plain |= text_equal(image_registry_of(arena, *listed), reference->registry);
+    bool plain = may_be_plain(arena, order, reference->registry);
     *registry = (Registry){{order, arena, read_blob},
                            *reference,
                            HTTP_CLIENT,
@@ -256,7 +277,7 @@ void registry_open(Registry *registry, const SandboxImageOrder *order, Arena *ar
                            .lock = PTHREAD_MUTEX_INITIALIZER};
     registry->http.name = arena_format(arena, "the registry %s", reference->registry);
     registry->http.ca_file = order->ca_file;
-    registry->http.direct = loopback;
+    registry->http.direct = is_loopback(arena, host);
     registry->http.patience_ms = order->patience_ms;
 }
 

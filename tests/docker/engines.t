@@ -11,7 +11,7 @@ import sys
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import engine
 from servers import AUTHORITY, CA_FILE, certify
-from tap import CORDON, ROOT, USER, contains, equal, main, output, refused, sh, test, wait_until, write
+from tap import CORDON, ROOT, USER, contains, equal, host, main, output, refused, sh, test, wait_until, write
 
 docker, registry = engine.start(engine.Docker, tls=True), engine.start(engine.Registry)
 CLIENT, STRANGER = certify("client", signer=AUTHORITY), certify("stranger")
@@ -46,6 +46,13 @@ def both_ends_of_tls_are_verified():
     refused(docker().flags(host=address, tls=certificates("a", authority=STRANGER.certificate)), address, "certificate")
     refused(docker().flags(host=address, tls=certificates("b", identity=STRANGER)), address)
     refused(docker().flags(host=address), address, "HTTPS")
+
+
+@once
+def what_an_engine_saves_runs_without_it():
+    url = f"http://localhost/images/{engine.IMAGE}/get"
+    host("curl", "-fsS", "--noproxy", "*", "--unix-socket", docker().socket, "-o", "saved.tar", url)
+    equal(output("cat /etc/image-note", "--backend", "namespace", "--image", "saved.tar"), "from the image\n")
 
 
 @once

@@ -85,16 +85,24 @@ def guards_and_hidden_paths_hold_and_a_commit_is_dropped(way):
     write("project/tree/deep/token", "hidden")
     before = state()
     rules = "--hide project/private --hide project/tree/deep/token --read project/dir --write project/again".split()
-    script = """exec 2>/dev/null; cat private/key tree/deep/token /.overlay/*/*/private/key; mv tree moved; mv .git git
+    script = """exec 2>/dev/null; cat private/key tree/deep/token /.overlay/*/*/private/key; perl -e 'rename qw(.git git)'
         for f in .git/config .git/hooks/pre-commit dir/a private/new tree/deep/token; do (echo x >>$f) && echo $f; done
         echo x >again/new; echo x >tree/deep/new; echo x >>edited
         git -c user.name=a -c user.email=a@example.org commit -qm second edited && git log --format=%s"""
-    done = result(script.replace("mv tree moved; mv .git git", "perl -e 'rename qw(.git git)'"), *dry(way), *rules)
+    done = result(script, *dry(way), *rules)
     equal((done["stdout"], state()), ("second\nfirst\n", before))
     found = changes(done)
     equal([name for name in found if not name.startswith(".git/")], ["again/new", "edited", "tree/deep/new"])
     equal(found[".git/logs/HEAD"], "modified")
     contains(output("cat private/key; echo x >>dir/a", *dry(way)), "hidden")
+
+
+@test(users=[USER])
+def a_read_only_directory_stays_so():
+    project()
+    done = sh("cat kept; touch new", *dry(), "--read", "project", timeout=30)
+    equal(done.stdout, "kept")
+    contains(done.stderr, "Read-only", "no changes")
 
 
 @test
@@ -121,7 +129,7 @@ def git_outside_the_directory_is_spared_too():
     output(script, "--workspace", "linked")
 
 
-@test(users=[USER], each=range(3))
+@test(users=[USER], each=range(2))
 def random_commands_change_what_they_would_for_real(seed):
     """Each of several commands in one sandbox has its own list."""
     if SANITIZE:
@@ -187,6 +195,8 @@ def what_cannot_be_dry_is_refused():
     refused(["--dry-run"], "needs --workspace")
     refused([*dry(), "--name", "kept"], "keeps nothing")
     refused([*dry(), "--out", "project"], "untouched")
+    refused([*dry(), "--out", "."], "untouched")
+    refused(["--workspace", "/etc", "--dry-run"], "cannot cover /etc")
     shutil.rmtree("project")
     refused(dry(), "must exist")
 

@@ -103,6 +103,18 @@ def tokens_are_fetched_and_renewed_and_follow_no_redirect(login):
 
 
 @test(users=[USER])
+def a_password_goes_in_the_clear_only_where_that_is_allowed():
+    issuer = Mock(image(), lambda request: request.reply(200, b'{"token": "t"}'))
+    elsewhere = f"127.1:{issuer.server_port}"  # loopback, in a spelling that Cordon takes for another host
+    challenge = {"WWW_Authenticate": f'Bearer realm="http://{elsewhere}/token"'}
+    registry = Mock(issuer.image, lambda r: "Authorization" not in r.headers and r.reply(401, **challenge))
+    log_in(registry.address)
+    refused(["--image", registry.reference], elsewhere, "images.plain_http")
+    equal(issuer.seen, [])
+    equal((note(registry.reference, *settings(plain_http=[elsewhere])), issuer.seen[0][1]), ("pulled", BASIC))
+
+
+@test(users=[USER])
 def tls_is_verified_and_never_left():
     need("docker-registry")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -150,6 +162,7 @@ def a_bad_registry_is_named_and_leaves_nothing():
         (lambda r: r.reply(200, b"<html>"), "its manifest"),
         (lambda r: r.reply(200, b'{"schemaVersion": 1}'), "neither the OCI's"),
         (lambda r: r.reply(200, b'{"manifests": [{"digest": "../x", "size": 1}]}'), "without a size and a SHA-256"),
+        (lambda r: r.reply(401, WWW_Authenticate="Bearer"), "does not say where"),
         (lambda r: r.reply(302, Location=r.path), "redirects more than"),
         (lambda r: r.reply(429, b'{"errors": [{"message": "slow down"}]}'), "429: slow down"),
     ]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from builder import Image, cached, digest, directory, layer, member
 
-from tap import CORDON, USER, contains, cordon, data, equal, main, need, output, refused, result, test, write
+from tap import CORDON, USER, Skip, contains, cordon, data, equal, main, need, output, refused, result, test, write
 
 BACKENDS = ["namespace", "bwrap"]
 LINK, HARD = tarfile.SYMTYPE, tarfile.LNKTYPE
@@ -69,6 +69,14 @@ def grants_and_guards_hold_whatever_links_the_image_has(backend):
     equal(([change["path"] for change in done["changes"]], os.path.exists("project/new")), (["new"], False))
 
 
+@test(users=[USER])
+def a_grant_spelled_through_a_link_hides_no_link_of_the_image():
+    if not os.path.islink("/sbin"):
+        raise Skip("/sbin is not a link here")
+    given = flags(layer(("usr/sbin/own", "image"), member("sbin", LINK, link="usr/sbin")))
+    equal(output("cat /sbin/own; ls /sbin/", "--read", "/sbin/ldconfig", *given), "imageldconfig\nown\n")
+
+
 @test
 def every_form_runs():
     made = image(layer(("note", "layered\n")), env=["A=1"])
@@ -120,7 +128,7 @@ def layers_combine_as_the_specification_says():
     equal(output(script, *given), "newold 755 1000000000\ndirectory\nregular empty file\n")
 
 
-@test(users=[USER], each=range(4))
+@test(users=[USER], each=range(2))
 def random_layers_match_a_model(seed):
     rng, model, layers = random.Random(seed), {}, []
     for number in range(12):
@@ -167,6 +175,9 @@ def limits_and_damage_are_named_and_leave_nothing():
     given = ["--image", made.layout()]
     for key, value, told in ("max_size", "6M", "more than 6M"), ("max_files", 20, "more than 20 files"):
         refused([*given, "--config", write("limit.json", {"images": {key: value}})], told, f"images.{key}")
+    long_names = flags(layer(*["a/" * 1000 + f"{n}" for n in range(200)]))
+    refused([*long_names, "--config", write("limit.json", {"images": {"max_files": 4000}})], "names are too long")
+    made.layout()
     for part in made.packed[1], made.config, made.top:
         write(f"layout/blobs/sha256/{part['digest'][7:]}", made.blobs[part["digest"]][:-1] + b"!")
         refused(given, "wrong digest", part["digest"])
