@@ -1,6 +1,7 @@
 /* A client's request to create a sandbox, after a host to try. It must never allow what the operator does not. */
 #include "serve/narrow.c"
 #include "fuzz.h"
+#include "serve/templates.c"
 
 #define RULES "{\"allow\": [{\"host\": \"*.a.test\"}, {\"host\": \"b.test:8080\"}], \"deny\": [\"no.a.test\"]}"
 SEEDS(
