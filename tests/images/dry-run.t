@@ -85,7 +85,8 @@ def guards_and_hidden_paths_hold_and_a_commit_is_dropped(way):
     write("project/tree/deep/token", "hidden")
     before = state()
     rules = "--hide project/private --hide project/tree/deep/token --read project/dir --write project/again".split()
-    script = """exec 2>/dev/null; cat private/key tree/deep/token /.overlay/*/*/private/key; perl -e 'rename qw(.git git)'
+    script = """exec 2>/dev/null; cat private/key tree/deep/token /.overlay/*/*/private/key
+        perl -e 'rename qw(.git git)'
         for f in .git/config .git/hooks/pre-commit dir/a private/new tree/deep/token; do (echo x >>$f) && echo $f; done
         echo x >again/new; echo x >tree/deep/new; echo x >>edited
         git -c user.name=a -c user.email=a@example.org commit -qm second edited && git log --format=%s"""
