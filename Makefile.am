@@ -54,6 +54,9 @@ library_from_bin := $(call relative,$(bindir),$(libdir))
 install-data-hook:
 	rm -f '$(DESTDIR)$(plugindir)'/*.la '$(DESTDIR)$(libdir)'/libcordon*.la
 
+uninstall-local:
+	rm -f $(plugin_LTLIBRARIES:%.la='$(DESTDIR)$(plugindir)/%.so') '$(DESTDIR)$(libdir)'/libcordon*
+
 dist-hook:
 	find '$(distdir)' \( -name node_modules -o -name __pycache__ \) -prune -exec rm -rf {} +
 
