@@ -54,7 +54,7 @@ library_from_bin := $(call relative,$(bindir),$(libdir))
 install-data-hook:
 	rm -f '$(DESTDIR)$(plugindir)'/*.la '$(DESTDIR)$(libdir)'/libcordon*.la
 
-uninstall-local:
+uninstall-hook:
 	rm -f $(plugin_LTLIBRARIES:%.la='$(DESTDIR)$(plugindir)/%.so') '$(DESTDIR)$(libdir)'/libcordon*
 
 dist-hook:

@@ -17,7 +17,7 @@ check-sanitized:
 	$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(SANITIZED_TESTS)'
 
 # One at a time, and best on an idle machine. BENCHMARKS=NAME picks one.
-BENCHMARKS = $(sort $(basename $(notdir $(wildcard $(srcdir)/tests/bench/*.bench))))
+BENCHMARKS = $(filter-out packages,$(sort $(basename $(notdir $(wildcard $(srcdir)/tests/bench/*.bench)))))
 bench: stage
 	@$(AM_TESTS_ENVIRONMENT) for name in $(BENCHMARKS); do $(srcdir)/tests/bench/$$name.bench || exit; done
 

@@ -81,6 +81,7 @@ static int execute(Invocation *invocation, SandboxRequest *request, SandboxResul
         return -1;
     bool dry = cordon_spec(sandbox)->dry_run;
     request->track_changes |= dry;
+    request->last = true;
     int status = cordon_execute(sandbox, request, result, error);
     session_end(&session);
     if (status == 0 && dry && !invocation->json)

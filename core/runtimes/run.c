@@ -65,6 +65,7 @@ int runtime_run(Sandbox *sandbox, const SandboxRequest *given, SandboxResult **r
         if (status == 0 && !*result)
             status = job_call(&job, (const char *const[]){"run", NULL}, given, result, error);
     }
+    job.placed &= !given->last;
     if (status == 0)
         result_set_language(*result, job.row->string, phase || (*result)->exit_code ? phase : "run");
     return status;

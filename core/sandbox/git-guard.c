@@ -13,7 +13,7 @@
 
 enum { DEEPEST_MODULE = 16 };
 /* Of the look for repositories beneath a grant, so that a start does not grow with the tree. */
-enum { DEEPEST_NESTED = 3, MOST_LISTINGS = 16, MOST_ENTRIES = 512, MOST_NESTED = 64 };
+enum { DEEPEST_NESTED = 3, MOST_LISTINGS = 16, MOST_ENTRIES = 192, MOST_NESTED = 64 };
 
 /* In doubt it does, so that a passing fault cannot leave a file unguarded. */
 static bool exists(const char *path)

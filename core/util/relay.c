@@ -8,8 +8,10 @@
 #include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/wait.h>
+#include <time.h>
 
 enum { CHUNK = 65536, SPLICE_MOST = 1 << 20, TERMINAL_BACKLOG = 1 << 18 };
+enum { BULK_WRITE = 4096, BULK_STREAK = 256, BULK_PAUSE_NS = 100000 };
 
 /* A terminal has no half-close: Ctrl-D ends its input, after another that flushes an unfinished line. */
 static void end_input(Relay *relay)
@@ -100,6 +102,18 @@ static ssize_t lose_sink(Relay *relay, RelayOutput *output)
     return 0;
 }
 
+/* Waking for each small write of a bulk stream costs more than the bytes do, so it is left to fill its pipe. */
+static void batch_if_bulk(RelayOutput *output, ssize_t moved)
+{
+    if (moved <= 0)
+        return;
+    output->streak = moved < BULK_WRITE ? 0 : MIN(output->streak + 1, BULK_STREAK + 1);
+    if (output->streak == BULK_STREAK && !output->copy)
+        system_grow_pipe(output->sink->fd);
+    if (output->streak > BULK_STREAK && output->grown && moved < CHUNK && !output->copy)
+        nanosleep(&(struct timespec){.tv_nsec = BULK_PAUSE_NS}, NULL);
+}
+
 /* Returns the number of bytes moved. */
 static ssize_t move_output(Relay *relay, RelayOutput *output, size_t most)
 {
@@ -120,6 +134,7 @@ static ssize_t move_output(Relay *relay, RelayOutput *output, size_t most)
     if (moved == 0 || (moved < 0 && errno != EAGAIN))
         close_fd(&output->fd);
     grow_if_busy(output->fd, moved, &output->grown);
+    batch_if_bulk(output, moved);
     return MAX(moved, 0);
 }
 

@@ -14,6 +14,7 @@ typedef struct RelayOutput {
     bool full;  /* wait for the sink, not for the command */
     bool grown; /* the pipe has been enlarged */
     int fault;  /* errno of a sink that failed for another reason than a closed reader */
+    int streak; /* of large moves */
 } RelayOutput;
 
 typedef struct Relay {

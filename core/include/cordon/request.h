@@ -54,6 +54,7 @@ typedef struct SandboxRequest {
     void (*notify_denial)(void *context, const SandboxDenial *denial); /* as each happens, on any thread */
     void *notify_context;
     uint64_t track_changes; /* list the workspace's changes in the result, for two scans of it; not for a backend */
+    uint64_t last;          /* the sandbox is closed next, so the files of `code` need not be removed */
 } SandboxRequest;
 
 /* Both return NULL when out of memory. A wrapper changes a request only through a clone, which keeps newer fields. */

@@ -69,7 +69,7 @@ class SandboxRequest(Structure):
         (c_uint64, "separate_err"),
         (c_int64, "timeout_ms cpu_time_ms output_limit"),
         (c_void_p, "notify notify_denial notify_context"),
-        (c_uint64, "track_changes"),
+        (c_uint64, "track_changes last"),
     )
 
 
