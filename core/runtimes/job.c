@@ -107,16 +107,31 @@ int job_begin(Job *job, Sandbox *sandbox, const char *code, const char *language
     define(job, "workspace", sandbox->facts.workspace);
     define(job, "node_imports", node_imports);
     /* Collectors that size themselves by the whole machine would pass the limit before they first ran. */
-    define(job, "heap_mb", arena_format(arena, "%" PRIu64, MAX((memory ? memory : system_memory()) * 5 / 8 >> 20, 8)));
+    uint64_t heap_mb = MAX((memory ? memory : system_memory()) * 5 / 8 >> 20, 8);
+    define(job, "heap_mb", arena_format(arena, "%" PRIu64, heap_mb));
+    /* Node keeps under 4 GiB unasked, and any flag for its engine costs it its cache of compiled code. */
+    define(job, "small_heap", heap_mb < 4096 ? "yes" : "");
     return arena->failed ? fail_memory(error) : 0;
+}
+
+/* A word that starts with "{if NAME}" is left out where that name's value is empty. */
+static const char *unless_omitted(Job *job, const char *word)
+{
+    const char *name = text_after(word, "{if "), *end = name ? strchr(name, '}') : NULL;
+    if (!end)
+        return word;
+    return *expand(job, arena_format(&job->arena, "{%.*s}", (int)(end - name), name)) ? end + 1 : NULL;
 }
 
 static void add_words(Job *job, Buffer *script, const char *step)
 {
     const cJSON *word;
     cJSON_ArrayForEach(word, json_member(job->row, step)) {
+        const char *text = unless_omitted(job, word->valuestring);
+        if (!text)
+            continue;
         buffer_add_text(script, " ");
-        text_add_shell_word(script, expand(job, word->valuestring));
+        text_add_shell_word(script, expand(job, text));
     }
 }
 
