@@ -65,7 +65,9 @@ int runtime_run(Sandbox *sandbox, const SandboxRequest *given, SandboxResult **r
         if (status == 0 && !*result)
             status = job_call(&job, (const char *const[]){"run", NULL}, given, result, error);
     }
-    job.placed &= !given->last;
+    /* A temporary directory under a disk limit is private, and goes with the sandbox. */
+    if (given->last && (sandbox->facts.guarantees & CORDON_ENFORCES_DISK))
+        job.placed = false;
     if (status == 0)
         result_set_language(*result, job.row->string, phase || (*result)->exit_code ? phase : "run");
     return status;

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from tap import PREFIX, ROOT, SANITIZE, USER, Skip, contains, equal, host, main, need, output, refused, result, sh
+from tap import PREFIX, ROOT, SANITIZE, USER, contains, equal, host, main, need, output, refused, result, sh
 from tap import test, write
 
 WAYS = {
@@ -130,11 +130,10 @@ def git_outside_the_directory_is_spared_too():
     output(script, "--workspace", "linked")
 
 
-@test(users=[USER], each=range(2))
+# Python cannot load a library that was built with a sanitizer.
+@test(users=[USER], each=range(0 if SANITIZE else 2))
 def random_commands_change_what_they_would_for_real(seed):
     """Each of several commands in one sandbox has its own list."""
-    if SANITIZE:
-        raise Skip("Python cannot load a library that was built with a sanitizer")
     rng = random.Random(seed)
     names = ["/".join(rng.choices("abc", k=rng.randint(1, 3))) for _ in range(40)]
     for name in names:
