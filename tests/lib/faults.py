@@ -86,16 +86,16 @@ def fail_calls(scene, sample=None):
     need("strace")
     host("strace", "-f", "-qq", "-o", "trace", *scene.argv)
     trace = open("trace").read()
-    calls = collections.Counter(
-        re.findall(r"^(\d+) +(\w+)\(", trace[: re.search(r'execve\("\S*/sh"', trace).start()], re.M)
+    start = re.search(r'^(\d+) +execve\("\S*/sh"', trace, re.M)
+    calls, all_calls = (
+        collections.Counter(re.findall(r"^(\d+) +(\w+)\(", text, re.M)) for text in (trace[: start.start()], trace)
     )
     # These cannot fail, or have done their work when they do; and the command makes the rest too.
     never = "brk close exit exit_group futex getcpu getegid geteuid getgid getpid gettid getuid rseq umask arch_prctl"
     never += " execve mmap mprotect munmap rt_sigaction rt_sigprocmask set_robust_list set_tid_address"
     faults = sorted({(name, n + 1) for (_, name), count in calls.items() for n in range(count)})
-    in_command = collections.Counter(re.findall(r"^(\d+) +(\w+)\(", trace, re.M)) - calls
-    own = {pid for pid, _ in calls}
-    shared = {(name, n + 1) for (pid, name), count in in_command.items() if pid not in own for n in range(count)}
+    own = {pid for pid, _ in calls} - {start[1]}
+    shared = {(name, n + 1) for (pid, name), count in all_calls.items() if pid not in own for n in range(count)}
     faults = [fault for fault in faults if fault[0] not in never.split()]
     assert len(faults) > 100, faults
     causes = []

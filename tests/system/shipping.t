@@ -6,7 +6,7 @@ import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 from manual import check_sessions
-from tap import BUILD, ROOT, SOURCE, contains, host, main, test
+from tap import BUILD, PREFIX, ROOT, SOURCE, contains, host, main, test
 
 TREE = BUILD / "system/fresh-tree"
 host(SOURCE / "tests/system/debian-tree", TREE, "python3", "git")
@@ -54,6 +54,19 @@ def the_tarball_builds_installs_and_cleans_up():
     contains(
         host("make", "-C", BUILD, "-j2", "distcheck", quick, "DISTCHECK_CONFIGURE_FLAGS=CFLAGS=-O0"), "is ready for"
     )
+
+
+@test(users=[ROOT])
+def shells_complete_and_man_pages_show():
+    share = PREFIX / "share"
+    words = "COMP_WORDS=(cordon run --me) COMP_CWORD=2"
+    script = f". {share}/bash-completion/completions/cordon; {words}; _cordon; echo ${{COMPREPLY[@]}}"
+    contains(host("bash", "-c", script), "--memory")
+    script = f"source {share}/fish/vendor_completions.d/cordon.fish; complete -C 'cordon val'"
+    contains(host("fish", "-c", script), "validate")
+    offer = "_describe() { print -l -- $offered; }; words=(cordon run --me) CURRENT=3 PREFIX=--me"
+    contains(host("zsh", "-c", f"{offer}; . {share}/zsh/site-functions/_cordon"), "--memory:")
+    contains(host("man", "-M", share / "man", "cordon-security"), "Guarantees")
 
 
 main()
