@@ -3,10 +3,14 @@
 #include "loader/loader.h"
 #include "util/path.h"
 
+#include <limits.h>
+#include <unistd.h>
+
 const char *loader_locate(Arena *arena)
 {
-    const char *self = path_real(arena, "/proc/self/exe");
-    const char *directory =
-        self ? path_real(arena, path_join(arena, path_parent(arena, self), LIBRARY_FROM_BIN)) : NULL;
+    char self[PATH_MAX] = "";
+    const char *directory = readlink("/proc/self/exe", self, sizeof self - 1) > 0
+                                ? path_real(arena, path_join(arena, path_parent(arena, self), LIBRARY_FROM_BIN))
+                                : NULL;
     return directory ? path_join(arena, directory, CORDON_LIBRARY_NAME) : NULL;
 }

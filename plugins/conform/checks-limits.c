@@ -8,12 +8,12 @@
 
 static void check_memory(Trial *trial, const char *settings, const char *hold)
 {
-#define HOLD "x=$(head -c 48000000 /dev/zero | tr '\\0' x); %s; echo ${#x}"
+#define HOLD "x=xxx; for i in 1 2 3 4 5 6 7 8 9 10 11 12; do x=$x$x$x$x; done; %s; echo ${#x}"
     const SandboxResult *result = trial_sh(trial, trial_open(trial, "%s", settings), HOLD, hold);
     trial_expect(trial, result->outcome == CORDON_OUT_OF_MEMORY && !*result->out, result,
-                 "outcome out_of_memory for 48 MB under a limit of 32M");
+                 "outcome out_of_memory for 48M under a limit of 32M");
     Sandbox *control = trial_open_control(trial, "{\"limits\": {\"memory\": \"512M\", \"best_effort\": \"memory\"}}");
-    trial_expect_output(trial, trial_sh(trial, control, HOLD, "true"), "48000000\n");
+    trial_expect_output(trial, trial_sh(trial, control, HOLD, "true"), "50331648\n");
 }
 
 static void memory(Trial *trial)

@@ -5,7 +5,7 @@ here=$(dirname "$(realpath "$0")")
 work=$(realpath "${CORDON_BUILD:-$here/../../build}")/system
 tree=$work/arm64-tree
 ARCH=arm64 "$here/debian-tree" "$tree" linux-image-cloud-arm64 libc6-dev libcjson-dev libcurl4-openssl-dev \
-    libarchive-dev libgnutls28-dev libmicrohttpd-dev libssl-dev libzstd-dev zlib1g-dev curl procps
+    libarchive-dev libgnutls28-dev libmicrohttpd-dev libzstd-dev zlib1g-dev curl procps iproute2 kmod
 
 mkdir -p "$work/arm64"
 cd "$work/arm64"
@@ -23,6 +23,7 @@ done
 rm -rf "$tree/cordon" "${tree:?}/proc"
 mkdir -p "$tree"/{proc,mnt}
 cp -a stage "$tree/cordon"
+cp "$tree"/lib/modules/*/kernel/fs/overlayfs/overlay.ko "$tree"
 ln -sf mawk "$tree/usr/bin/awk"
 cat >"$tree/init" <<'INIT'
 #!/bin/sh
@@ -32,6 +33,7 @@ mount -t proc proc /proc && mount -t sysfs sys /sys && mount -t devtmpfs dev /de
 mount -t cgroup2 groups /sys/fs/cgroup && echo +memory +cpu +pids >/sys/fs/cgroup/cgroup.subtree_control
 export PATH=/usr/bin:/usr/sbin HOME=/tmp
 /usr/sbin/ldconfig
+ip link set lo up && insmod /overlay.ko
 mkdir -m 1777 /dev/pts /dev/shm && mount -t devpts pts /dev/pts
 as_user="setpriv --reuid=1000 --regid=1000 --clear-groups"
 number=0

@@ -3,7 +3,6 @@
  * A second thread builds the root, while the first makes the network, loads the filter, and then helps.
  * Ids, capabilities and the filter belong to a thread, and the mounts to both. */
 #include "linux/guest/guest.h"
-#include "linux/mounts.h"
 #include "linux/plan.h"
 #include "util/io.h"
 
@@ -14,6 +13,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 static void map_self(const GuestSetup *setup)
 {
@@ -58,7 +58,14 @@ static void *build_root(void *context)
 static int start_elsewhere(pthread_t *thread, void *(*body)(void *), void *context)
 {
     cpu_set_t others;
-    int cause = pthread_create(thread, NULL, body, context);
+    pthread_attr_t attributes;
+    int cause = pthread_attr_init(&attributes);
+#ifndef __SANITIZE_ADDRESS__
+    /* Unmapping a stack would interrupt the other processor. */
+    static _Alignas(64) char stack[256 << 10];
+    cause = cause ? cause : pthread_attr_setstack(&attributes, stack, sizeof stack);
+#endif
+    cause = cause ? cause : pthread_create(thread, &attributes, body, context);
     if (!cause && sched_getaffinity(0, sizeof others, &others) == 0 && CPU_COUNT(&others) > 1) {
         CPU_CLR(sched_getcpu(), &others);
         pthread_setaffinity_np(*thread, sizeof others, &others);
@@ -66,26 +73,24 @@ static int start_elsewhere(pthread_t *thread, void *(*body)(void *), void *conte
     return cause;
 }
 
-static void make_network(int proc)
+static void make_network(void)
 {
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     AUTO_FD int probe = unshare(CLONE_NEWNET) < 0 ? -1 : socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    /* Low ports are open to all, so that a server inside, or a wrapper's listener, can have port 80. */
-    if (probe < 0 || ioctl(probe, SIOCSIFFLAGS, &loopback) < 0 ||
-        io_write_setting(proc, "sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
+    if (probe < 0 || ioctl(probe, SIOCSIFFLAGS, &loopback) < 0)
         guest_forbidden("make the network namespace");
 }
 
 void isolate(GuestSetup *setup, bool online)
 {
     pthread_t builder;
-    /* A copy, since the builder makes the original read-only and then drops it. */
-    AUTO_FD int proc = online ? -1 : KERNEL(open_tree, AT_FDCWD, "/proc", MOUNT_CLONE);
+    /* Each mount takes a descriptor, and growing their table under two threads sleeps for milliseconds. */
+    close(fcntl(0, F_DUPFD, 1023));
     if (sem_init(&setup_known, 0, 0) < 0 || sem_init(&work.entered, 0, 0) < 0 || sem_init(&work.helped, 0, 0) < 0 ||
         (errno = start_elsewhere(&builder, build_root, setup)))
         guest_fail("start a thread");
     if (!online)
-        make_network(proc);
+        make_network();
     if (unshare(CLONE_NEWIPC | CLONE_NEWUTS) < 0 || sethostname(SANDBOX_HOST_NAME, strlen(SANDBOX_HOST_NAME)) < 0)
         guest_forbidden("make namespaces");
     isolate_await(&setup_known);
@@ -94,4 +99,7 @@ void isolate(GuestSetup *setup, bool online)
     root_help(setup, &work);
     if ((errno = pthread_join(builder, NULL)))
         guest_fail("wait for the root");
+    /* Low ports are open to all, so that a server inside, or a wrapper's listener, can have port 80. */
+    if (!online && io_write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
+        guest_forbidden("open the low ports");
 }
