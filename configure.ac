@@ -22,7 +22,6 @@ PKG_CHECK_MODULES([CJSON], [libcjson])
 # For plugins alone, so that a run which needs none of them loads none.
 PKG_CHECK_MODULES([CURL], [libcurl])
 PKG_CHECK_MODULES([ARCHIVE], [libarchive])
-PKG_CHECK_MODULES([OPENSSL], [libssl libcrypto])
 PKG_CHECK_MODULES([GNUTLS], [gnutls])
 PKG_CHECK_MODULES([NETTLE], [nettle])
 PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd])

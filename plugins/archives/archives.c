@@ -293,6 +293,9 @@ static int begin_zstd(SandboxArchive *self)
     if (!(self->zstd = ZSTD_createCCtx()))
         return ARCHIVE_FATAL;
     ZSTD_CCtx_setParameter(self->zstd, ZSTD_c_checksumFlag, 1);
+    /* It compresses on a second thread while this one reads files; small jobs keep its memory small. */
+    ZSTD_CCtx_setParameter(self->zstd, ZSTD_c_nbWorkers, 1);
+    ZSTD_CCtx_setParameter(self->zstd, ZSTD_c_jobSize, 2 << 20);
     return ARCHIVE_OK;
 }
 

@@ -4,8 +4,8 @@
 #include "util/path.h"
 #include "util/text.h"
 
+#include <gnutls/crypto.h>
 #include <inttypes.h>
-#include <openssl/sha.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #define ZLIB_CONST
@@ -18,10 +18,10 @@ static bool signs(Call *call, const Box *box)
     const char *path = call_query(call, "path"), *user = call_query(call, "username");
     const char *expiry = call_query(call, "signature_expiration");
     AUTO_BUFFER Buffer text = {0}, signature = {0};
-    unsigned char digest[SHA256_DIGEST_LENGTH];
+    unsigned char digest[32];
     buffer_format(&text, "%s:%s:%s:%s%s%s", path ? path : "", text_equal(call->method, "POST") ? "write" : "read",
                   user ? user : "", box->token, expiry ? ":" : "", expiry ? expiry : "");
-    if (text.failed || !SHA256((const unsigned char *)text.data, text.size, digest))
+    if (text.failed || gnutls_hash_fast(GNUTLS_DIG_SHA256, text.data, text.size, digest) < 0)
         return false;
     buffer_add_text(&signature, "v1_");
     text_add_base64(&signature, digest, sizeof digest);

@@ -8,8 +8,8 @@ serve_la_SOURCES = \
 	plugins/serve/serve.c plugins/serve/server.h plugins/serve/settings.c plugins/serve/shares.c \
 	plugins/serve/support.c plugins/serve/templates.c plugins/serve/tunnel.c \
 	plugins/common/connect.c plugins/common/connect.h
-serve_la_CPPFLAGS = $(AM_CPPFLAGS) $(MICROHTTPD_CFLAGS) $(GNUTLS_CFLAGS) $(CURL_CFLAGS) $(OPENSSL_CFLAGS) $(ZLIB_CFLAGS)
-serve_la_LIBADD = $(PLUGIN_LIBADD) $(MICROHTTPD_LIBS) $(GNUTLS_LIBS) $(CURL_LIBS) $(OPENSSL_LIBS) $(ZLIB_LIBS)
+serve_la_CPPFLAGS = $(AM_CPPFLAGS) $(MICROHTTPD_CFLAGS) $(GNUTLS_CFLAGS) $(CURL_CFLAGS) $(ZLIB_CFLAGS)
+serve_la_LIBADD = $(PLUGIN_LIBADD) $(MICROHTTPD_LIBS) $(GNUTLS_LIBS) $(CURL_LIBS) $(ZLIB_LIBS)
 serve_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 
 # The programs that run inside are built in, so that they reach a sandbox on any backend.

@@ -2,7 +2,7 @@
 #include "util/io.h"
 #include "util/system.h"
 
-#include <openssl/crypto.h>
+#include <gnutls/gnutls.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,7 +19,7 @@ int random_text(char *text, size_t size, const char *alphabet, SandboxError *err
 bool secret_equal(const char *given, const char *secret)
 {
     size_t size = strlen(secret);
-    return given && strlen(given) == size && CRYPTO_memcmp(given, secret, size) == 0;
+    return given && strlen(given) == size && gnutls_memcmp(given, secret, size) == 0;
 }
 
 int64_t wall_ms(void)
