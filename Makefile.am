@@ -18,6 +18,8 @@ EXTRA_PROGRAMS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES = $(BUILT_SOURCES) $(pkgconfig_DATA) $(EXTRA_PROGRAMS)
+# configure gives up tidying when it cannot remove what it takes for a core dump, the folder `core`.
+DISTCLEANFILES = confdefs.h
 EXTRA_DIST = LICENSE CHANGELOG.md quickstart README.md docs examples \
 	$(wildcard $(srcdir)/*/packages.build $(srcdir)/*/*/packages.build) .clang-format .clang-tidy build-aux/relative-path build-aux/lint
 
@@ -57,8 +59,11 @@ install-data-hook:
 uninstall-hook:
 	rm -f $(plugin_LTLIBRARIES:%.la='$(DESTDIR)$(plugindir)/%.so') '$(DESTDIR)$(libdir)'/libcordon*
 
+# A folder in EXTRA_DIST comes whole, along with its namesake in the build directory.
+unwanted = __pycache__ .deps .dirstamp .libs *.o *.lo *.log *.trs *.inc
 dist-hook:
-	find '$(distdir)' \( -name node_modules -o -name __pycache__ \) -prune -exec rm -rf {} +
+	find '$(distdir)' \( -name node_modules $(unwanted:%=-o -name '%') \) -prune -exec rm -rf {} +
+	cd '$(distdir)' && rm -f $(check_PROGRAMS) $(EXTRA_PROGRAMS)
 
 # Plugins are relinked against the installed library.
 install_plugins = install-pluginLTLIBRARIES
