@@ -52,7 +52,8 @@ def the_readme_works(way):
 def the_tarball_builds_installs_and_cleans_up():
     quick = "TESTS=tests/core/command.t"
     contains(
-        host("make", "-C", BUILD, "-j2", "distcheck", quick, "DISTCHECK_CONFIGURE_FLAGS=CFLAGS=-O0"), "is ready for"
+        host("make", "-C", BUILD, "-j2", "distcheck", quick, "DISTCHECK_CONFIGURE_FLAGS=CFLAGS=-O0"),
+        "ready for distribution",
     )
 
 
