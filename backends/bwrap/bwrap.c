@@ -115,6 +115,8 @@ static int explain(int complaints, SandboxError *error)
     char text[400] = "";
     if (pread(complaints, text, sizeof text - 1, 0) > 0)
         cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "%.*s", (int)strcspn(text, "\n"), text);
+    else if (error->code == CORDON_E_SETUP || error->code == CORDON_E_LOST)
+        cordon_fail_within(error, "start the sandbox with bubblewrap");
     return isolated_explain(error);
 }
 

@@ -70,15 +70,24 @@ uint64_t limits_predict(const SandboxSpec *spec, const char *parent, bool survey
     return likely;
 }
 
-/* A name holds its owner's pid, and the kernel refuses to remove a cgroup that is in use. */
-static void clear_abandoned(const char *parent)
+/* A name holds its owner's pid, and ends with the PID namespace in which that means something. */
+static const char *name_ending(Arena *arena)
+{
+    struct stat space = {0};
+    stat("/proc/self/ns/pid", &space);
+    return arena_format(arena, "-%" PRIu64, (uint64_t)space.st_ino);
+}
+
+/* The kernel refuses to remove a cgroup that is in use. */
+static void clear_abandoned(const char *parent, const char *ending)
 {
     struct stat status;
     AUTO_DIR DIR *listing = stat(parent, &status) == 0 && status.st_nlink > 2 ? tree_list(AT_FDCWD, parent) : NULL;
     pid_t self = getpid();
     for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
         pid_t owner = text_after(entry->d_name, "cordon-") ? (pid_t)text_number_after(entry->d_name, "cordon-") : 0;
-        if (owner > 0 && owner != self && kill(owner, 0) < 0 && errno == ESRCH)
+        if (owner > 0 && owner != self && text_equal(strrchr(entry->d_name, '-'), ending) && kill(owner, 0) < 0 &&
+            errno == ESRCH)
             unlinkat(dirfd(listing), entry->d_name, AT_REMOVEDIR);
     }
 }
@@ -126,11 +135,12 @@ static void note_enforced(Limits *limits, int kind, int group, bool unified)
 static void open_kind(Limits *limits, Arena *arena, const SandboxSpec *spec, int kind, const CgroupPlace *place,
                       pid_t pid)
 {
-    const char *path = arena_format(arena, "%s/cordon-%d-%d", place->path, (int)getpid(), (int)pid);
+    const char *ending = name_ending(arena);
+    const char *path = arena_format(arena, "%s/cordon-%d-%d%s", place->path, (int)getpid(), (int)pid, ending);
     /* On version 2, one directory serves every controller. */
     bool fresh = !text_equal(limits->made[LIMIT_MEMORY], path) && !text_equal(limits->made[LIMIT_CPUS], path);
     if (fresh) {
-        clear_abandoned(place->path);
+        clear_abandoned(place->path, ending);
         if (mkdir(path, 0755) < 0)
             return;
         limits->made[kind] = path;

@@ -2,6 +2,7 @@
 """Limits, and what is left after each kind of ending."""
 import contextlib
 import glob
+import json
 import os
 import signal
 import subprocess
@@ -139,6 +140,24 @@ def an_ordinary_user_with_a_cgroup_gets_a_hard_limit_beneath_it():
         assert got["outcome"] == "out_of_memory" and "memory" in got["enforced"], got
         equal(result(GREEDY, "--memory", "4G", **as_user)["outcome"], "out_of_memory")
         equal(glob.glob(f"{path}/cordon-*"), [])
+
+
+@test(users=[ROOT])
+def a_run_in_another_pid_namespace_spares_an_idle_sandboxs_cgroup():
+    if not own_cgroup():
+        raise Skip("needs cgroup version 1")
+    with subprocess.Popen([CORDON, "mcp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        call = {"name": "exec_command", "arguments": {"cmd": "true"}}
+        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+        for number, (method, values) in enumerate([("initialize", hello), ("tools/call", call)]):
+            message = {"jsonrpc": "2.0", "id": number, "method": method, "params": values}
+            server.stdin.write(json.dumps(message).encode() + b"\n")
+            server.stdin.flush()
+            server.stdout.readline()
+        held = glob.glob(f"{own_cgroup()}/cordon-{server.pid}-*")
+        assert held
+        subprocess.run(["unshare", "--pid", "--fork", "--mount-proc", CORDON, "run", "true"], check=True)
+        assert all(map(os.path.exists, held))
 
 
 @test

@@ -9,6 +9,7 @@ import atexit
 import ctypes
 import functools
 import glob
+import contextlib
 import http.client
 import io
 import json
@@ -145,7 +146,9 @@ class Engine(Server):
             connection.sock.settimeout(60)
             connection.sock.connect(str(self.socket))
             headers = {name.replace("_", "-"): value for name, value in headers.items()}
-            connection.request(method, path, body, headers)
+            # The engine may answer before it has read the padding at the end of an archive.
+            with contextlib.suppress(BrokenPipeError):
+                connection.request(method, path, body, headers)
             reply = connection.getresponse()
             text = reply.read().decode()
         assert reply.status < 300 and '"errorDetail"' not in text, (path, text)

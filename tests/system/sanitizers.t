@@ -8,7 +8,7 @@ number=0
 threaded='tests/(core/(library|streams)|agents/(library|protocol|tools)|policy/(egress|load|audit)|intercept/(secrets|streams)'
 threaded+='|remote/(guards|tools|clients|backend)|docker/(client|streams)|workspace/files|images/registries)\.t'
 # Neither Python nor the stand-in for sandbox-exec can load a sanitized library, and the faults replace malloc().
-unfit='tests/(python/.*|core/faults\.t|kit/seatbelt\.t)'
+unfit='tests/(python/.*|core/faults\.t|kit/(conf|seatbelt)\.t)'
 
 verdict() {
     local status=ok
