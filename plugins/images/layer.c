@@ -29,7 +29,8 @@ typedef struct Layer {
     SandboxArchive *archive;
     Arena arena;
     bool first;
-    void *own; /* a search tree of this layer's paths, which its whiteouts spare */
+    void *own;   /* a search tree of this layer's paths, which its whiteouts spare */
+    void *swept; /* and one of the inodes of directories in which nothing else is left */
     LIST(SandboxEntry) directories;
     int parent; /* kept open for the next member */
     const char *parent_path;
@@ -68,9 +69,14 @@ static const char *leaf_of(const char *path)
     return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
 }
 
+static size_t size_above(const char *path)
+{
+    return leaf_of(path) == path ? 0 : (size_t)(leaf_of(path) - path) - 1;
+}
+
 static const char *above(Arena *arena, const char *path)
 {
-    return arena_bytes(arena, path, leaf_of(path) == path ? 0 : (size_t)(leaf_of(path) - path) - 1);
+    return arena_bytes(arena, path, size_above(path));
 }
 
 /* With no empty or "." part. Some builders write absolute names, which start at the image's root. */
@@ -91,31 +97,23 @@ static const char *plain_name(Arena *arena, const char *name, SandboxError *erro
 /* Makes what is missing, for a layer need not list its directories. Each counts as a file. */
 static int open_made(Layer *layer, const char *path)
 {
-    int root = layer->whole->root;
-    AUTO_FD int directory = layer_open(root, path, O_PATH | O_DIRECTORY);
-    if (directory >= 0 || errno != ENOENT)
-        return take_fd(&directory);
-    AUTO_FREE char *part = strdup(path);
-    directory = part ? layer_open(root, "", O_PATH) : -1;
-    for (size_t size = 0; directory >= 0 && path[size];) {
-        size += 1 + strcspn(path + size + 1, "/");
-        part[size] = '\0';
-        if (mkdirat(directory, leaf_of(part), 0755) == 0 && fchmodat(directory, leaf_of(part), 0755, 0) == 0) {
-            layer->whole->files++;
-            layer->whole->name_bytes += size;
-        } else if (errno != EEXIST) {
-            return -1;
-        }
-        close_fd(&directory);
-        directory = layer_open(root, part, O_PATH | O_DIRECTORY);
-        part[size] = path[size];
+    int directory = layer_open(layer->whole->root, path, O_PATH | O_DIRECTORY);
+    if (directory >= 0 || errno != ENOENT || !*path)
+        return directory;
+    AUTO_FREE char *up = strndup(path, size_above(path));
+    AUTO_FD int parent = up ? open_made(layer, up) : -1;
+    if (parent >= 0 && mkdirat(parent, leaf_of(path), 0755) == 0 && fchmodat(parent, leaf_of(path), 0755, 0) == 0) {
+        layer->whole->files++;
+        layer->whole->name_bytes += strlen(path);
+    } else if (parent < 0 || errno != EEXIST) {
+        return -1;
     }
-    return take_fd(&directory);
+    return layer_open(layer->whole->root, path, O_PATH | O_DIRECTORY);
 }
 
 static int enter_parent(Layer *layer, const char *path)
 {
-    size_t size = leaf_of(path) == path ? 0 : (size_t)(leaf_of(path) - path) - 1;
+    size_t size = size_above(path);
     if (layer->parent >= 0 && strlen(layer->parent_path) == size && memcmp(layer->parent_path, path, size) == 0)
         return layer->parent;
     close_fd(&layer->parent);
@@ -134,12 +132,36 @@ static void note_own(Layer *layer, const char *path)
         layer->arena.failed |= !tsearch(path, &layer->own, compare_paths);
 }
 
+static int compare_inodes(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(ino_t));
+}
+
+/* Whatever a directory gains after a sweep is this layer's own, so one sweep is enough, however many whiteouts ask for
+ * it. It goes by the inode, since a link can give a directory any number of paths, and a path another directory. */
+static bool swept_before(Layer *layer, DIR *listing)
+{
+    struct stat status;
+    if (fstat(dirfd(listing), &status) < 0)
+        return false;
+    if (tfind(&status.st_ino, &layer->swept, compare_inodes))
+        return true;
+    ino_t *kept = arena_alloc(&layer->arena, sizeof *kept);
+    if (kept) {
+        *kept = status.st_ino;
+        layer->arena.failed |= !tsearch(kept, &layer->swept, compare_inodes);
+    }
+    return false;
+}
+
 static int hide(Layer *layer, int directory, const char *path);
 
 static int hide_children(Layer *layer, int directory, const char *name, const char *path)
 {
     AUTO_ARENA Arena arena = {0};
     AUTO_DIR DIR *listing = tree_list(directory, name);
+    if (listing && swept_before(layer, listing))
+        return 0;
     for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
         const char *child = arena_format(&arena, "%s%s%s", path, *path ? "/" : "", entry->d_name);
         if (arena.failed || hide(layer, dirfd(listing), child) < 0)
@@ -285,6 +307,7 @@ static void layer_end(Layer *layer)
     if (layer->archive)
         layer->archives->close(layer->archive);
     tdestroy(layer->own, keep_node);
+    tdestroy(layer->swept, keep_node);
     close_fd(&layer->parent);
     arena_free(&layer->arena);
 }

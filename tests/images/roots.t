@@ -128,6 +128,17 @@ def layers_combine_as_the_specification_says():
     equal(output(script, *given), "newold 755 1000000000\ndirectory\nregular empty file\n")
 
 
+@test(users=[USER])
+def repeated_whiteouts_sweep_a_directory_once():
+    """A sweep for each would be 150 million steps, and outlast the test."""
+    own = [member(f"d/sub/{number}", HARD, link="d/own") for number in range(5000)]
+    whiteouts = layer("d/.wh..wh..opq", ".wh.d", "d/.wh.sub")[: 3 * tarfile.BLOCKSIZE] * 10000
+    upper = layer("d/own", *own) + whiteouts + layer("d/late")
+    equal(output("ls /d/sub | wc -l; ls /d", *flags(layer("d/old", "d/sub/old"), upper)), "5000\nlate\nown\nsub\n")
+    relinked = [each for name in "ab" for each in (member("t/link", LINK, link=name), "t/link/.wh..wh..opq")]
+    equal(output("cd /t; find * | sort", *flags(layer("t/a/old", "t/b/old"), layer(*relinked))), "a\nb\nlink\n")
+
+
 @test(users=[USER], each=range(2))
 def random_layers_match_a_model(seed):
     rng, model, layers = random.Random(seed), {}, []
