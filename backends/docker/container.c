@@ -1,5 +1,6 @@
 /* The container's settings, and its life. */
 #include "docker/docker.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/path.h"
@@ -248,7 +249,7 @@ static void heed_warnings(const Container *container, const cJSON *answer)
         if (!cJSON_IsString(warning) || (strstr(warning->valuestring, "swap limit") && stops_swapping(container)))
             continue;
         for (size_t i = 0; i < COUNT(subjects); i++)
-            if (strcasestr(warning->valuestring, subjects[i].words))
+            if (ascii_find(warning->valuestring, subjects[i].words))
                 container->setup->facts->guarantees &= ~subjects[i].bits;
     }
 }

@@ -1,3 +1,5 @@
+libutil_la_SOURCES += core/util/ascii.h
+
 include plugins/common/registry.mk
 
 plugin_LTLIBRARIES += docker.la

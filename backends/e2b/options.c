@@ -1,5 +1,6 @@
 /* The backend's options. Where one is absent, the variable that E2B's own clients read applies. */
 #include "e2b/e2b.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/schema.h"
@@ -76,7 +77,7 @@ int options_read(Arena *arena, const SandboxSetup *setup, Options *options, Sand
     options->domain = options->domain ? options->domain : "e2b.app";
     options->template_name = options->template_name ? options->template_name : "base";
     options->api_url = options->api_url ? options->api_url : arena_format(arena, "https://api.%s", options->domain);
-    options->hosted = strcasestr(options->api_url, "://api.e2b.");
+    options->hosted = ascii_find(options->api_url, "://api.e2b.");
     if (options->lifetime_s < SHORTEST_LIFETIME_S || options->lifetime_s > LONGEST_LIFETIME_S)
         return cordon_fail(error, CORDON_E_CONFIG, 0, "backends.e2b.lifetime: expected from 2s to 24h");
     if (check_url(arena, &options->api_url, "api_url", error) < 0 ||

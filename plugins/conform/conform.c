@@ -1,11 +1,11 @@
 /* `cordon conform BACKEND` */
 #include "conform/conform.h"
+#include "util/ascii.h"
 #include "util/json.h"
 #include "util/path.h"
 #include "util/quantity.h"
 #include "util/text.h"
 
-#include <ctype.h>
 #include <stdio.h>
 
 enum { PATIENCE_MS = 120000 };
@@ -44,7 +44,7 @@ static const char *mend_for(Arena *arena, const Check *check, const Finding *fin
         return check->mend;
     char *macro = (char *)arena_format(arena, "CORDON_%s_%s", check->guarantee ? "ENFORCES" : "CAN", name);
     for (char *c = macro; *c; c++)
-        *c = (char)toupper((unsigned char)*c);
+        *c = ascii_upper(*c);
     return arena_format(arena, "%s, or stop claiming %s", check->mend ? check->mend : "enforce it", macro);
 }
 
