@@ -106,7 +106,8 @@ static int read_labels(Call *call, Box *box)
         JsonWriter json = {0};
         json_put_value(&json, NULL, network);
         AUTO_FREE char *text = json_finish(&json);
-        box->network = text ? arena_text(&box->arena, text) : NULL;
+        box->arena.failed |= !text;
+        box->network = arena_text(&box->arena, text ? text : "");
     }
     box->internet = !cJSON_IsFalse(json_member(call->json, "allow_internet_access"));
     box->public_ports = call->server->public_ports && !cJSON_IsFalse(json_member(network, "allowPublicTraffic"));
@@ -131,12 +132,18 @@ static int create(Call *call)
         return -1;
     if (!(call->box = box_new(call->server, origin, &error)))
         return refuse_error(call, &error);
+    if (share_take(call->server, NULL, SHARE_MEMORY, call->taken[SHARE_MEMORY], &error) < 0)
+        return refuse_error(call, &error);
+    call->box->cost = call->taken[SHARE_MEMORY];
     if (read_labels(call, call->box) < 0)
         return -1;
     AUTO(config_scope) SandboxConfig *config = NULL;
     if (narrow_config(origin, call->json, &config, &error) < 0 || box_open(call->box, config, timeout_ms, &error) < 0)
         return refuse_error(call, &error);
-    return reply_box(call, 201);
+    /* Nobody could learn its id. */
+    if (reply_box(call, 201) < 0 || !call->response || call->arena.failed)
+        box_end(call->box);
+    return 0;
 }
 
 static int describe_template(Call *call)
@@ -259,7 +266,7 @@ static int list(Call *call)
     for (const Box *box = call->server->boxes; box; box = box->next)
         if (passes(&filter, box))
             LIST_ADD(&call->arena, &found, box);
-    JsonWriter json = {0};
+    AUTO(json_writer_free) JsonWriter json = {0};
     uint64_t last = 0;
     json_begin(&json, NULL, '[');
     for (size_t i = 0; i < MIN(found.count, filter.limit); i++) {
@@ -268,6 +275,8 @@ static int list(Call *call)
         put_summary(&json, box);
         json_end(&json, '}');
         last = box->serial;
+        if (call_reserve(call, 2 * json.buffer.size) < 0)
+            return -1;
     }
     json_end(&json, ']');
     reply_json(call, 200, &json);

@@ -160,17 +160,26 @@ static int list(Call *call)
         return -1;
     LIST(Entry) entries = {0};
     Entry entry;
-    for (char *rest = output.data; next_entry(&rest, &entry);)
+    size_t held = output.size;
+    for (char *rest = output.data; next_entry(&rest, &entry);) {
+        /* A list in an arena keeps each array that it has outgrown. */
+        if (call_reserve(call, held += 4 * sizeof entry) < 0)
+            return -1;
         LIST_ADD(&call->arena, &entries, entry);
+    }
     if (entries.count)
         qsort(entries.items, entries.count, sizeof entry, compare_entries);
-    JsonWriter json = {0};
+    AUTO(json_writer_free) JsonWriter json = {0};
     json_begin(&json, NULL, '{');
     json_begin(&json, "entries", '[');
-    for (size_t i = 0; i < entries.count; i++)
+    for (size_t i = 0; i < entries.count; i++) {
         put_entry(&json, NULL, &entries.items[i]);
+        if (call_reserve(call, held + 2 * json.buffer.size) < 0)
+            return -1;
+    }
     json_end(&json, ']');
     json_end(&json, '}');
+    call->weight += (int64_t)(held - output.size);
     return reply_json(call, 200, &json);
 }
 

@@ -5,6 +5,7 @@
 #include "util/text.h"
 
 #include <inttypes.h>
+#include <limits.h>
 
 static const char python_kernel[] = {
 #include "plugins/serve/inside/kernel.py.inc"
@@ -30,6 +31,8 @@ static const Language languages[] = {
 
 /* How long an interrupted cell has to end before the next one restarts its kernel. */
 enum { GRACE_MS = 3000 };
+/* A result, and the line that is made of it, in which a character can grow to three times its size. */
+enum { RESULT_COPIES = 4 };
 
 /* Under the box's lock; whoever made it `busy` may change its kernel. */
 typedef struct Context {
@@ -188,7 +191,16 @@ static Flow produce_lines(Call *call, Buffer *out)
     /* A part at a time, for the kernel reads no more while its output waits. */
     buffer_drop(&execution->request, process_offer(execution->listener.process, &execution->request));
     bool running = listener_take(&execution->listener);
-    if (cell_read(&execution->cell, execution->listener.taken, out)) {
+    Cell *cell = &execution->cell;
+    bool had_result = cell->message.size, ended = cell_read(cell, execution->listener.taken, out);
+    size_t sending = had_result ? out->size : 0;
+    if (!call_fits(call, sending + RESULT_COPIES * cell->message.size)) {
+        cell->too_large |= cell->message.size > 0;
+        buffer_free(&cell->message);
+        if (!call_fits(call, sending))
+            return FLOW_DROP;
+    }
+    if (ended) {
         buffer_add_text(out, "{\"type\":\"end_of_execution\"}\n");
         execution->context->interrupted = false;
         execution->over = true;
@@ -261,6 +273,8 @@ static int create(Call *call)
 {
     const Language *language = find_language(call);
     const char *given = json_text(call->json, "cwd"), *directory = call_path(call, given);
+    if (strlen(directory) >= PATH_MAX)
+        return refuse(call, 400, "`cwd` is too long");
     if (!language || (given && script_run(call, &(Script){"exec mkdir -p \"$1\"", directory}, NULL) < 0))
         return -1;
     HOLD(&call->box->lock);

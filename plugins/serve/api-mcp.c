@@ -84,6 +84,9 @@ static Flow produce_events(Call *call, Buffer *out)
         wait_a_tick(&exchange->changed, &call->box->lock);
     buffer_add(out, exchange->events.data, exchange->events.size);
     exchange->events.size = 0;
+    out->failed |= exchange->events.failed || exchange->reply.failed;
+    if (exchange->done && !call_fits(call, out->size + 3 * exchange->reply.size))
+        return FLOW_DROP;
     if (exchange->done && exchange->reply.size)
         buffer_format(out, "data: %s\n\n", exchange->reply.data);
     return exchange->done ? FLOW_END : FLOW_MORE;
@@ -114,16 +117,20 @@ static int answer(Call *call, Exchange *exchange, bool modern, bool request)
     while (!exchange->done && !exchange->events.size && !call_abandoned(call))
         wait_a_tick(&exchange->changed, &call->box->lock);
     int code = exchange->code;
+    if (exchange->reply.failed)
+        return -1;
     /* A request that was cancelled gets a stream with no reply in it. */
     if (!exchange->done || exchange->events.size || (request && !exchange->reply.size)) {
         reply_stream(call, 200, "text/event-stream", MHD_SIZE_UNKNOWN, produce_events);
         reply_header(call, "Cache-Control", "no-cache");
         return 0;
     }
-    if (!exchange->reply.size)
+    AUTO_BUFFER Buffer reply = exchange->reply;
+    exchange->reply = (Buffer){0};
+    if (!reply.size)
         return reply_empty(call, 202);
     bool bad = code == PARSE_ERROR || code == INVALID_REQUEST || code == UNSUPPORTED_VERSION;
-    return reply_text(call, bad ? 400 : modern && code == METHOD_NOT_FOUND ? 404 : 200, exchange->reply.data);
+    return reply_text(call, bad ? 400 : modern && code == METHOD_NOT_FOUND ? 404 : 200, reply.data);
 }
 
 static int refuse_message(Call *call, const cJSON *message, int code, const char *text)
@@ -173,15 +180,28 @@ static int open_session(Call *call)
     return box_open(call->box, NULL, call->box->idle_ms, &error) < 0 ? refuse_error(call, &error) : 0;
 }
 
+/* Of one message, or of a batch. */
+static size_t weigh_tools(const Call *call, const cJSON *message)
+{
+    size_t weight = 0;
+    for (const cJSON *each = cJSON_IsArray(message) ? message->child : message; each; each = each->next)
+        if (text_equal(json_text(each, "method"), "tools/call"))
+            weight += tool_weight(call, json_text(json_member(each, "params"), "name"));
+    return weight;
+}
+
 static int post(Call *call)
 {
-    AUTO_JSON cJSON *message = message_parse(buffer_text(&call->body), call->body.size, &(SandboxError){0});
+    SandboxError error;
+    AUTO_JSON cJSON *message = message_parse(buffer_text(&call->body), call->body.size, &error);
+    if (!message && error.code == CORDON_E_MEMORY)
+        return refuse_error(call, &error);
     const char *session = call_header(call, "Mcp-Session-Id"), *method = json_text(message, "method");
     const char *revision =
         json_text(json_member(json_member(message, "params"), "_meta"), "io.modelcontextprotocol/protocolVersion");
     bool opens = text_equal(method, "initialize") && !session, request = method && json_member(message, "id");
     if (check_headers(call, message, revision) < 0 || (session && find_session(call, session) < 0) ||
-        (opens && !call->box && open_session(call) < 0))
+        tools_reserve(call, weigh_tools(call, message)) < 0 || (opens && !call->box && open_session(call) < 0))
         return -1;
     Exchange *exchange = call->state = arena_alloc(&call->arena, sizeof *exchange);
     if (!exchange)

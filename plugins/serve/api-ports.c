@@ -7,7 +7,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-enum { MOST_HELD = 256 << 10, LARGEST_HEAD = 64 << 10 };
+enum { MOST_HELD = 64 << 10, LARGEST_HEAD = 64 << 10 };
 
 typedef struct Forward {
     Call *call;
@@ -18,7 +18,7 @@ typedef struct Forward {
     Strings received; /* header lines */
     size_t head_size;
     long status; /* 0 until the head is whole */
-    bool upgrade, done, dialled;
+    bool upgrade, done, dialled, paused;
     CURLcode outcome;
 } Forward;
 
@@ -118,9 +118,14 @@ static size_t take_header(char *data, size_t one, size_t size, void *context)
 
 static size_t take_body(char *data, size_t one, size_t size, void *context)
 {
-    Buffer *out = &((Forward *)context)->call->out;
+    Forward *forward = context;
+    Buffer *out = &forward->call->out;
+    /* What follows an upgrade cannot wait in libcurl, which is about to lose the connection. */
+    if (forward->status != 101 && (forward->paused = out->size >= MOST_HELD))
+        return CURL_WRITEFUNC_PAUSE;
     buffer_add(out, data, one * size);
-    return out->failed || out->size > 64 * (size_t)MOST_HELD ? 0 : size;
+    bool fits = forward->status != 101 || call_fits(forward->call, out->size);
+    return out->failed || !fits ? 0 : size;
 }
 
 static size_t give_body(char *data, size_t one, size_t size, void *context)
@@ -151,7 +156,7 @@ static int begin(Forward *forward)
         curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_HTTP_CONTENT_DECODING, 0L);
-    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)MOST_HELD / 4);
+    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)MOST_HELD);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, forward->sent);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, give_socket);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, forward);
@@ -187,6 +192,8 @@ static Flow produce_body(Call *call, Buffer *out)
 {
     (void)out;
     Forward *forward = call->state;
+    if (forward->paused && curl_easy_pause(forward->easy, CURLPAUSE_CONT))
+        return FLOW_DROP;
     if (!forward->done)
         advance(forward);
     return forward->done ? forward->outcome ? FLOW_DROP : FLOW_END : call->box->ended ? FLOW_DROP : FLOW_MORE;

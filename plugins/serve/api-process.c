@@ -193,13 +193,15 @@ static int join(Call *call)
 
 static int list(Call *call)
 {
-    JsonWriter json = {0};
+    AUTO(json_writer_free) JsonWriter json = {0};
     json_begin(&json, NULL, '{');
     json_begin(&json, "processes", '[');
     HOLD(&call->box->lock);
     for (const Process *process = call->box->processes; process; process = process->next) {
         if (process->internal || process->pid <= 0 || process->ended)
             continue;
+        if (call_reserve(call, 2 * (json.buffer.size + strlen(process->listing))) < 0)
+            return -1;
         json_begin(&json, NULL, '{');
         json_put_raw(&json, "config", process->listing);
         json_put_integer(&json, "pid", process->pid);

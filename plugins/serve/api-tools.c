@@ -1,6 +1,22 @@
 /* The tool table as REST, and its OpenAPI description. */
 #include "serve/http.h"
+#include "util/io.h"
 #include "util/text.h"
+
+enum { BULKY_TOOL = 48 << 20, ROOM_PATIENCE_MS = 1000, ROOM_PAUSE_MS = 5 };
+
+size_t tool_weight(const Call *call, const char *name)
+{
+    const Template *origin = call->box ? call->box->origin : call->server->templates.items;
+    return text_equal(name, "view_image") || text_equal(name, "apply_patch") ? BULKY_TOOL : 2 * origin->output_limit;
+}
+
+int tools_reserve(Call *call, size_t weight)
+{
+    for (int64_t deadline = deadline_after(ROOM_PATIENCE_MS); !call_fits(call, weight) && clock_us() < deadline;)
+        poll(NULL, 0, ROOM_PAUSE_MS);
+    return call_reserve(call, weight);
+}
 
 static int find_shared(Call *call, SandboxError *error)
 {
@@ -96,7 +112,7 @@ static int use(Call *call)
     Visit visit = {cancel, tool_call};
     if (strlen(buffer_text(&call->body)) != call->body.size)
         return refuse(call, 400, "the body must be a JSON object, in UTF-8");
-    if (!tool_call || tools_enter(call, &visit) < 0)
+    if (!tool_call || tools_reserve(call, tool_weight(call, call->item)) < 0 || tools_enter(call, &visit) < 0)
         return -1;
     tool_call->progress = cancel_if_abandoned;
     tool_call->context = call;

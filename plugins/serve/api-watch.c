@@ -8,7 +8,7 @@ static const char program[] = {
 #include "plugins/serve/inside/watch.py.inc"
     0};
 
-enum { LONGEST_EVENT = 1 << 20 };
+enum { LONGEST_EVENT = 128 << 10 };
 
 typedef struct Watcher {
     Listener listener;

@@ -36,6 +36,7 @@ void box_release(Box *box)
     contexts_free(box);
     watchers_free(box);
     processes_free(box);
+    share_return(box->server, NULL, SHARE_MEMORY, box->cost);
     pthread_cond_destroy(&box->changed);
     pthread_mutex_destroy(&box->lock);
     arena_free(&box->arena);

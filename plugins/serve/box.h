@@ -35,6 +35,7 @@ struct Box {
     int64_t memory, disk, millicpus;
     int64_t idle_ms; /* if above 0, it ends this long after its last visit */
     int64_t started_ms;
+    int64_t cost; /* in SHARE_MEMORY, for what its client said of it */
     uint64_t serial;
     Sandbox *sandbox;
 
@@ -76,6 +77,8 @@ void box_leave(Box *box, Visit *visit);
 
 /* `box` is NULL for work that is no one sandbox's. A refusal takes nothing. */
 int share_take(Server *server, Box *box, Share share, int64_t amount, SandboxError *error);
+/* Takes memory that only makes something faster, and so only while plenty is left. */
+bool share_borrow(Box *box, int64_t amount);
 void share_return(Server *server, Box *box, Share share, int64_t amount);
 
 /* cordon_execute() as a visit. `control` is the pipe of the request's `control_fd`. */

@@ -80,8 +80,11 @@ static void take_line(Cell *cell, int stream, const char *line, size_t size, Buf
         buffer_add(&cell->message, line + 1, size - 1);
     if (*line != '.')
         return;
+    out->failed |= cell->message.failed;
     if (cell->too_large)
-        cell_add_error(out, "ResultTooLarge", "a result may hold at most 64 MiB; write it to a file");
+        cell_add_error(
+            out, "ResultTooLarge",
+            "a result may hold at most 64 MiB, and less while the server is short of memory; write it to a file");
     else if (cell->message.size)
         add_line(out, &(JsonWriter){cell->message});
     if (cell->too_large || !cell->message.size)

@@ -11,6 +11,8 @@
 
 /* A refused body is read and dropped up to this size, since a client that is still sending would miss the answer. */
 enum { MOST_DROPPED = 64 << 20, LEAST_BYTES_A_SECOND = 16384, CONNECTION_MEMORY = 256 << 10 };
+/* What cJSON takes for a value with a name and a text; and the most values that message_parse() lets it read. */
+enum { VALUE_WEIGHT = 160, MOST_VALUES = 100000 };
 
 #ifndef POLLRDHUP
 #define POLLRDHUP POLLHUP
@@ -31,22 +33,37 @@ bool call_abandoned(const Call *call)
     return poll(&(struct pollfd){call->client->fd, POLLRDHUP}, 1, 0) > 0;
 }
 
-/* Raises the call's part of a share to `total`, or refuses. */
+/* Sets the call's part of a share. Lowering it never fails. */
+static int set_share(Call *call, Share share, int64_t total, SandboxError *error)
+{
+    int64_t more = MAX(total, 0) - call->taken[share];
+    if (more <= 0)
+        share_return(call->server, call->payer, share, -more);
+    else if (share_take(call->server, call->payer, share, more, error) < 0)
+        return -1;
+    call->taken[share] += more;
+    return 0;
+}
+
 static int take_share(Call *call, Share share, int64_t total)
 {
     SandboxError error;
-    if (total <= call->taken[share])
-        return 0;
-    if (share_take(call->server, call->payer, share, total - call->taken[share], &error) < 0)
-        return refuse_error(call, &error);
-    call->taken[share] = total;
-    return 0;
+    return set_share(call, share, total, &error) < 0 ? refuse_error(call, &error) : 0;
 }
 
 static void return_share(Call *call, Share share)
 {
-    share_return(call->server, call->payer, share, call->taken[share]);
-    call->taken[share] = 0;
+    set_share(call, share, 0, NULL);
+}
+
+bool call_fits(Call *call, size_t size)
+{
+    return set_share(call, SHARE_MEMORY, call->weight + (int64_t)size - FREE_BYTES, &(SandboxError){0}) == 0;
+}
+
+int call_reserve(Call *call, size_t size)
+{
+    return take_share(call, SHARE_MEMORY, call->weight + (int64_t)size - FREE_BYTES);
 }
 
 static int open_spool(Call *call)
@@ -73,7 +90,7 @@ static void drop_body(Call *call)
     close_fd(&call->spool);
     return_share(call, SHARE_MEMORY);
     return_share(call, SHARE_SPOOL);
-    call->spooled = 0;
+    call->spooled = call->weight = 0;
 }
 
 static void *begin_call(void *server, const char *target, struct MHD_Connection *connection)
@@ -101,12 +118,12 @@ static void end_call(void *server, struct MHD_Connection *connection, void **slo
         MHD_destroy_response(call->response);
     call->client->begun = false;
     call->client->deadline = deadline_after(((Server *)server)->patience_ms);
-    drop_body(call);
-    return_share(call, SHARE_CALLS);
-    box_release(call->box);
     cJSON_Delete(call->json);
     buffer_free(&call->out);
     arena_free(&call->arena);
+    drop_body(call);
+    return_share(call, SHARE_CALLS);
+    box_release(call->box);
     free(call);
 }
 
@@ -151,7 +168,7 @@ static bool take_body(Call *call, const char *data, size_t size)
     call->client->deadline = MIN(earned, deadline_after(call->server->patience_ms));
     if (call->route->body == BODY_UPLOAD)
         call_spool(call, data, size);
-    else if (take_share(call, SHARE_MEMORY, (int64_t)call->size - FREE_BYTES) == 0)
+    else if (call_reserve(call, call->size) == 0)
         buffer_add(&call->body, data, size);
     return !call->body.failed;
 }
@@ -165,10 +182,28 @@ static bool holds_nul(const cJSON *value)
     return false;
 }
 
+/* An upper bound. A tool's arguments are parsed twice, and under MCP a third time. */
+static int64_t weigh(const char *text, size_t size, int parses)
+{
+    int64_t values = 0;
+    bool quoted = false;
+    for (const char *at = text; at < text + size; at += *at == '\\' ? 2 : 1) {
+        quoted ^= *at == '"';
+        values += !quoted && (*at == ',' || *at == '[' || *at == '{');
+    }
+    return (int64_t)size * (3 + parses) + MIN(values, MOST_VALUES) * VALUE_WEIGHT * parses;
+}
+
 static int parse_body(Call *call)
 {
     ConnectFrame frame = {.data = buffer_text(&call->body), .size = call->body.size};
     SandboxError error;
+    size_t header = call->dialect == DIALECT_STREAM ? MIN(frame.size, CONNECT_HEADER) : 0;
+    call->weight = weigh(frame.data + header, frame.size - header, call->route->body == BODY_BYTES ? 3 : 1);
+    if (call_reserve(call, 0) < 0) {
+        drop_body(call);
+        return -1;
+    }
     if (call->dialect == DIALECT_STREAM || call->dialect == DIALECT_UNARY) {
         const char *type = call_header(call, "Content-Type");
         if (type && strstr(type, "proto")) {
@@ -182,7 +217,8 @@ static int parse_body(Call *call)
         (!frame.size || connect_read_frame(frame.data, frame.size, &frame) != call->body.size || frame.flags))
         return refuse(call, 400, "the body must be one whole, uncompressed Connect frame");
     if (!(call->json = frame.size ? message_parse(frame.data, frame.size, &error) : message_parse("{}", 2, &error)))
-        return refuse(call, error.code == CORDON_E_LIMIT ? 413 : 400, "the body is refused: %s", error.message);
+        return error.code == CORDON_E_INVALID ? refuse(call, 400, "the body is refused: %s", error.message)
+                                              : refuse_error(call, &error);
     if (holds_nul(call->json))
         return refuse(call, 400, "the body's strings cannot hold \\u0000");
     buffer_free(&call->body);
@@ -224,7 +260,9 @@ static enum MHD_Result take_request(void *server, struct MHD_Connection *connect
         call->route->handle(call);
     restart_clock(call);
     call->answered = true;
-    return call->response ? MHD_queue_response(connection, call->status, call->response) : MHD_NO;
+    /* When memory has run out, the reply may lack a part, and all that can be done is to cut the connection. */
+    return call->response && !call->arena.failed ? MHD_queue_response(connection, call->status, call->response)
+                                                 : MHD_NO;
 }
 
 static ssize_t read_stream(void *context, uint64_t position, char *data, size_t room)
@@ -235,7 +273,8 @@ static ssize_t read_stream(void *context, uint64_t position, char *data, size_t 
     while (call->sent == out->size && !out->failed) {
         if (call->flow != FLOW_MORE)
             return call->flow == FLOW_END ? MHD_CONTENT_READER_END_OF_STREAM : MHD_CONTENT_READER_END_WITH_ERROR;
-        out->size = call->sent = 0;
+        buffer_free(out);
+        call->sent = 0;
         call->flow = call->produce(call, out);
         if (!out->size && call->flow == FLOW_MORE && call_abandoned(call))
             call->flow = FLOW_DROP;

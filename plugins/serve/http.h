@@ -51,6 +51,7 @@ struct Call {
     unsigned port;
     Box *payer; /* the box, if the request's head named it */
     int64_t taken[SHARES];
+    int64_t weight; /* the memory that the request takes, with the copies that are made of it */
 
     Buffer body;
     int spool;
@@ -77,6 +78,11 @@ int reply_tunnel(Call *call, int *fd);
 /* The call's sandbox with its tools, where a call that names none gets the one that such calls share. */
 int tools_enter(Call *call, Visit *visit);
 
+/* What a call of that tool may hold in memory while it works. */
+size_t tool_weight(const Call *call, const char *name);
+/* As call_reserve(), but it waits a moment: most calls of tools end in less. */
+int tools_reserve(Call *call, size_t weight);
+
 /* Takes the listening socket over. */
 int http_start(Server *server, int listener, SandboxError *error);
 
@@ -86,6 +92,9 @@ int route_call(Call *call);
 const char *call_header(const Call *call, const char *name);
 const char *call_query(const Call *call, const char *name);
 bool call_abandoned(const Call *call);
+/* Sets how much memory the call holds besides its request. If there is not that much, the second refuses the call. */
+bool call_fits(Call *call, size_t size);
+int call_reserve(Call *call, size_t size);
 /* Adds to the call's unnamed file, within the quotas; or refuses. */
 int call_spool(Call *call, const void *data, size_t size);
 /* Finds the sandbox whose token signed the URL, or refuses. */

@@ -8,7 +8,9 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
-enum { MOST_QUEUED = 256 << 10, REMEMBER_MS = 30000, MOST_REMEMBERED = 64 };
+/* A listener's queues are short unless the server has memory to spare. The cost covers each copy on the way out. */
+enum { SHORT_QUEUE = 16 << 10, LONG_QUEUE = 256 << 10, WIDE_COST = 4 << 20 };
+enum { REMEMBER_MS = 30000, MOST_REMEMBERED = 64 };
 
 /* Clients use the pid in commands of their own, and only the command can tell it. The first line of output is that, or
  * empty if the directory is missing. */
@@ -96,12 +98,23 @@ static void take_pid(Process *process, const char **data, size_t *size)
     }
 }
 
-static bool is_backed_up(const Process *process, int stream)
+/* How much of `size` every listener can take. */
+static size_t find_room(const Process *process, int stream, size_t size)
 {
-    for (const Listener *listener = process->listeners; listener; listener = listener->next)
-        if (listener->queued[stream].size >= MOST_QUEUED)
-            return true;
-    return false;
+    for (Listener *listener = process->listeners; listener; listener = listener->next) {
+        size_t queued = listener->queued[stream].size;
+        if (!listener->wide && queued + size > SHORT_QUEUE)
+            listener->wide = share_borrow(process->box, WIDE_COST);
+        size_t most = listener->wide || !process->started ? LONG_QUEUE : SHORT_QUEUE;
+        size = MIN(size, most - MIN(most, queued));
+    }
+    return size;
+}
+
+static void narrow(Listener *listener, Box *box)
+{
+    share_return(box->server, box, SHARE_MEMORY, listener->wide ? WIDE_COST : 0);
+    listener->wide = false;
 }
 
 static int deliver(Process *process, int stream, const char *data, size_t size)
@@ -110,13 +123,16 @@ static int deliver(Process *process, int stream, const char *data, size_t size)
     HOLD(&box->lock);
     if (stream == 0)
         take_pid(process, &data, &size);
-    while (process->started && is_backed_up(process, stream) && !box->ended)
-        wait_a_tick(&process->changed, &box->lock);
-    for (Listener *listener = process->listeners; listener; listener = listener->next)
-        if (listener->queued[stream].size < MOST_QUEUED)
-            buffer_add(&listener->queued[stream], data, size);
-    pthread_cond_broadcast(&process->changed);
-    return 0;
+    for (;; wait_a_tick(&process->changed, &box->lock)) {
+        size_t part = find_room(process, stream, size);
+        for (Listener *listener = process->listeners; part && listener; listener = listener->next)
+            buffer_add(&listener->queued[stream], data, part);
+        pthread_cond_broadcast(&process->changed);
+        data += part;
+        /* Until the command has started, nobody empties the queue. */
+        if (!(size -= part) || !process->started || box->ended)
+            return 0;
+    }
 }
 
 static int deliver_out(void *process, const void *data, size_t size)
@@ -347,6 +363,7 @@ void listener_detach(Listener *listener)
         buffer_free(&listener->queued[stream]);
         buffer_free(&listener->taken[stream]);
     }
+    narrow(listener, process->box);
 }
 
 void listener_cancel(Listener *listener)
@@ -356,18 +373,32 @@ void listener_cancel(Listener *listener)
     listener_detach(listener);
 }
 
+/* Neither keeps the room that an earlier burst took. */
+static void take_queue(Buffer *taken, Buffer *queued)
+{
+    Buffer all = *queued;
+    if (taken->size) {
+        all = (Buffer){.failed = queued->failed};
+        buffer_add(&all, taken->data, taken->size);
+        buffer_add(&all, queued->data, queued->size);
+        buffer_free(queued);
+    }
+    all.failed |= taken->failed;
+    buffer_free(taken);
+    *taken = all;
+    *queued = (Buffer){0};
+}
+
 bool listener_take(Listener *listener)
 {
     Process *process = listener->process;
     HOLD(&process->box->lock);
     if (!listener->queued[0].size && !listener->queued[1].size && !process->ended)
         wait_a_tick(&process->changed, &process->box->lock);
-    for (int stream = 0; stream < 2; stream++) {
-        Buffer *queued = &listener->queued[stream], *taken = &listener->taken[stream];
-        buffer_add(taken, queued->data, queued->size);
-        taken->failed |= queued->failed;
-        queued->size = 0;
-    }
+    if (listener->queued[0].size + listener->queued[1].size < SHORT_QUEUE)
+        narrow(listener, process->box);
+    for (int stream = 0; stream < 2; stream++)
+        take_queue(&listener->taken[stream], &listener->queued[stream]);
     pthread_cond_broadcast(&process->changed);
     return !process->ended;
 }

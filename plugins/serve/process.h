@@ -47,6 +47,7 @@ typedef struct Listener {
     Process *process; /* a reference */
     struct Listener *next;
     Buffer queued[2]; /* under the box's lock */
+    bool wide;        /* it has borrowed the memory for long queues; also under that lock */
     Buffer taken[2];  /* standard output and error; the owner's to consume */
 } Listener;
 

@@ -7,16 +7,20 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { DEFAULT_PING_SECONDS = 90 };
+enum { DEFAULT_PING_SECONDS = 90, LONGEST_REFUSAL = 16 << 10 };
 
 void reply_header(Call *call, const char *name, const char *value)
 {
-    if (call->response && value)
-        MHD_add_response_header(call->response, name, value);
+    errno = 0;
+    /* A published server's header may also be one that the library will not send. */
+    if (call->response && value && !MHD_add_response_header(call->response, name, value) && errno == ENOMEM)
+        call->arena.failed = true;
 }
 
 int reply_bytes(Call *call, unsigned status, const char *type, const void *data, size_t size)
 {
+    if (!call_fits(call, size) && size > LONGEST_REFUSAL && call_reserve(call, size) < 0)
+        return -1;
     if (call->response)
         MHD_destroy_response(call->response);
     call->status = status;
@@ -30,11 +34,10 @@ int reply_empty(Call *call, unsigned status)
     return reply_bytes(call, status, NULL, "", 0);
 }
 
-/* With no response, the connection is cut: all that can be done when memory has run out. */
 int reply_text(Call *call, unsigned status, const char *json)
 {
     call->status = status;
-    return json && !call->arena.failed ? reply_bytes(call, status, "application/json", json, strlen(json)) : -1;
+    return json ? reply_bytes(call, status, "application/json", json, strlen(json)) : -1;
 }
 
 int reply_json(Call *call, unsigned status, JsonWriter *json)
@@ -95,6 +98,7 @@ static int send_refusal(Call *call, unsigned status, int code, const char *messa
         return -1;
     case DIALECT_STREAM:
         add_end_frame(&frame, status, message);
+        call->arena.failed |= frame.failed;
         reply_bytes(call, 200, CONNECT_STREAM_TYPE, frame.data, frame.size);
         return -1;
     case DIALECT_UNARY:

@@ -48,11 +48,18 @@ static int refuse_status(Call *call, const Script *script, int code, const char 
                   said, code);
 }
 
+typedef struct Gathering {
+    Call *call;
+    Buffer *output;
+} Gathering;
+
 static int gather(void *context, const void *data, size_t size)
 {
-    Buffer *output = context;
-    buffer_add(output, data, size);
-    return output->size > MOST_OUTPUT ? -1 : 0;
+    const Gathering *to = context;
+    if (to->call->status || call_reserve(to->call, to->output->size + size) < 0)
+        return -1;
+    buffer_add(to->output, data, size);
+    return to->output->size > MOST_OUTPUT ? -1 : 0;
 }
 
 int script_run(Call *call, const Script *script, Buffer *output)
@@ -70,11 +77,13 @@ int script_run(Call *call, const Script *script, Buffer *output)
     request->timeout_ms = PATIENCE_MS;
     request->cpu_time_ms = 0;
     request->output_limit = 2000;
-    request->out = (SandboxSink){output ? gather : NULL, output, -1};
+    request->out = (SandboxSink){output ? gather : NULL, &(Gathering){call, output}, -1};
     SandboxError error;
     if (box_execute(call->box, request, control, &result, &error) < 0)
         return refuse_error(call, &error);
-    if (output && (output->size > MOST_OUTPUT || output->failed))
+    if (call->status || (output && output->failed))
+        return -1;
+    if (output && output->size > MOST_OUTPUT)
         return refuse(call, 413, "path '%s' holds too much to list at once; ask for less depth", script->path);
     return result->exit_code ? refuse_status(call, script, result->exit_code, result->err) : 0;
 }
@@ -82,10 +91,12 @@ int script_run(Call *call, const Script *script, Buffer *output)
 int script_start(Call *call, const Script *script, Listener *listener)
 {
     SandboxError error;
+    if (call->arena.failed)
+        return -1;
     if (process_start(call->box, &(Launch){ARGV(script), environment, "/"}, listener, &error) < 0)
         return refuse_error(call, &error);
     Buffer *taken = listener->taken;
-    for (bool running = true; running && taken[1].size < SMALL_BODY && !call_abandoned(call);) {
+    for (bool running = true; running && taken[1].size < FREE_BYTES && !call_abandoned(call);) {
         running = listener_take(listener);
         if (taken[0].size) {
             buffer_drop(&taken[0], 1);

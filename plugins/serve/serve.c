@@ -152,6 +152,7 @@ const SandboxPlugin *cordon_plugin_v1(void)
             "  --max-commands N        running at once in one sandbox (256)\n"
             "  --max-connections N     open at once (4096)\n"
             "  --max-upload SIZE       of one request to /files (1G)\n"
+            "  --max-buffered SIZE     of all the requests, replies and output held in memory (1G)\n"
             "  --max-lifetime TIME     the longest timeout that a client may set (24h)\n"
             "  --ready N               sandboxes of each template to open ahead of need (4)\n"
             "  --client-timeout TIME   how long a client may stall (30s)"};

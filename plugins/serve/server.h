@@ -37,6 +37,7 @@ typedef struct Template {
     bool profile_denied; /* /etc/profile is there, and cannot be read */
     const char *description;
     int64_t timeout_ms, cpu_time_ms; /* of each command; 0 is none */
+    size_t output_limit;             /* of each stream that a tool captures */
 } Template;
 
 typedef struct Server {
@@ -44,7 +45,8 @@ typedef struct Server {
     Arena arena;
     const char *listen, *key, *domain, *certificate, *private_key;
     bool key_generated, print_json, public_ports;
-    int64_t max_sandboxes, max_commands, max_connections, max_upload, max_lifetime_ms, patience_ms, ready;
+    int64_t max_sandboxes, max_commands, max_connections, max_upload, max_buffered;
+    int64_t max_lifetime_ms, patience_ms, ready;
     LIST(Template) templates; /* the first is "base" */
     SandboxTools *tools;      /* only to list them */
     const SandboxMcpService *mcp;

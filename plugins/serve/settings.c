@@ -21,6 +21,7 @@ static const Key keys[] = {
     {"max_commands", KEY_COUNT, .fallback = "256"},
     {"max_connections", KEY_COUNT, .fallback = "4096"},
     {"max_upload", KEY_MEBIBYTES, .fallback = "1G"},
+    {"max_buffered", KEY_MEBIBYTES, .fallback = "1G"},
     {"max_lifetime", KEY_DURATION, .fallback = "24h"},
     {"client_timeout", KEY_DURATION, .fallback = "30s"},
     {"ready", KEY_COUNT, .fallback = "4"},
@@ -75,6 +76,7 @@ static int read_amounts(Server *server, const cJSON *settings, SandboxError *err
                    {"max_commands", &server->max_commands, 1 << 20},
                    {"max_connections", &server->max_connections, 1 << 20},
                    {"max_upload", &server->max_upload, INT64_C(1) << 46},
+                   {"max_buffered", &server->max_buffered, INT64_C(1) << 46},
                    {"max_lifetime", &server->max_lifetime_ms, INT64_C(1) << 42},
                    {"client_timeout", &server->patience_ms, 86400000},
                    {"ready", &server->ready, 1024, true}};

@@ -45,10 +45,10 @@ cJSON *read_setting(Arena *arena, const SandboxConfig *config, const char *key)
     return value;
 }
 
-static int64_t read_duration(Arena *arena, const SandboxConfig *config, const char *key)
+static int64_t read_amount(Arena *arena, const SandboxConfig *config, const char *key, KeyType type)
 {
     AUTO_JSON cJSON *value = read_setting(arena, config, key);
-    int64_t amount = schema_amount(KEY_DURATION, value);
+    int64_t amount = schema_amount(type, value);
     return MAX(amount, 0);
 }
 
@@ -122,8 +122,10 @@ static int try_template(Server *server, Template *origin, SandboxError *error)
     origin->abilities = cordon_facts(sandbox)->abilities;
     origin->profile_denied = text_equal(cordon_backend_name(sandbox), "landlock");
     origin->description = describe_sandbox(arena, sandbox);
-    origin->timeout_ms = read_duration(arena, origin->config, "limits.timeout");
-    origin->cpu_time_ms = read_duration(arena, origin->config, "limits.cpu_time");
+    origin->timeout_ms = read_amount(arena, origin->config, "limits.timeout", KEY_DURATION);
+    origin->cpu_time_ms = read_amount(arena, origin->config, "limits.cpu_time", KEY_DURATION);
+    int64_t output = read_amount(arena, origin->config, "limits.output", KEY_BYTES);
+    origin->output_limit = output ? (size_t)MIN(output, CORDON_TOOL_ARGUMENTS_MAX) : CORDON_TOOL_ARGUMENTS_MAX;
     origin->env = read_variables(arena, origin->config);
     cordon_close(sandbox);
     if ((arena->failed ? fail_memory(error) : find_host_ports(origin, error)) < 0)

@@ -8,10 +8,11 @@ import random
 import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from serving import KEY, Server, frame, sleeper, start_frame
 
-from tap import ROOT, USER, contains, cordon, equal, main, test, wait_until, write
+from tap import ROOT, SANITIZE, USER, contains, cordon, equal, main, test, wait_until, write
 
 START = "/process.Process/Start"
 BYTES = {"Content_Type": "application/octet-stream"}
@@ -208,6 +209,58 @@ def one_sandbox_cannot_take_all_of_the_server():
         for connection in held:
             connection.close()
         wait_until(lambda: greedy.request("POST", "/files?path=b", b"x" * 10000, **BYTES).status == 200)
+
+
+def memory(server, line="RssAnon"):
+    """In MiB. The sanitizers' own would drown it."""
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return 0 if SANITIZE else int(status.split(f"{line}:")[1].split()[0]) >> 10
+
+
+@test(users=[USER])
+def requests_and_replies_stay_within_the_servers_memory():
+    def is_full(reply):
+        return reply.status in (200, 429) and b"raise --max-buffered" in reply.body
+
+    def attempts(server):
+        box = server.create()
+        box.sh("mkdir many; cd many; seq -f %0200.0f 6000 | xargs touch")
+        labelled = server.try_create(metadata={"text": "x" * 900000})
+        yield box.request("POST", START, start_frame("true", junk=[0] * 30000))
+        yield box.request("POST", START, start_frame("true", junk="x" * (2 << 20)))
+        yield box.request("POST", "/filesystem.Filesystem/ListDir", {"path": "many"})
+        yield [server.try_create(metadata={"text": "x" * 900000}) for _ in range(2)][-1]
+        server.request("DELETE", f"/sandboxes/{labelled.json['sandboxID']}")
+
+    with Server() as server:
+        equal([is_full(reply) for reply in attempts(server)], [False] * 4)
+    with beside_a_bystander("--max-buffered", "8M") as server:
+        equal([is_full(reply) for reply in attempts(server)], [True] * 4)
+        box, other = server.create(), server.create()
+        probe = "POST", START, start_frame("true", junk="x" * 300000)
+        assert not is_full(box.request(*probe))
+        # Bodies that never end, of far more than the limit in all.
+        before, headers = memory(server), {**box.headers, "Content-Length": 4 << 20}
+        held = [server.raw("POST", START, headers, b" " * 1000000) for _ in range(64)]
+        held += [server.raw("POST", START, headers, b" " * 200000) for _ in range(8)]
+        wait_until(lambda: is_full(box.request(*probe)))
+        assert memory(server) - before < 8 + 0.6 * len(held)
+        equal((box.sh("echo small"), other.sh("echo other")), ("small\n", "other\n"))
+        for connection in held:
+            connection.close()
+        wait_until(lambda: not is_full(box.request(*probe)))
+
+
+@test(users=[USER])
+def output_waits_in_the_sandbox_while_the_server_has_no_memory_for_it():
+    with Server("--max-buffered", "8M") as server:
+        box, before = server.create(), memory(server)
+        held = [box.begin("head -c 20M /dev/zero >&2 & exec head -c 20M /dev/zero") for _ in range(24)]
+        wait_until(lambda: box.sh("ps -o state= -C head | grep -c S; true") == "48\n")
+        assert memory(server) - before < 8 + 0.6 * len(held)
+        equal(box.sh("seq 300000"), "".join(f"{number + 1}\n" for number in range(300000)))
+        cell = {"code": "'x' * 3000000"}, {**box.headers, **box.at(49999)}
+        contains(server.request("POST", "/execute", *cell).body, b"ResultTooLarge", b"end_of_execution")
 
 
 @test(users=[USER])
