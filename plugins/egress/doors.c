@@ -74,8 +74,12 @@ static void *keep_doors(void *context)
     for (bool stopping = false; !stopping;) {
         size_t count = egress->doors.size / sizeof(Door);
         struct pollfd *fds = (struct pollfd *)buffer_reserve(&room, (FIXED + count) * sizeof *fds);
-        if (!fds)
-            break;
+        /* Clients wait in the listeners' queues until there is memory again. */
+        if (!fds) {
+            buffer_free(&room);
+            stopping = io_wait(egress->stop[0], POLLIN, deadline_after(PAUSE_MS)) > 0;
+            continue;
+        }
         fds[STOP] = (struct pollfd){egress->stop[0], POLLIN};
         fds[STUB] = (struct pollfd){egress->stub, POLLIN};
         for (size_t i = 0; i < count; i++)
