@@ -67,6 +67,8 @@ typedef struct Walk {
     bool hard_links; /* further names of a file come with `same_as` */
     bool stamps;     /* and `take` touches no file, so it may run as the area's owner */
     bool whole;      /* what cannot be read is an error, or at least comes as `unreadable` */
+    /* May be NULL. A regular file of a name that it refuses may be left out, which saves looking at it. */
+    bool (*wants)(void *context, const char *name);
 } Walk;
 
 /* Where a path leads. */
@@ -197,6 +199,18 @@ int direct_describe(int directory, const char *name, Item *item, Buffer *text);
 int direct_walk(const Area *area, const char *path, const Walk *walk, SandboxError *error);
 int direct_pick(const Area *area, const Strings *paths, const Walk *walk, SandboxError *error);
 Writer *direct_open_writer(const Spot *spot, WriteStyle style, SandboxError *error);
+
+/* cursor.c: a directory that is kept open for the paths that follow. Start with `fd` as -1. */
+typedef struct Cursor {
+    int fd;
+    Buffer path;
+    Buffer trail; /* which directory each part of the path was */
+} Cursor;
+
+/* Moves to the directory above the path, as direct_open() would open it. The descriptor stays the cursor's. */
+int cursor_above(Cursor *cursor, int base, const char *path, bool make);
+bool cursor_is_above(const Cursor *cursor, const char *path);
+void cursor_close(Cursor *cursor);
 
 /* progress.c: what cordon_watch_progress() hears. Of nested activities, the outermost counts. */
 bool progress_begin(const char *activity);

@@ -6,7 +6,7 @@
 
 #include <search.h>
 
-enum { MOST_OPEN = 32 };
+enum { MOST_OPEN = 32, MOST_AHEAD = 32, MOST_OPENED_AHEAD = 8 };
 
 typedef struct Level {
     struct Level *above;
@@ -26,15 +26,24 @@ typedef struct Shared {
     char below[];
 } Shared;
 
+/* A regular file that was looked at before its turn. */
+typedef struct Ahead {
+    struct stat status;
+    int fd;
+} Ahead;
+
 typedef struct Walker {
     Area area;
     const Walk *walk;
     Level *level;
+    Cursor parent; /* of the path where the walk began */
     Buffer path, target;
     size_t start; /* where `below` begins in the path */
     void *shared; /* a search tree of the files with several names */
     void *chunk;
     bool lends;
+    Ahead ahead[MOST_AHEAD]; /* for the level's next names */
+    size_t ahead_next, ahead_count;
     SandboxError *error;
 } Walker;
 
@@ -80,6 +89,8 @@ static void leave(Walker *walker)
 
 static void walker_end(Walker *walker)
 {
+    while (walker->ahead_next < walker->ahead_count)
+        close_fd(&walker->ahead[walker->ahead_next++].fd);
     while (walker->level)
         leave(walker);
     while (walker->shared) {
@@ -87,12 +98,13 @@ static void walker_end(Walker *walker)
         tdelete(first, &walker->shared, compare_shared);
         free(first);
     }
+    cursor_close(&walker->parent);
     buffer_free(&walker->path);
     buffer_free(&walker->target);
     free(walker->chunk);
 }
 
-static int read_names(Level *level)
+static int read_names(const Walk *walk, Level *level)
 {
     AUTO_FD int copy = fcntl(level->fd, F_DUPFD_CLOEXEC, 3);
     AUTO_DIR DIR *listing = copy < 0 ? NULL : fdopendir(copy);
@@ -100,6 +112,8 @@ static int read_names(Level *level)
         return -1;
     take_fd(&copy);
     for (const struct dirent *entry; (errno = 0, entry = tree_next(listing));) {
+        if (entry->d_type == DT_REG && walk->wants && !walk->wants(walk->context, entry->d_name))
+            continue;
         size_t size = strlen(entry->d_name) + 1;
         char *name = arena_alloc(&level->arena, size + 1);
         if (!name)
@@ -129,7 +143,7 @@ static int enter(Walker *walker, int directory, const char *name, const Item *it
                      .inode = item->inode,
                      .lent_from = lent ? (int)item->entry.mode : -1};
     walker->level = level;
-    if (level->fd < 0 || read_names(level) < 0 ||
+    if (level->fd < 0 || read_names(walker->walk, level) < 0 ||
         (level->depth > MOST_OPEN && faccessat(level->fd, ".", X_OK, AT_EACCESS) < 0)) {
         int cause = errno;
         leave(walker);
@@ -157,37 +171,83 @@ static int go_up(Walker *walker)
     return CORDON_CONTINUE;
 }
 
+#define OPEN_FILE (O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
+
+/* `fd` is -1 in a walk without contents. */
+static int describe_file(Walker *walker, const struct stat *status, int fd, Item *item)
+{
+    item_describe(item, status);
+    if (fd < 0)
+        return 0;
+    item_attach(item, fd, walker->chunk);
+    bool shared = walker->walk->hard_links && S_ISREG(status->st_mode) && status->st_nlink > 1;
+    return shared ? note_shared(walker, item) : 0;
+}
+
 static int open_file(Walker *walker, int directory, const char *name, Item *item, int *fd)
 {
-    const int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
     struct stat status;
     bool lent = false;
-    if ((*fd = openat(directory, name, flags)) < 0) {
+    if ((*fd = openat(directory, name, OPEN_FILE)) < 0) {
         int cause = errno;
         if (direct_describe(directory, name, item, &walker->target) < 0 || item->entry.type != CORDON_FILE)
             return item->entry.type ? 0 : -1;
         errno = cause;
         lent = cause == EACCES && lend(walker, directory, name, item->entry.mode, S_IRUSR);
-        if (!lent || (*fd = openat(directory, name, flags)) < 0 || fchmod(*fd, item->entry.mode) < 0)
+        if (!lent || (*fd = openat(directory, name, OPEN_FILE)) < 0 || fchmod(*fd, item->entry.mode) < 0)
             return -1;
     }
-    if (fstat(*fd, &status) < 0)
-        return -1;
-    item_describe(item, &status);
-    item_attach(item, *fd, walker->chunk);
-    bool shared = walker->walk->hard_links && S_ISREG(status.st_mode) && status.st_nlink > 1;
-    return shared ? note_shared(walker, item) : 0;
+    return fstat(*fd, &status) < 0 ? -1 : describe_file(walker, &status, *fd, item);
+}
+
+static int type_of(const char *name)
+{
+    return name[strlen(name) + 1];
+}
+
+/* To act as the owner costs more than to look at a file, so one turn serves the regular files that follow. It stops at
+ * anything unusual, which is then met in its own turn. */
+static void look_ahead(Walker *walker)
+{
+    const Level *level = walker->level;
+    bool contents = walker->walk->contents;
+    size_t most = contents ? MOST_OPENED_AHEAD : MOST_AHEAD;
+    AUTO_BUFFER Buffer path = {0};
+    walker->ahead_next = walker->ahead_count = 0;
+    for (size_t i = level->next; i < level->names.count && walker->ahead_count < most; i++) {
+        const char *name = level->names.items[i];
+        Ahead *ahead = &walker->ahead[walker->ahead_count];
+        buffer_cut(&path, 0);
+        buffer_add(&path, walker->path.data, level->path_size + (level->path_size > 0));
+        buffer_add_text(&path, name);
+        if (type_of(name) != DT_REG || path.failed || area_access(&walker->area, path.data) == CORDON_HIDE)
+            return;
+        AUTO_FD int fd = contents ? openat(level->fd, name, OPEN_FILE) : -1;
+        if ((contents ? fstat(fd, &ahead->status) : fstatat(level->fd, name, &ahead->status, AT_SYMLINK_NOFOLLOW)) <
+                0 ||
+            !S_ISREG(ahead->status.st_mode))
+            return;
+        ahead->fd = take_fd(&fd);
+        walker->ahead_count++;
+    }
 }
 
 static int examine(Walker *walker, int directory, const char *name, int hint, Item *item, int *fd)
 {
+    if (walker->ahead_next < walker->ahead_count) {
+        Ahead *ahead = &walker->ahead[walker->ahead_next++];
+        return describe_file(walker, &ahead->status, *fd = ahead->fd, item);
+    }
     AS_OWNER(&walker->area);
     bool contents = walker->walk->contents;
     if ((!contents || hint != DT_REG) && direct_describe(directory, name, item, &walker->target) < 0)
         return -1;
-    return contents && (hint == DT_REG || item->entry.type == CORDON_FILE)
-               ? open_file(walker, directory, name, item, fd)
-               : 0;
+    if (contents && (hint == DT_REG || item->entry.type == CORDON_FILE) &&
+        open_file(walker, directory, name, item, fd) < 0)
+        return -1;
+    if (walker->area.uid != CORDON_NO_ID && hint == DT_REG && item->entry.type == CORDON_FILE)
+        look_ahead(walker);
+    return 0;
 }
 
 /* What has gone meanwhile is left out, and so is what cannot be read, unless the walk must be whole. */
@@ -237,18 +297,21 @@ static int advance(Walker *walker)
     buffer_cut(&walker->path, level->path_size);
     buffer_add(&walker->path, "/", level->path_size > 0);
     buffer_add(&walker->path, name, size);
-    return visit(walker, level->fd, name, name[size + 1], false);
+    return visit(walker, level->fd, name, type_of(name), false);
 }
 
-static int open_parent(const Area *area, const char *path)
+static int enter_parent(Walker *walker, const char *path)
 {
-    AS_OWNER(area);
-    return direct_open(area->fd, path, plain_parent_size(path), false);
+    Cursor *cursor = &walker->parent;
+    if (cursor_is_above(cursor, path))
+        return cursor->fd;
+    AS_OWNER(&walker->area);
+    return cursor_above(cursor, walker->area.fd, path, false);
 }
 
 static int walk_from(Walker *walker, const char *path, bool required)
 {
-    AUTO_FD int parent = open_parent(&walker->area, path);
+    int parent = enter_parent(walker, path);
     if (parent < 0)
         return cope(walker, &(Item){.entry.path = path}, required);
     plain_join(&walker->path, path, "");
@@ -260,7 +323,7 @@ static int walk_from(Walker *walker, const char *path, bool required)
 
 static int walk_paths(const Area *area, const char *const *paths, bool picking, const Walk *walk, SandboxError *error)
 {
-    AUTO(walker_end) Walker walker = {.area = *area, .walk = walk, .error = error};
+    AUTO(walker_end) Walker walker = {.area = *area, .walk = walk, .parent.fd = -1, .error = error};
     if (walk->contents && !(walker.chunk = malloc(CHUNK_SIZE)))
         return fail_memory(error);
     /* Root needs no loan, and so also reads what a manifest's other users made. */

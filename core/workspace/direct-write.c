@@ -17,24 +17,14 @@ typedef struct Direct {
     WriteStyle style;
     Arena arena;
     LIST(SandboxEntry) directories; /* made here; their modes and times wait until they are filled */
-    Buffer path, parent_path, other;
-    int parent;
+    Buffer path, other;
+    Cursor parent;
     struct stat own[2]; /* the area and the copy's top, which a source may hold */
 } Direct;
 
-/* The directory above `path`, kept open for the next item. */
 static int enter_parent(Direct *self, const char *path)
 {
-    size_t size = plain_parent_size(path), known = self->parent_path.size;
-    bool deeper = self->parent >= 0 && known <= size && plain_below(path, buffer_text(&self->parent_path));
-    if (deeper && known == size)
-        return self->parent;
-    size_t skip = deeper && known ? known + 1 : 0;
-    int opened = direct_open(deeper ? self->parent : self->spot.area.fd, path + skip, size - skip, true);
-    close_fd(&self->parent);
-    buffer_cut(&self->parent_path, 0);
-    buffer_add(&self->parent_path, path, size);
-    return self->parent = opened;
+    return cursor_above(&self->parent, self->spot.area.fd, path, true);
 }
 
 static struct timespec time_of(const SandboxEntry *entry)
@@ -97,13 +87,13 @@ static int create(Direct *self, const char *name, const Item *item, int *fd)
     if (item->same_as) {
         const char *first = plain_join(&self->other, self->spot.path, item->same_as);
         AUTO_FD int directory = direct_open(self->spot.area.fd, first, plain_parent_size(first), false);
-        return directory < 0 ? -1 : linkat(directory, direct_leaf(first), self->parent, name, 0);
+        return directory < 0 ? -1 : linkat(directory, direct_leaf(first), self->parent.fd, name, 0);
     }
     if (item->entry.type == CORDON_FILE)
-        return *fd = openat(self->parent, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (symlinkat(item->entry.target, self->parent, name) < 0)
+        return *fd = openat(self->parent.fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (symlinkat(item->entry.target, self->parent.fd, name) < 0)
         return -1;
-    return utimensat(self->parent, name, (struct timespec[]){{0, UTIME_OMIT}, time_of(&item->entry)},
+    return utimensat(self->parent.fd, name, (struct timespec[]){{0, UTIME_OMIT}, time_of(&item->entry)},
                      AT_SYMLINK_NOFOLLOW);
 }
 
@@ -121,24 +111,24 @@ static int make_leaf(Direct *self, const char *name, Item *item, SandboxError *e
     if (made < 0)
         return file_fail(error, errno, "write", self->path.data);
     int status = fd >= 0 ? fill(self, fd, item, error) : 0;
-    if (status == 0 && *spare && renameat(self->parent, spare, self->parent, name) < 0)
+    if (status == 0 && *spare && renameat(self->parent.fd, spare, self->parent.fd, name) < 0)
         status = file_fail(error, errno, "write", self->path.data);
     /* Renaming one name of a file onto another leaves both. */
     if (status < 0 || (*spare && item->same_as))
-        unlinkat(self->parent, *spare ? spare : name, 0);
+        unlinkat(self->parent.fd, *spare ? spare : name, 0);
     return status;
 }
 
 static int make_directory(Direct *self, const char *name, const Item *item, SandboxError *error)
 {
     struct stat status;
-    int made = mkdirat(self->parent, name, 0700 | (item->entry.mode & 0777));
-    if (made < 0 && errno == EEXIST && fstatat(self->parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
+    int made = mkdirat(self->parent.fd, name, 0700 | (item->entry.mode & 0777));
+    if (made < 0 && errno == EEXIST && fstatat(self->parent.fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
         if (S_ISDIR(status.st_mode))
             return 0;
         errno = ENOTDIR;
-        if (S_ISLNK(status.st_mode) && unlinkat(self->parent, name, 0) == 0)
-            made = mkdirat(self->parent, name, 0700 | (item->entry.mode & 0777));
+        if (S_ISLNK(status.st_mode) && unlinkat(self->parent.fd, name, 0) == 0)
+            made = mkdirat(self->parent.fd, name, 0700 | (item->entry.mode & 0777));
     }
     if (made < 0)
         return file_fail(error, errno, "make the directory", self->path.data);
@@ -158,7 +148,7 @@ static int make(Direct *self, const char *path, Item *item, SandboxError *error)
         return make_leaf(self, name, item, error);
     int status = make_directory(self, name, item, error);
     if (!*item->below)
-        fstatat(self->parent, name, &self->own[1], AT_SYMLINK_NOFOLLOW);
+        fstatat(self->parent.fd, name, &self->own[1], AT_SYMLINK_NOFOLLOW);
     return status;
 }
 
@@ -172,7 +162,7 @@ static int take(void *context, Item *item, SandboxError *error)
         return CORDON_CONTINUE;
     const Area *area = &self->spot.area;
     const char *path = plain_join(&self->path, self->spot.path, item->below);
-    if (self->path.failed || self->parent_path.failed || self->other.failed || self->arena.failed)
+    if (self->path.failed || self->other.failed || self->arena.failed)
         return fail_memory(error);
     if (area_check_writable(area, path, false, error) < 0 || make(self, path, item, error) < 0)
         return -1;
@@ -187,7 +177,7 @@ static int finish(Writer *writer, SandboxError *error)
     for (size_t i = self->directories.count; i-- > 0;) {
         const SandboxEntry *entry = &self->directories.items[i];
         AUTO_FD int fd = enter_parent(self, entry->path) < 0 ? -1
-                                                             : openat(self->parent, direct_leaf(entry->path),
+                                                             : openat(self->parent.fd, direct_leaf(entry->path),
                                                                       O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
         if (fd < 0 || settle(self, fd, entry) < 0)
             return file_fail(error, errno, "set the mode of", entry->path);
@@ -198,9 +188,8 @@ static int finish(Writer *writer, SandboxError *error)
 static void close_writer(Writer *writer)
 {
     Direct *self = (Direct *)writer;
-    close_fd(&self->parent);
+    cursor_close(&self->parent);
     buffer_free(&self->path);
-    buffer_free(&self->parent_path);
     buffer_free(&self->other);
     arena_free(&self->arena);
     free(self);
@@ -213,7 +202,7 @@ Writer *direct_open_writer(const Spot *spot, WriteStyle style, SandboxError *err
         fail_memory(error);
         return NULL;
     }
-    *self = (Direct){{take, finish, close_writer}, *spot, style, .parent = -1};
+    *self = (Direct){{take, finish, close_writer}, *spot, style, .parent.fd = -1};
     if (spot->area.sandbox)
         fstat(spot->area.fd, &self->own[0]);
     return &self->writer;

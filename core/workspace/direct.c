@@ -134,9 +134,10 @@ static int remove_spot(const Spot *spot, bool recursive, SandboxError *error)
 static int set_modes(const Area *area, const SandboxEntry *entries, size_t count, SandboxError *error)
 {
     AS_OWNER(area);
+    AUTO(cursor_close) Cursor cursor = {-1};
     while (count--) {
         const char *path = entries[count].path;
-        AUTO_FD int parent = direct_open(area->fd, path, plain_parent_size(path), false);
+        int parent = cursor_above(&cursor, area->fd, path, false);
         if (parent < 0 || fchmodat(parent, direct_leaf(path), entries[count].mode, AT_SYMLINK_NOFOLLOW) < 0)
             return file_fail(error, errno, "set the mode of", path);
     }

@@ -7,6 +7,7 @@ libcordon_la_SOURCES += \
 	core/workspace/identity.c core/workspace/item.c core/workspace/keys.c core/workspace/life.c \
 	core/workspace/manifest-entries.c core/workspace/manifest-environment.c core/workspace/manifest.c \
 	core/workspace/manifest.h core/workspace/named.c core/workspace/progress.c core/workspace/script.c \
+	core/workspace/automaton.c core/workspace/automaton.h core/workspace/cursor.c \
 	core/workspace/pattern.c core/workspace/pattern.h core/workspace/search.h \
 	core/workspace/script.h core/workspace/search.c core/workspace/seed.c core/workspace/snapshot.c \
 	core/workspace/snapshot.h core/workspace/store.c core/workspace/store.h core/workspace/stream-read.c \

@@ -1,17 +1,16 @@
-/* People and models write Perl's patterns, and libc reads much of that as something else without complaint. So one pass
- * writes a pattern anew for libc, weighs it, and picks its clues. */
+/* Reads a pattern in one pass, which writes its steps and picks its clues. People and models write Perl's patterns, so
+ * it takes their commonest forms and refuses the rest. */
 #include "workspace/pattern.h"
+#include "util/ascii.h"
 #include "util/error.h"
-#include "util/io.h"
 #include "util/text.h"
 
 #include <cordon/files.h>
 #include <ctype.h>
 #include <sys/param.h>
 
-enum { LONGEST_PATTERN = 1024, LARGEST_EXPANSION = 4096, DEEPEST = 32, RENEWAL_MS = 100 };
+enum { LONGEST_PATTERN = 1024, DEEPEST = 32, NO_STEP = -1, ENDLESS = MOST_STEPS + 2 };
 
-#define SPECIAL "\\^$.[|()*+?{"
 #define DIGITS "0123456789"
 
 /* Texts of which every match holds one. They are worth the length of the shortest. */
@@ -22,24 +21,44 @@ typedef struct Clues {
 
 /* The whole pattern, or a group. */
 typedef struct Group {
-    Clues best;    /* of the alternative that is being read */
-    Clues all;     /* of those before it */
-    uint64_t size; /* once counts are spelled out */
+    Clues best; /* of the alternative that is being read */
+    Clues all;  /* of those before it */
+    int start;  /* its first step */
+    int branch; /* the first step of that alternative */
+    int exit;   /* the jump that ends the one before, or NO_STEP */
 } Group;
 
 typedef struct Reader {
     Arena *arena;
     LinePattern *pattern;
     const char *at;
-    Buffer out;
+    Buffer steps, brackets;
     char run[LONGEST_PATTERN + 1]; /* the plain characters just read */
     size_t run_size;
     Group groups[DEEPEST + 1], *group;
-    uint64_t last; /* the size of the last atom */
+    int last; /* the first step of what a repeat would repeat, or NO_STEP */
     int code;
 } Reader;
 
-static const Group new_group = {.all.worth = SIZE_MAX};
+static int step_count(const Reader *reader)
+{
+    return (int)(reader->steps.size / sizeof(PatternStep));
+}
+
+static PatternStep *step_at(const Reader *reader, int index)
+{
+    return (PatternStep *)(void *)reader->steps.data + index;
+}
+
+static void add_step(Reader *reader, PatternStep step)
+{
+    buffer_add(&reader->steps, &step, sizeof step);
+}
+
+static Group new_group(int start)
+{
+    return (Group){.all.worth = SIZE_MAX, .start = start, .branch = start, .exit = NO_STEP};
+}
 
 /* The size of the *, +, ? or count at this place, or 0. */
 static size_t repeat_size(const char *at)
@@ -72,37 +91,91 @@ static void end_run(Reader *reader)
     reader->run_size = 0;
 }
 
-static void end_alternative(Reader *reader)
+/* Each alternative but the last has a fork before it, and after it a jump to the end of the next. */
+static void end_alternative(Reader *reader, bool last)
 {
     Group *group = reader->group;
     end_run(reader);
     strings_extend(reader->arena, &group->all.texts, group->best.texts.items);
     group->all.worth = group->all.texts.count > MOST_CLUES ? 0 : MIN(group->all.worth, group->best.worth);
     group->best = (Clues){0};
+    int size = step_count(reader) - group->branch, end = step_count(reader) + !last;
+    for (int i = 0; i < 2 && !last; i++)
+        add_step(reader, (PatternStep){STEP_JUMP});
+    if (reader->steps.failed)
+        return;
+    if (!last) {
+        PatternStep *branch = step_at(reader, group->branch);
+        memmove(branch + 1, branch, (size_t)size * sizeof *branch);
+        *branch = (PatternStep){STEP_FORK, size + 2};
+    }
+    if (group->exit != NO_STEP)
+        step_at(reader, group->exit)->value = end - group->exit;
+    group->exit = end;
+    group->branch = end + 1;
+    reader->last = NO_STEP;
 }
 
-static void weigh(Reader *reader, uint64_t size)
+static int find_atom(Reader *reader, const char *text, bool exact)
 {
-    reader->group->size += reader->last = size;
+    LinePattern *pattern = reader->pattern;
+    for (size_t i = 0; i < pattern->atoms.count; i++)
+        if (pattern->atoms.items[i].exact == exact && text_equal(pattern->atoms.items[i].text, text))
+            return (int)i;
+    LIST_ADD(reader->arena, &pattern->atoms, (PatternAtom){arena_text(reader->arena, text), exact});
+    return (int)pattern->atoms.count - 1;
+}
+
+static void add_atom(Reader *reader, const char *text, bool exact)
+{
+    reader->last = step_count(reader);
+    add_step(reader, (PatternStep){STEP_ATOM, find_atom(reader, text, exact)});
 }
 
 /* An atom that is no plain character. */
-static void put_atom(Reader *reader, const char *text, size_t size)
+static void put_set(Reader *reader, const char *text)
 {
     end_run(reader);
-    weigh(reader, 1);
-    buffer_add(&reader->out, text, size);
-    reader->pattern->plain = false;
+    add_atom(reader, text, false);
+}
+
+static bool edge_holds(char mark, Side before, Side after)
+{
+    bool begins = before != SIDE_WORD && after == SIDE_WORD, ends = before == SIDE_WORD && after != SIDE_WORD;
+    switch (mark) {
+    case '^':
+        return before == SIDE_END;
+    case '$':
+        return after == SIDE_END;
+    case '<':
+        return begins;
+    case '>':
+        return ends;
+    default:
+        return (begins || ends) == (mark == 'b');
+    }
+}
+
+static void put_edge(Reader *reader, char mark)
+{
+    PatternStep step = {STEP_EDGE};
+    for (Side before = 0; before < SIDES; before++)
+        for (Side after = 0; after < SIDES; after++)
+            step.value |= edge_holds(mark, before, after) ? EDGE_BIT(before, after) : 0;
+    end_run(reader);
+    add_step(reader, step);
+    reader->last = NO_STEP;
+    reader->pattern->anchored |= mark == '^';
+    if (mark != '^' && mark != '$')
+        reader->pattern->word_atom = find_atom(reader, "\\w", false);
 }
 
 static void put_character(Reader *reader, const char *character, size_t size, bool may_repeat)
 {
     bool folds = reader->pattern->folds;
-    weigh(reader, 1);
-    buffer_add(&reader->out, "\\", strchr(SPECIAL, *character) != NULL);
-    buffer_add(&reader->out, character, size);
+    bool cased = size > 1 || (ascii_lower(*character) >= 'a' && ascii_lower(*character) <= 'z');
+    add_atom(reader, arena_bytes(reader->arena, character, size), !(folds && cased));
     if ((may_repeat && !is_certain(reader->at)) || (folds && size > 1)) {
-        reader->pattern->plain = false;
         end_run(reader);
         return;
     }
@@ -125,7 +198,7 @@ static const char *control_for(char letter)
     return found ? controls + (found - letters) : NULL;
 }
 
-/* The next three return a fault, or NULL. */
+/* The next five return a fault, or NULL. */
 
 static const char *read_escape(Reader *reader)
 {
@@ -144,9 +217,11 @@ static const char *read_escape(Reader *reader)
     if (control_for(c))
         put_character(reader, control_for(c), 1, true);
     else if (c == 'd' || c == 'D')
-        put_atom(reader, c == 'd' ? "[0-9]" : "[^0-9]", c == 'd' ? 5 : 6);
-    else if (strchr("wWsSbB<>", c))
-        put_atom(reader, reader->at - 2, 2);
+        put_set(reader, c == 'd' ? "[0-9]" : "[^0-9]");
+    else if (strchr("wWsS", c))
+        put_set(reader, (char[]){'\\', c, 0});
+    else if (strchr("bB<>", c))
+        put_edge(reader, c);
     else
         return "the escapes are \\d, \\w, \\s and \\b, their capitals, and \\t";
     return NULL;
@@ -154,10 +229,11 @@ static const char *read_escape(Reader *reader)
 
 static const char *read_class(Reader *reader)
 {
-    Buffer *out = &reader->out;
+    Buffer *out = &reader->brackets;
     const char *at = reader->at + 1 + (reader->at[1] == '^');
     at += *at == ']';
-    put_atom(reader, reader->at, (size_t)(at - reader->at));
+    out->size = 0;
+    buffer_add(out, reader->at, (size_t)(at - reader->at));
     while (*at != ']') {
         const char *end = *at == '[' && at[1] && strchr(":.=", at[1]) ? strstr(at + 2, (char[]){at[1], ']', 0}) : NULL;
         size_t size = end ? (size_t)(end + 2 - at) : *at == '\\' && ispunct((unsigned char)at[1]) ? 2 : 1;
@@ -176,26 +252,43 @@ static const char *read_class(Reader *reader)
         at += size;
     }
     buffer_add_text(out, "]");
+    put_set(reader, buffer_text(out));
     reader->at = at + 1;
     return NULL;
 }
 
-/* libc copies what a count repeats. */
-static void read_repeat(Reader *reader)
+/* Spells the repeat out, as copies of what it repeats. */
+static const char *read_repeat(Reader *reader)
 {
     const char *at = reader->at;
     char *end = NULL;
-    uint64_t count = *at == '{' ? strtoull(at + 1, &end, 10) : *at == '+';
-    count = end && *end == ',' ? MAX(count, strtoull(end + 1, NULL, 10)) : count;
-    count = MIN(count, LARGEST_EXPANSION);
-    reader->group->size += reader->last * count;
-    reader->last += reader->last * count;
+    int least = *at == '+', most = *at == '?' ? 1 : ENDLESS;
+    if (*at == '{')
+        most = least = (int)MIN(strtoull(at + 1, &end, 10), MOST_STEPS + 1);
+    if (end && *end == ',')
+        most = end[1] == '}' ? ENDLESS : (int)MIN(strtoull(end + 1, NULL, 10), MOST_STEPS + 1);
+    if (reader->last == NO_STEP || least > most)
+        return least > most ? "a count's second number is less than its first" : "a repeat has nothing before it";
     end_run(reader);
-    buffer_add(&reader->out, at, repeat_size(at));
-    reader->pattern->plain = false;
     reader->at += repeat_size(at);
     /* A lazy repeat finds the same lines. */
     reader->at += *reader->at == '?';
+    int size = step_count(reader) - reader->last, copies = most == ENDLESS ? MAX(least, 1) : most;
+    if (!size)
+        return NULL;
+    AUTO_BUFFER Buffer repeated = {0};
+    buffer_add(&repeated, step_at(reader, reader->last), (size_t)size * sizeof(PatternStep));
+    reader->steps.failed |= repeated.failed;
+    reader->steps.size -= repeated.size;
+    for (int i = 0; i < copies && step_count(reader) <= MOST_STEPS; i++) {
+        if (i >= least)
+            add_step(reader, (PatternStep){STEP_FORK, (copies - i) * (size + 1) + (most == ENDLESS)});
+        buffer_add(&reader->steps, repeated.data, repeated.size);
+    }
+    if (most == ENDLESS)
+        add_step(reader, (PatternStep){STEP_FORK, -size});
+    reader->pattern->endless |= most == ENDLESS;
+    return NULL;
 }
 
 static const char *read_piece(Reader *reader)
@@ -207,27 +300,29 @@ static const char *read_piece(Reader *reader)
         return read_class(reader);
     if (text_after(at, "(?") && at[2] != ':')
         return "look-arounds and flags such as (?i) are not supported; a search can ignore case by its own option";
-    if (repeat_size(at)) {
-        read_repeat(reader);
-    } else if (*at == '(') {
+    if (repeat_size(at))
+        return read_repeat(reader);
+    if (*at == '(') {
         if (reader->group == reader->groups + DEEPEST)
             return "its groups nest more than 32 deep";
-        put_atom(reader, at, 1);
-        *++reader->group = new_group;
-        reader->last = 0;
+        end_run(reader);
+        *++reader->group = new_group(step_count(reader));
+        reader->last = NO_STEP;
         reader->at += at[1] == '?' ? 3 : 1;
     } else if (*at == ')' && reader->group > reader->groups) {
-        end_alternative(reader);
+        end_alternative(reader, true);
         const Group *inner = reader->group--;
-        buffer_add(&reader->out, reader->at++, 1);
-        weigh(reader, inner->size);
-        if (is_certain(reader->at))
+        reader->last = inner->start;
+        if (is_certain(++reader->at))
             offer(reader->group, inner->all);
     } else if (*at == '|') {
-        buffer_add(&reader->out, reader->at++, 1);
-        end_alternative(reader);
-    } else if (strchr("^$.", *at)) {
-        put_atom(reader, reader->at++, 1);
+        reader->at++;
+        end_alternative(reader, false);
+    } else if (*at == '^' || *at == '$') {
+        put_edge(reader, *reader->at++);
+    } else if (*at == '.') {
+        reader->at++;
+        put_set(reader, ".");
     } else {
         read_character(reader, true);
     }
@@ -239,21 +334,23 @@ static const char *read_pattern(Reader *reader, bool literal)
     reader->code = CORDON_E_LIMIT;
     if (strlen(reader->at) > LONGEST_PATTERN)
         return "it is longer than 1024 bytes";
-    while (*reader->at) {
+    while (*reader->at && !reader->steps.failed) {
         const char *fault = *reader->at == '\n' ? "a match lies within one line, so it cannot hold a line break"
                             : literal           ? (read_character(reader, false), NULL)
                                                 : read_piece(reader);
         reader->code = fault ? CORDON_E_INVALID : CORDON_E_LIMIT;
-        if (fault || reader->group->size > LARGEST_EXPANSION)
+        if (fault || step_count(reader) > MOST_STEPS)
             return fault ? fault : "its counts repeat too much";
     }
-    end_alternative(reader);
-    return NULL;
+    reader->code = CORDON_E_INVALID;
+    end_alternative(reader, true);
+    return reader->group > reader->groups ? "a ( has no )" : NULL;
 }
 
 static void reader_end(Reader *reader)
 {
-    buffer_free(&reader->out);
+    buffer_free(&reader->steps);
+    buffer_free(&reader->brackets);
 }
 
 static bool is_ascii(const char *text)
@@ -263,57 +360,16 @@ static bool is_ascii(const char *text)
     return !*text;
 }
 
-static int compile(LinePattern *pattern)
+int line_pattern_read(Arena *arena, const char *text, int flags, LinePattern *pattern, SandboxError *error)
 {
-    locale_t before = uselocale(pattern->locale);
-    int status = regcomp(&pattern->regex, pattern->source, REG_EXTENDED | REG_NOSUB | (pattern->folds ? REG_ICASE : 0));
-    uselocale(before);
-    pattern->renew_at = status ? 0 : deadline_after(RENEWAL_MS);
-    return status;
-}
-
-int line_pattern_compile(Arena *arena, const char *text, int flags, LinePattern *pattern, SandboxError *error)
-{
-    *pattern = (LinePattern){.folds = flags & CORDON_IGNORE_CASE, .plain = true};
-    AUTO(reader_end) Reader reader = {arena, pattern, text, .groups = {new_group}};
+    *pattern = (LinePattern){text, .word_atom = NO_ATOM, .wide = !is_ascii(text), .folds = flags & CORDON_IGNORE_CASE};
+    AUTO(reader_end) Reader reader = {arena, pattern, text, .groups = {new_group(0)}, .last = NO_STEP};
     reader.group = reader.groups;
     const char *fault = read_pattern(&reader, flags & CORDON_LITERAL);
-    if (fault)
-        return cordon_fail(error, reader.code, 0, "the pattern '%.80s': %s", text, fault);
-    pattern->source = arena_text(arena, buffer_text(&reader.out));
-    if (arena->failed || reader.out.failed)
-        return fail_memory(error);
+    pattern->steps = (const void *)arena_bytes(arena, reader.steps.data, reader.steps.size);
+    pattern->step_count = (size_t)step_count(&reader);
     pattern->clues = reader.groups->all.worth ? reader.groups->all.texts : (Strings){0};
-    pattern->plain &= pattern->clues.count > 0;
-    if (!is_ascii(text) && !pattern->plain && !(pattern->locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0)))
-        return cordon_fail(error, CORDON_E_UNSUPPORTED, errno, "load the locale C.UTF-8 for the pattern '%.80s'", text);
-    int status = compile(pattern);
-    if (!status)
-        return 0;
-    char cause[128];
-    regerror(status, &pattern->regex, cause, sizeof cause);
-    if (pattern->locale)
-        freelocale(pattern->locale);
-    return cordon_fail(error, CORDON_E_INVALID, 0, "the pattern '%.80s': %s", text, cause);
-}
-
-int line_pattern_matches(LinePattern *pattern, const char *line, int flags, int64_t now)
-{
-    /* libc keeps each state that it meets, and some patterns meet a new one at every byte. */
-    if (pattern->renew_at && now > pattern->renew_at) {
-        regfree(&pattern->regex);
-        compile(pattern);
-    }
-    locale_t before = uselocale(pattern->locale);
-    int status = pattern->renew_at ? regexec(&pattern->regex, line, 0, NULL, flags) : REG_ESPACE;
-    uselocale(before);
-    return status == REG_NOMATCH ? 0 : status ? -1 : 1;
-}
-
-void line_pattern_free(LinePattern *pattern)
-{
-    if (pattern->renew_at)
-        regfree(&pattern->regex);
-    if (pattern->locale)
-        freelocale(pattern->locale);
+    if (arena->failed || reader.steps.failed || reader.brackets.failed)
+        return fail_memory(error);
+    return fault ? cordon_fail(error, reader.code, 0, "the pattern '%.80s': %s", text, fault) : 0;
 }

@@ -1,17 +1,29 @@
-/* Searching files. Blocks are scanned for the pattern's clues, and only a line that holds one is looked at. */
+/* Searching files. Blocks are scanned for the pattern's clues, and only the text near one is looked at. */
 #include "workspace/search.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/text.h"
-#include "workspace/pattern.h"
+#include "workspace/automaton.h"
 #include "workspace/workspace.h"
 
 #include <fnmatch.h>
 #include <sys/param.h>
 
-/* libc may take time by the square of a line's length, so a longer line is searched in parts that overlap. */
-enum { LONGEST_PART = 64 << 10, OVERLAP = 4 << 10, CLOCK_STEP = 1024 };
+/* Of a longer line only a part is held, which reaches some way back from where the search is. */
+enum { LONGEST_PART = 64 << 10, LOOK_BACK = 4 << 10, LONGEST_STRETCH = 8 << 10 };
 enum { LONGEST_GLOB = 1024, MOST_CHOICES = 128, LANE = 64 };
+
+/* How far the search of one file has come. Places are in the search's `text`. */
+typedef struct Window {
+    size_t at;
+    size_t tail;    /* where the line that has not ended starts */
+    size_t counted; /* the match's line number is that of this place */
+    size_t stretch; /* how far past a clue the automaton goes on; it grows while clues skip nothing */
+    bool begun;
+    bool within;  /* the automaton is in the midst of a line */
+    bool settled; /* this line has matched */
+} Window;
 
 typedef struct Search {
     const SearchJob *job;
@@ -19,12 +31,10 @@ typedef struct Search {
     Spot spot;
     LIST(Strings) globs; /* each as its segments; none for every file */
     LinePattern pattern;
-    Buffer line, folded, shown;
-    bool continued; /* `line` is a later part */
-    bool settled;   /* an earlier part matched */
-    uint64_t unread;
-    int64_t now; /* read for each file and block, and after every few lines: the clock costs as much as a short line */
-    size_t unclocked; /* bytes tried since */
+    Automaton *automaton;
+    Buffer text, folded, shown;
+    Window window;
+    int64_t now; /* read for each file and block, and when the automaton pauses */
     SandboxMatch match;
     int step;
 } Search;
@@ -62,62 +72,49 @@ static void fold(char *restrict to, const char *restrict from, size_t size)
         to[at] = ascii_lower(from[at]);
 }
 
-static bool has_clue(const LinePattern *pattern, const char *text)
+static size_t line_start(const char *text, size_t first, size_t at)
 {
-    EACH_STRING(clue, pattern->clues.items)
-        if (pattern->folds ? strcasestr(text, *clue) : strstr(text, *clue))
-            return true;
-    return !pattern->clues.count;
+    while (at > first && text[at - 1] != '\n')
+        at--;
+    return at;
 }
 
-static void try_part(Search *search, bool last)
+/* The place of the next line break, or `end`. */
+static size_t line_end(const char *text, size_t at, size_t end)
 {
-    const char *text = buffer_text(&search->line);
-    int flags = (search->continued ? REG_NOTBOL : 0) | (last ? 0 : REG_NOTEOL);
-    search->match.text = text = search->match.line == 1 && !search->continued ? text_skip_bom(text) : text;
-    if ((search->unclocked += search->line.size + 1) >= CLOCK_STEP) {
-        search->now = clock_us();
-        search->unclocked = 0;
+    const char *stop = at < end ? memchr(text + at, '\n', end - at) : NULL;
+    return stop ? (size_t)(stop - text) : end;
+}
+
+static void count_until(Search *search, size_t place)
+{
+    search->match.line += count_breaks(search->text.data + search->window.counted, search->text.data + place);
+    search->window.counted = place;
+}
+
+/* Gives the line in which a match has ended. */
+static void report(Search *search)
+{
+    char *text = search->text.data;
+    size_t at = search->window.at, start = line_start(text, 0, at), stop = line_end(text, at, search->text.size);
+    stop -= stop > start && text[stop - 1] == '\r';
+    if (stop - start > LONGEST_PART) {
+        start = at - MIN(at - start, LOOK_BACK);
+        stop = MIN(stop, start + LONGEST_PART);
     }
-    if (search->settled || !goes_on(search) || !has_clue(&search->pattern, text))
-        return;
-    int found = search->pattern.plain ? 1 : line_pattern_matches(&search->pattern, text, flags, search->now);
-    search->line.failed |= found < 0;
-    if (found <= 0)
-        return;
-    search->settled = true;
+    count_until(search, at);
+    char covered = text[stop];
+    text[stop] = '\0';
+    search->match.text = text + start;
     search->step = search->job->visit(search->job->context, &search->match);
-}
-
-static void extend_line(Search *search, const char *at, const char *end)
-{
-    Buffer *line = &search->line;
-    for (size_t size; at < end && !line->failed; at += size) {
-        if (line->size == LONGEST_PART) {
-            try_part(search, false);
-            memcpy(line->data, line->data + LONGEST_PART - OVERLAP, OVERLAP);
-            buffer_cut(line, OVERLAP);
-            search->continued = true;
-        }
-        size = MIN((size_t)(end - at), LONGEST_PART - line->size);
-        buffer_add(line, at, size);
-    }
-}
-
-static void end_line(Search *search)
-{
-    Buffer *line = &search->line;
-    buffer_cut(line, line->size - (line->size && line->data[line->size - 1] == '\r'));
-    try_part(search, true);
-    buffer_cut(line, 0);
-    search->continued = search->settled = false;
-    search->match.line++;
+    text[stop] = covered;
+    search->window.settled = true;
 }
 
 /* The place of the next clue, or `size`. `found` remembers each one's, so that no byte is scanned twice for it. */
 static size_t next_clue(const Strings *clues, const char *text, size_t from, size_t size, size_t *found)
 {
-    size_t first = clues->count ? size : from;
+    size_t first = size;
     for (size_t i = 0; i < clues->count; i++) {
         if (found[i] <= from) {
             const char *place = strstr(text + from, clues->items[i]);
@@ -128,52 +125,109 @@ static size_t next_clue(const Strings *clues, const char *text, size_t from, siz
     return first;
 }
 
+/* More bytes than any match has; or 0, if one may be too long to look back over. */
+static size_t reach_of(const LinePattern *pattern)
+{
+    size_t reach = (pattern->step_count + 2) * (pattern->wide ? AUTOMATON_LOOKAHEAD : 1);
+    return pattern->endless || reach > LOOK_BACK ? 0 : reach;
+}
+
+/* Passes the text that is too far from any clue to hold a match. Returns how far the automaton should go from there. */
+static size_t follow_clues(Search *search, size_t limit, size_t *found)
+{
+    Window *window = &search->window;
+    const char *text = search->text.data, *plain = search->pattern.folds ? search->folded.data : text;
+    size_t at = window->at, reach = reach_of(&search->pattern), clue = at;
+    if (reach || !window->within)
+        clue = MAX(next_clue(&search->pattern.clues, plain, at - MIN(at, window->within * reach), limit, found), at);
+    window->at = line_start(text, reach && clue - at > reach ? clue - reach : at, clue);
+    window->stretch = window->at - at < LANE ? MIN(window->stretch * 2 + 1, LONGEST_STRETCH) : 0;
+    if (window->at > at)
+        automaton_restart(search->automaton);
+    return MIN(line_end(text, clue + window->stretch, limit) + 1, limit);
+}
+
+static void search_until(Search *search, size_t limit)
+{
+    Window *window = &search->window;
+    const char *text = search->text.data;
+    size_t found[MOST_CLUES] = {0};
+    if (search->pattern.folds && search->pattern.clues.count) {
+        char *folded = buffer_reserve(&search->folded, search->text.size);
+        if (!folded)
+            return;
+        fold(folded, text, search->text.size + 1);
+    }
+    while (window->at < limit && goes_on(search)) {
+        if (window->settled) {
+            size_t stop = line_end(text, window->at, limit);
+            window->within = window->settled = stop == limit;
+            window->at = MIN(stop + 1, limit);
+            automaton_restart(search->automaton);
+            continue;
+        }
+        size_t end = search->pattern.clues.count ? follow_clues(search, limit, found) : limit;
+        int status = automaton_run(search->automaton, text, &window->at, end);
+        window->within = window->at && text[window->at - 1] != '\n';
+        if (status < 0) {
+            search->text.failed = true;
+            return;
+        }
+        if (status)
+            report(search);
+        else if (window->at < end)
+            search->now = clock_us();
+    }
+}
+
+/* Drops what has been searched. */
+static void slide(Search *search)
+{
+    Window *window = &search->window;
+    size_t gone = MAX(window->tail, window->at - MIN(window->at, LOOK_BACK));
+    if (!gone)
+        return;
+    count_until(search, MAX(gone, window->counted));
+    memmove(search->text.data, search->text.data + gone, search->text.size - gone);
+    buffer_cut(&search->text, search->text.size - gone);
+    window->at -= gone;
+    window->counted -= gone;
+    window->tail = 0;
+}
+
+/* The block is copied so that it ends in NUL, for strstr(), which is much quicker than memmem(). */
 static int scan(void *context, const void *block, size_t size)
 {
     Search *search = context;
-    const char *data = block;
-    size_t found[MOST_CLUES] = {0};
+    Window *window = &search->window;
+    Buffer *text = &search->text;
+    size_t mark = !window->begun && size >= 3 && memcmp(block, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    window->begun = true;
     search->now = clock_us();
-    search->unread -= MIN(size, search->unread);
-    /* A copy that ends in NUL, for strstr(), which is much quicker than memmem(). */
-    char *text = memchr(data, '\0', size) ? NULL : buffer_reserve(&search->folded, size);
-    if (!text) {
+    slide(search);
+    buffer_add(text, (const char *)block + mark, size - mark);
+    if (text->failed || memchr(block, '\0', size)) {
         search->step = CORDON_SKIP;
         return -1;
     }
-    if (search->pattern.folds)
-        fold(text, data, size);
-    else
-        memcpy(text, data, size);
-    text[size] = '\0';
-    for (size_t at = 0; at < size && goes_on(search);) {
-        size_t start = search->line.size ? at : next_clue(&search->pattern.clues, text, at, size, found);
-        if (start == size && !search->unread)
-            break;
-        while (start > at && data[start - 1] != '\n')
-            start--;
-        search->match.line += count_breaks(data + at, data + start);
-        const char *stop = memchr(data + start, '\n', size - start);
-        extend_line(search, data + start, stop ? stop : data + size);
-        if (!stop)
-            break;
-        end_line(search);
-        at = (size_t)(stop + 1 - data);
-    }
-    return goes_on(search) ? 0 : -1;
+    if (memchr(block, '\n', size))
+        window->tail = line_start(text->data, 0, text->size);
+    size_t limit = text->size - window->tail > LONGEST_PART + 1 ? text->size - AUTOMATON_LOOKAHEAD : window->tail;
+    if (window->at < limit)
+        search_until(search, limit);
+    return !text->failed && !search->folded.failed && goes_on(search) ? 0 : -1;
 }
 
 static int search_file(Search *search, Item *item, SandboxError *error)
 {
-    buffer_cut(&search->line, 0);
-    search->continued = search->settled = false;
-    search->unread = item->entry.size;
+    buffer_cut(&search->text, 0);
+    automaton_restart(search->automaton);
+    search->window = (Window){0};
     search->match.line = 1;
-    if (item_pour(item, 0, &(SandboxSink){scan, search, -1}, error) < 0)
-        return -1;
-    if (search->line.size)
-        end_line(search);
-    return 0;
+    int step = item_pour(item, 0, &(SandboxSink){scan, search, -1}, error);
+    if (step == CORDON_CONTINUE && search->window.tail < search->text.size)
+        scan(search, "\n", 1);
+    return step < 0 ? -1 : 0;
 }
 
 /* A segment of two stars stands for any number of them. Going back to the last such one is enough. */
@@ -206,6 +260,16 @@ static bool fits_glob(Search *search, const char *below)
         if (segments_match(search->globs.items[i].items, path.items))
             return true;
     return !search->globs.count;
+}
+
+/* By the last segment of each glob alone. */
+static bool may_fit_glob(void *context, const char *name)
+{
+    const Search *search = context;
+    for (const Strings *glob = search->globs.items; glob < search->globs.items + search->globs.count; glob++)
+        if (!glob->count || fnmatch(glob->items[glob->count - 1], name, 0) == 0)
+            return true;
+    return false;
 }
 
 static void add_glob(Search *search, const char *glob)
@@ -262,14 +326,15 @@ static int take(void *context, Item *item, SandboxError *error)
         search->step = job->visit(job->context, &search->match);
     else if (search_file(search, item, error) < 0)
         return -1;
-    if (search->line.failed || search->folded.failed || search->shown.failed)
+    if (search->text.failed || search->folded.failed || search->shown.failed)
         return fail_memory(error);
     return search->step == CORDON_CONTINUE || search->step == CORDON_SKIP ? CORDON_CONTINUE : CORDON_STOP;
 }
 
 static void search_end(Search *search)
 {
-    buffer_free(&search->line);
+    automaton_scope(&search->automaton);
+    buffer_free(&search->text);
     buffer_free(&search->folded);
     buffer_free(&search->shown);
     arena_free(&search->arena);
@@ -285,12 +350,12 @@ int search_run(Sandbox *sandbox, const SearchJob *job, SandboxError *error)
     if (search.arena.failed)
         return fail_memory(error);
     if (files_locate(&search.arena, sandbox, job->path, job->flags, "search", spot, error) < 0 ||
-        (job->pattern && line_pattern_compile(&search.arena, job->pattern, job->flags, &search.pattern, error) < 0))
+        (job->pattern && (line_pattern_read(&search.arena, job->pattern, job->flags, &search.pattern, error) < 0 ||
+                          !(search.automaton = automaton_open(&search.pattern, error)))))
         return -1;
-    Walk walk = {take, &search, ALL_LEVELS, .contents = job->pattern != NULL};
+    Walk walk = {take, &search, ALL_LEVELS, .contents = job->pattern != NULL,
+                 .wants = search.globs.count ? may_fit_glob : NULL};
     int status = route_of(&spot->area)->walk(&spot->area, spot->path, &walk, error);
-    if (job->pattern)
-        line_pattern_free(&search.pattern);
     return status >= 0 && search.arena.failed ? fail_memory(error) : status;
 }
 

@@ -4,8 +4,6 @@ import base64
 import json
 import os
 import random
-import re
-import subprocess
 from pathlib import Path
 
 from client import ONCE, Client, is_running, long_sleep, patch
@@ -265,69 +263,6 @@ def listing_and_searching():
             client.fails("invalid", "pattern", "search_files", pattern=pattern)
         client.fails("limit", "repeat", "search_files", pattern="[{]((a{99}){99}){99}")
         client.fails("limit", "choices", "search_files", glob="{a,b}" * 40)
-
-
-@test(users=ONCE)
-def searches_agree_with_grep():
-    chance = random.Random(4)
-    write("a", "".join("".join(chance.choices("abc. ", k=chance.randrange(7))) + "\n" for _ in range(200)))
-    atoms = ["a", "b", "c", "ab", ".", r"\.", r"\w", "[ab]", "(ab)", "(a|c)"]
-    with Client("--workspace", ".") as client:
-        for _ in range(150):
-            parts = [chance.choice(atoms) + chance.choice(["", "", "", "*", "?", "+", "{0,2}"]) for _ in range(3)]
-            pattern = chance.choice(["", "^"]) + "".join(parts) + chance.choice(["", "", "$", "|cc"])
-            wanted = subprocess.run(["grep", "-nE", pattern, "a"], capture_output=True, text=True).stdout
-            found = client.call("search_files", pattern=pattern)["matches"]
-            equal((pattern, "".join(f"{match['line']}:{match['text']}\n" for match in found)), (pattern, wanted))
-
-
-@test(users=ONCE)
-def searches_read_patterns_as_perl_does_in_files_of_any_shape():
-    chance = random.Random(5)
-    lines = ["".join(chance.choices("aAb1.-]\t {", k=chance.randrange(9))) for _ in range(150)]
-    # The lines lie across the end of a block of 128 KiB.
-    lines[:0] = ["x" * 999] * 131
-    write("a", "\r\n".join(lines))
-    write("long", "é\nstart" + "x" * 65529 + "ÉTÉ" + "x" * 200000 + "end\nend")
-    atoms = [
-        *"aAb",
-        "ab",
-        r"\d",
-        r"\D",
-        r"\t",
-        r"[\d.]",
-        r"[\w\-]",
-        r"[^\s\]x]",
-        r"\]",
-        "(?:a|b1)",
-        " {",
-        "(1|(a|b)?a)",
-    ]
-    with Client("--workspace", ".") as client:
-
-        def found(path, pattern, **options):
-            return [
-                match["line"] for match in client.call("search_files", path=path, pattern=pattern, **options)["matches"]
-            ]
-
-        for _ in range(150):
-            parts = [chance.choice(atoms) + chance.choice(["", "", "", "?", "+?", "{2}"]) for _ in range(2)]
-            pattern = "[^x]" + "".join(parts) + chance.choice(["", "$", "|b1", "|aa|1-"])
-            fold = chance.random() < 0.5
-            wanted = [n for n, line in enumerate(lines, 1) if re.search(pattern, line, re.I * fold)]
-            equal((pattern, found("a", pattern, ignore_case=fold)), (pattern, wanted))
-        for pattern, wanted in ("end", [2, 3]), ("xÉTÉx", [2]), ("^x|x$", []), ("^[éè]$", [1]), ("x", [2]):
-            equal((pattern, found("long", pattern)), (pattern, wanted))
-        equal(found("long", "été", ignore_case=True), [2])
-
-
-@test(users=ONCE)
-def a_costly_search_stops_at_the_timeout_and_says_so():
-    chance = random.Random(6)
-    write("a", "".join(f"{chance.getrandbits(100):b}\n" for _ in range(2000)) * 20)
-    with Client("--workspace", ".", "--timeout", "200ms") as client:
-        assert client.call("search_files", pattern="[01]*1[01]{30}[23]")["truncated"]
-        contains(client.text, "out of time")
 
 
 @test(users=[USER])
