@@ -1,10 +1,10 @@
 #include "config/keys.h"
 #include "runtimes/runtimes.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/text.h"
 
 #include <regex.h>
-#include <strings.h>
 
 static const char table_text[] = {
 #include "conf/runtimes.inc"
@@ -93,7 +93,7 @@ const cJSON *runtime_find(const cJSON *table, const SandboxConfig *config, const
     Suggestion suggestion = {.word = language};
     cJSON_ArrayForEach(each, table) {
         cJSON_ArrayForEach(alias, json_member(each, "aliases"))
-            if (strcasecmp(alias->valuestring, language) == 0)
+            if (ascii_compare(alias->valuestring, language) == 0)
                 return each;
         suggestion_offer(&suggestion, each->string);
         buffer_join(&all, ", ", each->string);

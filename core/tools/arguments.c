@@ -1,10 +1,10 @@
 /* Checks a call's arguments against the part of JSON Schema that conf/tools.json uses. */
 #include "tools/tools.h"
+#include "util/ascii.h"
 #include "util/json-message.h"
 #include "util/quantity.h"
 #include "util/text.h"
 
-#include <strings.h>
 #include <sys/param.h>
 
 enum { DEFAULT_TOKENS = 10000 };
@@ -24,9 +24,9 @@ static void read_number(cJSON *value)
 static bool is_choice(const cJSON *choices, cJSON *value)
 {
     const cJSON *choice;
-    const char *given = strcasecmp(value->valuestring, "utf8") == 0 ? "utf-8" : value->valuestring;
+    const char *given = ascii_compare(value->valuestring, "utf8") == 0 ? "utf-8" : value->valuestring;
     cJSON_ArrayForEach(choice, choices)
-        if (strcasecmp(choice->valuestring, given) == 0)
+        if (ascii_compare(choice->valuestring, given) == 0)
             return cJSON_SetValuestring(value, choice->valuestring);
     return !choices;
 }

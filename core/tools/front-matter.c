@@ -1,9 +1,9 @@
 #include "tools/front-matter.h"
+#include "util/ascii.h"
 #include "util/io.h"
 #include "util/text.h"
 
 #include <fcntl.h>
-#include <strings.h>
 #include <sys/stat.h>
 
 #define BLANKS " \t\r"
@@ -56,7 +56,7 @@ const char *document_field(Arena *arena, const Document *document, const char *n
 {
     const char *line = document->fields;
     size_t size = strlen(name);
-    while (*line && (strncasecmp(line, name, size) != 0 || line[size] != ':'))
+    while (*line && (ascii_compare_n(line, name, size) != 0 || line[size] != ':'))
         line = next_line(line);
     if (!*line)
         return NULL;

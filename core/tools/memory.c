@@ -2,6 +2,7 @@
  * the time of saving. A file without any, as a person would add, is a note too. */
 #include "tools/front-matter.h"
 #include "tools/tools.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/system.h"
@@ -11,7 +12,6 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <strings.h>
 #include <sys/file.h>
 #include <sys/param.h>
 
@@ -76,12 +76,12 @@ static int read_notes(Arena *arena, const char *folder, const char *only, Notes 
         return cordon_fail(error, CORDON_E_IO, errno, "read the memory in '%s'", folder);
     for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
         const char *suffix = strrchr(entry->d_name, '.');
-        if (*entry->d_name == '.' || !suffix || strcasecmp(suffix, SUFFIX) != 0)
+        if (*entry->d_name == '.' || !suffix || ascii_compare(suffix, SUFFIX) != 0)
             continue;
         Note note = {arena_bytes(arena, entry->d_name, (size_t)(suffix - entry->d_name)),
                      arena_text(arena, entry->d_name)};
         count++;
-        if (only && strcasecmp(only, note.name) != 0)
+        if (only && ascii_compare(only, note.name) != 0)
             continue;
         read_note(arena, dirfd(listing), &note);
         LIST_ADD(arena, notes, note);
@@ -213,7 +213,7 @@ static void rank(Arena *arena, Notes *notes, const char *query)
     for (size_t i = 0; i < notes->count; i++) {
         Note note = notes->items[i];
         for (size_t n = 0; n < MIN(words.count, MOST_WORDS); n++)
-            note.score += strcasestr(note.name, words.items[n]) ? 3 : strcasestr(note.content, words.items[n]) ? 2 : 0;
+            note.score += ascii_find(note.name, words.items[n]) ? 3 : ascii_find(note.content, words.items[n]) ? 2 : 0;
         if (note.score || !words.count)
             notes->items[kept++] = note;
     }

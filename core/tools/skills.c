@@ -1,12 +1,11 @@
 /* Skills: folders with a SKILL.md. The model sees their descriptions, and gets the files of one when it asks. */
 #include "tools/front-matter.h"
 #include "tools/tools.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/path.h"
 #include "util/text.h"
 #include "util/tree.h"
-
-#include <strings.h>
 
 #define SKILLS_DIRECTORY ".cordon/skills"
 
@@ -15,7 +14,7 @@ enum { LARGEST_SKILL_FILE = 1 << 20, LONGEST_NAME = 64, LONGEST_DESCRIPTION = 10
 static const Skill *find(const SandboxTools *tools, const char *name)
 {
     for (size_t i = 0; i < tools->skills.count; i++)
-        if (strcasecmp(tools->skills.items[i].name, name) == 0)
+        if (ascii_compare(tools->skills.items[i].name, name) == 0)
             return &tools->skills.items[i];
     return NULL;
 }
@@ -61,7 +60,7 @@ static void scan(SandboxTools *tools, const char *path, bool listed)
     Strings inner = {0};
     AUTO_DIR DIR *listing = opendir(path);
     for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
-        if (strcasecmp(entry->d_name, "SKILL.md") == 0) {
+        if (ascii_compare(entry->d_name, "SKILL.md") == 0) {
             skill.fault = read_skill(tools, &skill, dirfd(listing), entry->d_name);
             add(tools, skill);
             return;

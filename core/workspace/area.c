@@ -1,9 +1,8 @@
 /* What is the same on both routes: paths, rules, and the following of links. */
 #include "workspace/area.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/text.h"
-
-#include <strings.h>
 
 enum { MOST_LINKS = 40 };
 
@@ -105,7 +104,7 @@ static bool covers(const char *root, const char *path)
 {
 #ifdef __APPLE__
     size_t size = strlen(root);
-    return !size || (strncasecmp(root, path, size) == 0 && (!path[size] || path[size] == '/'));
+    return !size || (ascii_compare_n(root, path, size) == 0 && (!path[size] || path[size] == '/'));
 #else
     return plain_below(path, root) != NULL;
 #endif

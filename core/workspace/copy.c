@@ -1,11 +1,10 @@
 /* Copies between the host and an area. */
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/path.h"
 #include "util/text.h"
 #include "util/tree.h"
 #include "workspace/dry-run.h"
-
-#include <strings.h>
 
 Strings hidden_paths(Arena *arena, const SandboxConfig *config)
 {
@@ -168,10 +167,10 @@ static bool steers_git(const Spot *top, const char *path)
     for (size_t i = 0; i < parts.count; i++) {
         if (!git)
             at = arena_format(&arena, "%s/%s", at, parts.items[i]);
-        git = !git && strcasecmp(parts.items[i], ".git") == 0 ? at : git;
-        steers |= git == at && strcasecmp(parts.items[i], ".git") == 0 && i + 1 == parts.count;
+        git = !git && ascii_compare(parts.items[i], ".git") == 0 ? at : git;
+        steers |= git == at && ascii_compare(parts.items[i], ".git") == 0 && i + 1 == parts.count;
         EACH_STRING(name, names)
-            steers |= git && strcasecmp(parts.items[i], *name) == 0;
+            steers |= git && ascii_compare(parts.items[i], *name) == 0;
     }
     return arena.failed || (steers && fstatat(top->area.fd, git, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0);
 }
@@ -266,7 +265,7 @@ int cordon_copy_changes(Sandbox *sandbox, SandboxResult *result, const char *dir
         if (area_access(&guarded, change->path) != CORDON_WRITE)
             cordon_result_deny(result, "file", change->path,
                                "was not copied out: the file there is hidden, or is Cordon's own");
-        else if (strcasestr(change->path, ".git") && steers_git(top, change->path))
+        else if (ascii_find(change->path, ".git") && steers_git(top, change->path))
             cordon_result_deny(result, "file", change->path, "was not copied out: git on the host would trust it");
         else
             strings_add(&host.arena, &export.paths, change->path);

@@ -1,4 +1,5 @@
 /* A manifest's entries, as one flat list. */
+#include "util/ascii.h"
 #include "util/base64.h"
 #include "util/error.h"
 #include "util/path.h"
@@ -7,7 +8,6 @@
 
 #include <ctype.h>
 #include <stdio.h>
-#include <strings.h>
 
 #define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 enum { DEEPEST = 64, ALL_PATHS = 16 << 20 };
@@ -191,7 +191,7 @@ static const Key *read_kind(const Reader *reader, const cJSON *given)
 {
     const char *type = cJSON_GetStringValue(cJSON_GetObjectItem(given, "type"));
     const Key *kind = type ? schema_find(kinds, type) : NULL;
-    if (!kind && type && strcasestr(type, "mount"))
+    if (!kind && type && ascii_find(type, "mount"))
         cordon_fail(reader->error, CORDON_E_UNSUPPORTED, 0,
                     "the type '%.80s' is a mount, which Cordon does not make; use local_dir", type);
     else if (!kind)

@@ -1,4 +1,5 @@
 #include "workspace/snapshot.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/path.h"
@@ -11,7 +12,6 @@
 #include <inttypes.h>
 #include <search.h>
 #include <stdio.h>
-#include <strings.h>
 #include <sys/file.h>
 #include <time.h>
 
@@ -27,7 +27,7 @@ static int format_for(const char *file)
         {".tar", CORDON_TAR_PAX}, {".gz", CORDON_TAR_GZIP}, {".tgz", CORDON_TAR_GZIP}, {".zip"}, {".xz"}, {".bz2"}};
     const char *ending = strrchr(file, '.');
     for (size_t i = 0; ending && i < COUNT(endings); i++)
-        if (strcasecmp(ending, endings[i].ending) == 0)
+        if (ascii_compare(ending, endings[i].ending) == 0)
             return endings[i].format;
     return CORDON_TAR_ZSTD;
 }
