@@ -1,5 +1,6 @@
 /* Reading the address of an index, and the files that give it. */
 #include "packages/manager.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/text.h"
@@ -7,7 +8,6 @@
 #include <cordon/policy.h>
 #include <ctype.h>
 #include <fcntl.h>
-#include <strings.h>
 
 enum { LARGEST_FILE = 1 << 20, MOST_INDEXES = 32 };
 
@@ -29,7 +29,7 @@ static const char *decode(Arena *arena, const char *text, size_t size)
 Index *index_add(Recipe *recipe, const char *url, const char *origin, SandboxError *error)
 {
     Arena *arena = recipe->arena;
-    bool secure = strncasecmp(url, "https://", 8) == 0, known = secure || strncasecmp(url, "http://", 7) == 0;
+    bool secure = ascii_compare_n(url, "https://", 8) == 0, known = secure || ascii_compare_n(url, "http://", 7) == 0;
     const char *start = known ? strstr(url, "//") + 2 : url, *path = start + strcspn(start, "/?#"), *name = path;
     while (name > start && name[-1] != '@')
         name--;

@@ -1,12 +1,11 @@
 /* npm: its registries and their credentials, as npm itself would find them. A project's .npmrc is never read, since
  * sandboxed code could write one. */
 #include "packages/manager.h"
+#include "util/ascii.h"
 #include "util/base64.h"
 #include "util/path.h"
 #include "util/system.h"
 #include "util/text.h"
-
-#include <strings.h>
 
 #define PREFIX "npm_config_"
 
@@ -47,7 +46,7 @@ static Strings read_variables(Arena *arena)
 {
     Strings settings = {0};
     EACH_STRING(variable, (const char *const *)environ) {
-        if (strncasecmp(*variable, PREFIX, strlen(PREFIX)) != 0 || !strchr(*variable, '=') ||
+        if (ascii_compare_n(*variable, PREFIX, strlen(PREFIX)) != 0 || !strchr(*variable, '=') ||
             !strchr(*variable, '=')[1])
             continue;
         char *setting = (char *)arena_text(arena, *variable + strlen(PREFIX));

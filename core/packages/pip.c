@@ -1,11 +1,9 @@
 /* pip: its indexes, as pip itself would find them in pip.conf and the environment. */
 #include "packages/manager.h"
+#include "util/ascii.h"
 #include "util/path.h"
 #include "util/system.h"
 #include "util/text.h"
-
-#include <ctype.h>
-#include <strings.h>
 
 #define SPACE " \t\r\n"
 
@@ -21,7 +19,7 @@ static const char *spell_name(Arena *arena, const char *text, size_t size)
 {
     char *name = (char *)settings_trim(arena, text, size);
     for (char *at = name; *at; at++)
-        *at = (char)(*at == '_' ? '-' : tolower((unsigned char)*at));
+        *at = (char)(*at == '_' ? '-' : ascii_lower(*at));
     return name + strspn(name, "-");
 }
 
@@ -39,9 +37,9 @@ static void read_file(Arena *arena, const char *path, Sections *sections)
             const char **last = &section->items[section->count - 1];
             *last = arena_format(arena, "%s %s", *last, line);
         } else if (*line == '[') {
-            section = strncasecmp(line, "[global]", 8) == 0    ? &sections->global
-                      : strncasecmp(line, "[install]", 9) == 0 ? &sections->install
-                                                               : NULL;
+            section = ascii_compare_n(line, "[global]", 8) == 0    ? &sections->global
+                      : ascii_compare_n(line, "[install]", 9) == 0 ? &sections->install
+                                                                   : NULL;
             depth = SIZE_MAX;
         } else if (section && line[name_size]) {
             const char *value = settings_trim(arena, line + name_size + 1, strlen(line + name_size + 1));
@@ -105,7 +103,7 @@ static int read_settings(Recipe *recipe, SandboxError *error)
     const char *const *settings = read_all(arena).items;
     const char *url = settings_find(settings, "index-url"), *extra = settings_find(settings, "extra-index-url");
     const char *none = settings_find(settings, "no-index"), *roots = settings_find(settings, "cert");
-    if (none && (strchr("1tTyY", *none) || strcasecmp(none, "on") == 0))
+    if (none && (strchr("1tTyY", *none) || ascii_compare(none, "on") == 0))
         return cordon_fail(error, CORDON_E_CONFIG, 0, "pip is set to no-index, and --pip installs from an index alone");
     roots = roots ? roots : system_variable("REQUESTS_CA_BUNDLE");
     recipe->ca_file = roots ? path_absolute(arena, NULL, roots) : NULL;

@@ -1,13 +1,13 @@
 /* Requests to a registry: its logins, and its redirects, which no credential follows. */
 #include "images/registry.h"
 #include "common/docker-config.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/text.h"
 #include "util/thread.h"
 
 #include <arpa/inet.h>
-#include <strings.h>
 #include <sys/param.h>
 
 enum { MOST_HOPS = 10, WAKE_MS = 100, LONGEST_COMPLAINT = 64 << 10, LOOPBACK_NETWORK = 127 };
@@ -57,7 +57,7 @@ static const char *parameter(Arena *arena, const char *challenge, const char *na
             break;
         bool quoted = *value == '"';
         size_t key_size = (size_t)(value - key) - 1, size = strcspn(value + quoted, quoted ? "\"" : ",");
-        if (key_size == strlen(name) && strncasecmp(key, name, key_size) == 0)
+        if (key_size == strlen(name) && ascii_compare_n(key, name, key_size) == 0)
             return arena_bytes(arena, value + quoted, size);
         at = value + quoted + size;
         at += *at == '"';
@@ -143,7 +143,7 @@ static int log_in(Registry *registry, const HttpReply *reply, const char *refuse
     if (docker_config_credentials(arena, registry->reference.registry, &credentials, error) < 0)
         return -1;
     registry->has_credentials = credentials.user || credentials.identity_token;
-    if (challenge && strncasecmp(challenge, "Bearer", strlen("Bearer")) == 0)
+    if (challenge && ascii_compare_n(challenge, "Bearer", strlen("Bearer")) == 0)
         return fetch_token(registry, challenge, &credentials, error);
     if (!credentials.user)
         return fail_reply(registry, reply, error);
