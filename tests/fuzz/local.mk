@@ -4,18 +4,25 @@ FUZZ_SECONDS = 20
 FUZZ_CC = clang
 fuzz_compile = $(FUZZ_CC) $(DEFS) -I. $(AM_CPPFLAGS) -I$(srcdir)/tests/lib -std=c11 -O1 -g -MMD -MP -D__SANITIZE_ADDRESS__ \
 	-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-fuzz_core = $(patsubst %.c,fuzz/objects/%.o,$(filter %.c,$(libcordon_la_SOURCES) $(libutil_la_SOURCES)))
+fuzz_objects = $(patsubst %.c,fuzz/objects/%.o,$(filter %.c,$(1)))
+fuzz_linking = --wrap=cordon_service
+
+# The server is too many files to include, so it is linked, and the target's __wrap_ functions stand in for a sandbox.
+# Where one of its hidden names is also the core's, its own wins.
+fuzz/serve.fuzzer: $(call fuzz_objects,$(filter-out %/http.c %/serve.c,$(serve_la_SOURCES)))
+fuzz/serve.fuzzer: fuzz_linking = --allow-multiple-definition $(addprefix --wrap=cordon_,execute facts open tools_attach)
 
 fuzz/objects/%.o: %.c | $(BUILT_SOURCES)
 	$(AM_V_CC)$(MKDIR_P) $(@D) && $(fuzz_compile) -c -o $@ $<
 
-fuzz/core.a: $(fuzz_core)
+fuzz/core.a: $(call fuzz_objects,$(libcordon_la_SOURCES) $(libutil_la_SOURCES) tests/lib/fuzz-archives.c)
 	$(AM_V_AR)rm -f $@ && $(AR) rcs $@ $^
 
 # What a target does not include stays unresolved, so a parser that reached for it would crash and be reported.
-fuzz/%.fuzzer: fuzz/objects/tests/fuzz/%.o fuzz/objects/tests/lib/fuzz.o fuzz/core.a
-	$(AM_V_CCLD)$(FUZZ_CC) -fsanitize=fuzzer,address,undefined -no-pie -Wl,--unresolved-symbols=ignore-all -o $@ $^ \
-		$(CJSON_LIBS) $(MICROHTTPD_LIBS)
+fuzz/%.fuzzer: fuzz/objects/tests/fuzz/%.o fuzz/objects/tests/lib/fuzz.o fuzz/core.a Makefile
+	$(AM_V_CCLD)$(FUZZ_CC) -fsanitize=fuzzer,address,undefined -no-pie -Wl,--unresolved-symbols=ignore-all -o $@ \
+		$(fuzz_linking:%=-Xlinker %) $(filter %.o,$^) fuzz/core.a -Wl,--as-needed $(CJSON_LIBS) $(MICROHTTPD_LIBS) \
+		$(CURL_LIBS) $(GNUTLS_LIBS) $(NETTLE_LIBS) $(ARCHIVE_LIBS) $(ZLIB_LIBS) $(ZSTD_LIBS)
 
 # Each runs in fuzz/NAME, which keeps its corpus, its log and any input that failed.
 fuzz: $(FUZZERS:%=fuzz/%.fuzzer)

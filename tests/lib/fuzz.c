@@ -1,8 +1,17 @@
 #include "fuzz.h"
 #include "util/json-message.h"
+#include "util/tree.h"
 
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
 #include <stdio.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+static int watcher;
 
 static void advance(Input *input, size_t size)
 {
@@ -53,9 +62,62 @@ void fuzz_expect_json(const char *text)
     assert(utf8_valid(text, strlen(text)) && (json || strstr(error.message, "nest")));
 }
 
+int fuzz_directory(const char *path)
+{
+    int fd = tree_remove(AT_FDCWD, path) < 0 || mkdir(path, 0755) < 0 ? -1 : open(path, O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        abort();
+    return fd;
+}
+
+void fuzz_expect_contained(void)
+{
+    _Alignas(struct inotify_event) char events[4096];
+    for (ssize_t size; (size = read(watcher, events, sizeof events)) > 0;) {
+        for (const char *at = events; at < events + size;) {
+            const struct inotify_event *event = (const struct inotify_event *)at;
+            assert(event->len && (text_equal(event->name, "inside") || text_equal(event->name, "spare")));
+            at += sizeof *event + event->len;
+        }
+    }
+}
+
+static int confine(void)
+{
+    unsigned user = geteuid(), group = getegid();
+    char here[PATH_MAX];
+    if (!getcwd(here, sizeof here) || unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET) < 0 ||
+        io_write_setting(AT_FDCWD, "/proc/self/uid_map", "0 %u 1", user) < 0 ||
+        io_write_setting(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 ||
+        io_write_setting(AT_FDCWD, "/proc/self/gid_map", "0 %u 1", group) < 0)
+        return -1;
+    struct mount_attr closed = {.attr_set = MOUNT_ATTR_RDONLY}, opened = {.attr_clr = MOUNT_ATTR_RDONLY};
+    if (mount(here, here, NULL, MS_BIND, NULL) < 0 || chdir(here) < 0 ||
+        mount_setattr(AT_FDCWD, "/", AT_RECURSIVE, &closed, sizeof closed) < 0 ||
+        mount_setattr(AT_FDCWD, ".", 0, &opened, sizeof opened) < 0 ||
+        mount("fuzz", "/mnt", "tmpfs", 0, "size=64m") < 0 ||
+        tree_make_file(AT_FDCWD, OUTSIDE "/file", "{}", 2, 0644) < 0)
+        return -1;
+    watcher = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    EACH_STRING(path, ((const char *const[]){"/mnt", OUTSIDE, OUTSIDE "/file", NULL}))
+        if (inotify_add_watch(watcher, *path, IN_ALL_EVENTS & ~(IN_OPEN | IN_CLOSE)) < 0)
+            return -1;
+    return 0;
+}
+
+static int first_free_descriptor(void)
+{
+    AUTO_FD int fd = dup(watcher);
+    return fd;
+}
+
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
     (void)argc, (void)argv;
+    if (confine() < 0) {
+        perror("confine the fuzzer, which takes user namespaces");
+        exit(1);
+    }
     for (const Seed *seed = fuzz_seeds; seed->data; seed++) {
         char path[32];
         snprintf(path, sizeof path, "corpus/seed-%td", seed - fuzz_seeds);
@@ -71,6 +133,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO_ARENA Arena arena = {0};
     char *text = memcpy(arena_alloc(&arena, size + 1), data, size);
+    int before = first_free_descriptor();
     fuzz(&(Input){(const char *)data, text, size, &arena});
+    fuzz_expect_contained();
+    assert(first_free_descriptor() == before);
     return 0;
 }

@@ -1,6 +1,6 @@
 /* What a target in tests/fuzz defines: its seeds, and fuzz(). It is linked with the core, and includes the source of
- * any other parser, with macros in place of that parser's I/O. It opens no socket, starts no process, and touches no
- * file outside its working directory. */
+ * any other parser, with macros in place of that parser's I/O. It runs with no network, and can write only to its
+ * working directory and to a private /mnt, so a parser that goes astray does no harm. */
 #ifndef CORDON_TESTS_FUZZ_H
 #define CORDON_TESTS_FUZZ_H
 
@@ -38,6 +38,25 @@ Seed fuzz_piece(Input *input);
 
 /* The rest of the input, as a file that has no name. */
 int fuzz_file(const Input *input);
+
+/* Two directories for a parser to work in, and beside them one that holds `file`. */
+#define INSIDE "/mnt/inside"
+#define SPARE "/mnt/spare"
+#define OUTSIDE "/mnt/outside"
+
+/* Makes INSIDE or SPARE anew, and returns its descriptor. */
+int fuzz_directory(const char *path);
+/* Nothing else in /mnt has been read or changed. This is also checked after each input. */
+void fuzz_expect_contained(void);
+
+/* fuzz-archives.c, which also gives the real `archives` service to all who ask. Makes a tar that has no name, from the
+ * lines of the input up to an empty one. Each is a kind, a name, and after a tab a text:
+ *
+ *   f  a file with that text    d  a directory, with it as its note    l  a link to it    h  a hard link to it
+ *   s  the same, with a hole    t  a tar of one file, named by it      p  a pipe
+ *
+ * A capital letter gives a mode of 07000. */
+int fuzz_archive(Input *input, int64_t modified_seconds);
 
 /* For a SandboxSink, whose context is a Buffer. */
 int fuzz_collect(void *buffer, const void *data, size_t size);
