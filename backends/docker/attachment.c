@@ -74,10 +74,12 @@ int attachment_write(Attachment *attachment, const char *data, size_t size, int6
 int attachment_fail(const Attachment *attachment, bool stalled, SandboxError *error)
 {
     const HttpClient *http = attachment->stream.client;
-    if (stalled)
-        return cordon_fail(error, CORDON_E_LOST, 0, "%s did not answer within %g s", http->name,
-                           (double)http->patience_ms / 1000);
-    return cordon_fail(error, CORDON_E_LOST, 0, "the sandbox has ended: %s closed the connection to it", http->name);
+    if (!stalled)
+        return cordon_fail(error, CORDON_E_LOST, 0, "the sandbox has ended: %s closed the connection to it",
+                           http->name);
+    cordon_fail(error, CORDON_E_LOST, 0, "%s did not answer within %g s", http->name, (double)http->patience_ms / 1000);
+    error->os_error = ETIMEDOUT;
+    return -1;
 }
 
 int attachment_open(Attachment *attachment, Engine *engine, const char *path, const char *body, bool framed,

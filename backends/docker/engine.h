@@ -68,7 +68,8 @@ int attachment_read(Attachment *attachment, Piece *piece, int64_t deadline);
 int attachment_write(Attachment *attachment, const char *data, size_t size, int64_t deadline);
 void attachment_close(Attachment *attachment);
 
-/* For a read or write that did not succeed: the engine has `stalled`, or else closed the connection. Returns -1. */
+/* For a read or write that did not succeed: the engine has `stalled`, which is ETIMEDOUT, or else closed the
+ * connection. Returns -1. */
 int attachment_fail(const Attachment *attachment, bool stalled, SandboxError *error);
 
 #endif

@@ -162,7 +162,7 @@ static bool close_kept(Container *container)
 {
     Keeper *keeper = (Keeper *)container;
     /* An engine that has stalled would not remove it either, and does so by itself when it finds the line closed. */
-    bool stalled = keeper->loss.code && strstr(keeper->loss.message, "did not answer");
+    bool stalled = keeper->loss.os_error == ETIMEDOUT;
     bool emptied = container->started && keeper_ask(keeper, "kill -KILL -1; answer 0; exit", NULL) >= 0;
     attachment_close(&keeper->line);
     pthread_mutex_destroy(&keeper->lock);

@@ -7,6 +7,7 @@
 #include "util/system.h"
 #include "util/text.h"
 
+#include <cordon/policy.h>
 #include <fcntl.h>
 
 enum { DEFAULT_LIFETIME_S = 120, SHORTEST_LIFETIME_S = 2, LONGEST_LIFETIME_S = 86400 };
@@ -87,12 +88,23 @@ int options_read(Arena *arena, const SandboxSetup *setup, Options *options, Sand
     return arena->failed ? fail_memory(error) : 0;
 }
 
+/* No proxy could reach it. */
+static bool is_this_machine(const char *url)
+{
+    const char *start = strstr(url, "://");
+    SandboxHost host;
+    if (!start || cordon_host_parse(start + 3, strcspn(start + 3, "/"), &host, NULL) < 0)
+        return false;
+    return host.is_address ? text_after(host.name, "127.") || text_equal(host.name, "::1")
+                           : text_equal(host.name, "localhost");
+}
+
 void client_open(HttpClient *client, Arena *arena, const Options *options, const char *url)
 {
     *client = HTTP_CLIENT;
     client->name = arena_format(arena, "the sandbox service at %s", url);
     client->base = url;
     client->ca_file = options->ca_file;
-    client->direct = strstr(url, "://127.") || strstr(url, "://localhost") || strstr(url, "://[::1]");
+    client->direct = is_this_machine(url);
     client->patience_ms = 60000;
 }
