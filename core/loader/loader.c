@@ -152,12 +152,9 @@ static int adopt(const SandboxPlugin *found, const char *label, int kind, Sandbo
     return 0;
 }
 
-int cordon_plugin_load(const SandboxConfig *config, const char *name, int kind, SandboxPlugin *plugin,
-                       SandboxError *error)
+static int find(const SandboxConfig *config, const char *name, int kind, SandboxPlugin *plugin, SandboxError *error)
 {
     AUTO_ARENA Arena arena = {0};
-    if (kind < CORDON_BACKEND || (size_t)kind >= COUNT(kinds))
-        return cordon_fail(error, CORDON_E_INVALID, 0, "no kind of plugin has the number %d", kind);
     for (size_t i = 0; i < config->plugins.count; i++)
         if (text_equal(config->plugins.items[i]->name, name))
             return adopt(config->plugins.items[i], name, kind, plugin, error);
@@ -174,7 +171,57 @@ int cordon_plugin_load(const SandboxConfig *config, const char *name, int kind, 
     if (!path)
         return not_found(&arena, config, name, kind, error);
     const SandboxPlugin *found = open_file(path, error);
-    return found ? adopt(found, path, kind, plugin, error) : -1;
+    if (!found || adopt(found, path, kind, plugin, error) < 0)
+        return -1;
+    if (strchr(name, '/') || text_equal(name, found->name))
+        return 0;
+    return cordon_fail(error, CORDON_E_PLUGIN, 0, "%s: its descriptor names it '%s'; give the two the same name", path,
+                       found->name);
+}
+
+/* Whether some machine that shares this config could have a plugin of that name. */
+static bool is_known(Arena *arena, const SandboxConfig *config, const char *name)
+{
+    return strings_contain(json_strings(arena, config_value(config, "backend")).items, name) ||
+           strings_contain(json_strings(arena, config_value(config, "wrappers")).items, name) ||
+           strings_contain(loader_names(arena, config).items, name);
+}
+
+/* Options for an absent plugin are passed over. Those that were meant for this one must not be, or it would run without
+ * them: under runc, say, where gVisor was asked for. */
+static int check_options(const SandboxConfig *config, const SandboxPlugin *plugin, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    const char *own = plugin->kind == CORDON_BACKEND ? "backends" : "plugins";
+    EACH_STRING(section, ((const char *const[]){"backends", "plugins", NULL})) {
+        const cJSON *entries = config_value(config, *section), *entry;
+        cJSON_ArrayForEach(entry, entries) {
+            Suggestion near = {.word = entry->string};
+            suggestion_offer(&near, plugin->name);
+            if (!near.best || (near.distance ? is_known(&arena, config, entry->string) : text_equal(*section, own)))
+                continue;
+            const char *key = arena_format(&arena, "%s.%s", *section, entry->string);
+            if (arena.failed)
+                return fail_memory(error);
+            return cordon_fail(error, CORDON_E_CONFIG, 0, "%s: %s: nothing reads these options; did you mean '%s.%s'?",
+                               config_origin(config, key), key, own, plugin->name);
+        }
+    }
+    return 0;
+}
+
+int cordon_plugin_load(const SandboxConfig *config, const char *name, int kind, SandboxPlugin *plugin,
+                       SandboxError *error)
+{
+    static const SandboxConfig defaults;
+    config = config ? config : &defaults;
+    if (kind < CORDON_BACKEND || (size_t)kind >= COUNT(kinds))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "no kind of plugin has the number %d", kind);
+    if (plugin->size < FIRST_DESCRIPTOR_SIZE)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "load '%s': set `size` to sizeof(SandboxPlugin) first", name);
+    if (find(config, name, kind, plugin, error) < 0)
+        return -1;
+    return kind == CORDON_SERVICE ? 0 : check_options(config, plugin, error);
 }
 
 const void *cordon_service(const SandboxConfig *config, const char *name, size_t size, SandboxError *error)

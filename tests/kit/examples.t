@@ -140,6 +140,22 @@ def polite_wraps_any_backend_that_runs_commands(backend):
     equal(output(script, *settings(backend=backend, wrappers=["polite"])), f"{min(own + 10, 19)} 1\n")
 
 
+@test(users=[USER])
+def polite_conforms_around_the_usual_backend():
+    equal(conform(f"{BUILT}/polite.so", "stay apart", "wrapper's files", "files:"), {"files"})
+
+
+@test(users=[USER])
+def options_that_nothing_would_read_are_refused():
+    refused(settings(backend="bubble", backends={"bubbel": {}}), "config.json: backends.bubbel", "'backends.bubble'")
+    refused(settings(backend="bubble", plugins={"bubble": {}}), "plugins.bubble", "'backends.bubble'")
+    refused(settings(wrappers="polite", backends={"polite": {}}), "backends.polite", "'plugins.polite'")
+    shared = settings(backend=["bubble2", "bubble"], backends={"bubble2": {}, "elsewhere": {}})
+    equal(output("echo ran", *shared), "ran\n")
+    shutil.copy(BUILT / "bubble.so", "mine.so")
+    refused(settings(backend="mine", plugin_dirs=[os.getcwd()]), "mine.so", "names it 'bubble'")
+
+
 @test
 def polite_refuses_a_backend_that_takes_only_code():
     options = json.loads(Path(service()[1][1]).read_text())["backends"]

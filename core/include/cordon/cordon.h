@@ -1,11 +1,14 @@
-/* Everything in libcordon. */
+/* Everything in libcordon. The tables of services have headers of their own. */
 #ifndef CORDON_H
 #define CORDON_H
 
 #include <cordon/files.h>
 #include <cordon/named.h>
 #include <cordon/plugin.h>
+#include <cordon/policy.h>
+#include <cordon/pool.h>
 #include <cordon/sandbox.h>
+#include <cordon/tools.h>
 
 /* Such as "0.1.0". */
 CORDON_API const char *cordon_version(void);

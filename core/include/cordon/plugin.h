@@ -1,4 +1,5 @@
-/* The plugin ABI. Within one major version, structures only grow at their ends, and zero means the old behaviour. */
+/* The plugin ABI. Within one major version, structures only grow at their ends, and zero means the old behaviour.
+ * The `error` that a plugin's function gets is never NULL, also where a wrapper calls its inner backend. */
 #ifndef CORDON_PLUGIN_H
 #define CORDON_PLUGIN_H
 
@@ -66,7 +67,7 @@ struct SandboxPlugin {
 CORDON_API const SandboxPlugin *cordon_plugin_v1(void);
 
 /* Loads the plugin of that name, or at that path, and copies its descriptor into the `plugin->size` bytes at `plugin`.
- * Fails with CORDON_E_NOT_FOUND if there is none. Plugins are never unloaded. */
+ * Fails with CORDON_E_NOT_FOUND if there is none. Plugins are never unloaded. A NULL config means the defaults. */
 CORDON_API int cordon_plugin_load(const SandboxConfig *config, const char *name, int kind, SandboxPlugin *plugin,
                                   SandboxError *error);
 

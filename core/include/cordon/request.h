@@ -65,7 +65,8 @@ CORDON_API void cordon_request_free(SandboxRequest *request);
 /* Delivers all of the bytes. Returns -1 once the reader has gone, and never raises SIGPIPE. */
 CORDON_API int cordon_sink_write(const SandboxSink *sink, const void *data, size_t size);
 
-/* Writes one record to the other end of a request's `control_fd`. Safe in a signal handler. */
+/* Writes one record to the other end of a request's `control_fd`. Safe in a signal handler. Keep the reading end open
+ * meanwhile: this is a plain write(), which could otherwise raise SIGPIPE. */
 CORDON_API int cordon_control_send(int fd, SandboxControl control);
 
 #endif

@@ -16,7 +16,8 @@ CORDON_API int cordon_open(const SandboxConfig *config, Sandbox **sandbox, Sandb
  * does the same, but cannot report a failure, so call this first. */
 CORDON_API int cordon_save(Sandbox *sandbox, SandboxError *error);
 
-/* Ends all that still runs inside. No other call on the sandbox may be under way. */
+/* Ends all that still runs inside. No other call on the sandbox may be under way. A forked child leaves its parent's
+ * sandboxes alone: closing one would end it for both. */
 CORDON_API void cordon_close(Sandbox *sandbox);
 
 /* The same, for a program that exits next: once all inside is dead, it does not wait for the kernel to tidy up. */
