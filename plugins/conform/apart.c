@@ -12,13 +12,13 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-static _Noreturn void attempt(const SandboxConfig *config, const Check *check, const char *directory, int output,
+static _Noreturn void attempt(const Subject *subject, const Check *check, const char *directory, int output,
                               Finding *finding)
 {
     int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (dup2(nothing, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0)
         _exit(1);
-    Trial trial = {config, check, .directory = directory, .finding = finding};
+    Trial trial = {subject, check, .directory = directory, .finding = finding};
     check->run(&trial);
     finding->verdict = trial.verdict;
     snprintf(finding->why, sizeof finding->why, "%s", trial.why ? trial.why : "");
@@ -76,8 +76,7 @@ static void judge(Finding *finding, bool ended, int status, int output, int64_t 
               (int)strcspn(printed, "\r\n"), printed);
 }
 
-int check_apart(const SandboxConfig *config, const Check *check, int64_t patience_ms, Finding *finding,
-                SandboxError *error)
+int check_apart(const Subject *subject, const Check *check, Finding *finding, SandboxError *error)
 {
     AUTO(scratch_close) Scratch scratch;
     int ends[2];
@@ -94,14 +93,14 @@ int check_apart(const SandboxConfig *config, const Check *check, int64_t patienc
     signal(SIGCHLD, SIG_DFL);
     pid_t child = fork();
     if (child == 0)
-        attempt(config, check, scratch.path, output, shared);
+        attempt(subject, check, scratch.path, output, shared);
     int status = 0, cause = errno;
     close_fd(&held);
-    bool ended = child > 0 && await(child, alive, deadline_after(patience_ms), &status);
+    bool ended = child > 0 && await(child, alive, deadline_after(subject->patience_ms), &status);
     *finding = *shared;
     munmap(shared, sizeof *shared);
     if (child < 0)
         return cordon_fail(error, CORDON_E_SETUP, cause, "start a check");
-    judge(finding, ended, status, output, patience_ms);
+    judge(finding, ended, status, output, subject->patience_ms);
     return 0;
 }

@@ -3,9 +3,9 @@
 #include "util/io.h"
 #include "util/system.h"
 #include "util/text.h"
+#include "util/thread.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 
 static void streams_and_status(Trial *trial)
 {
@@ -193,7 +193,7 @@ static void overlap(Trial *trial)
     Sandbox *sandbox = trial_open(trial, "{}");
     Call other = {sandbox, trial_script(trial, sandbox, MEET("a", "b"))};
     pthread_t thread;
-    if (!sandbox || !trial_expect(trial, pthread_create(&thread, NULL, call, &other) == 0, NULL, "to start a thread"))
+    if (!sandbox || !trial_expect(trial, thread_start(&thread, call, &other) == 0, NULL, "to start a thread"))
         return;
     trial_expect_output(trial, trial_sh(trial, sandbox, MEET("b", "a")), "met\n");
     pthread_join(thread, NULL);
@@ -251,7 +251,7 @@ static void generated_files(Trial *trial)
     static const SandboxPlugin wrapper = {sizeof wrapper, CORDON_WRAPPER, "conform-note", .prepare = add_file,
                                           .create = wrap};
     trial->wrapper = &wrapper;
-    Sandbox *sandbox = trial_open(trial, "{\"wrappers\": \"conform-note\"}");
+    Sandbox *sandbox = trial_open(trial, "{}");
     trial_expect_output(trial, trial_sh(trial, sandbox, "cat \"$NOTE\""), "made\n");
 }
 

@@ -1,6 +1,7 @@
 /* `cordon conform BACKEND` */
 #include "conform/conform.h"
 #include "util/ascii.h"
+#include "util/error.h"
 #include "util/json.h"
 #include "util/path.h"
 #include "util/quantity.h"
@@ -14,9 +15,8 @@ static const Check *const tables[] = {contract_checks, hygiene_checks, file_chec
                                       image_checks,    network_checks, limit_checks};
 
 typedef struct Run {
-    const SandboxConfig *config;
-    Strings words; /* if any, a check runs only where its title holds one */
-    int64_t patience_ms;
+    Subject subject;
+    Strings words;    /* if any, a check runs only where its title holds one */
     JsonWriter *json; /* NULL for TAP */
     size_t counts[SKIPPED + 1];
     uint64_t unproved; /* guarantees that are claimed, and that no check has passed or failed */
@@ -105,28 +105,6 @@ static bool is_wanted(const Run *run, const Check *check)
     return !run->words.count;
 }
 
-static void open_once(Trial *trial)
-{
-    Sandbox *sandbox;
-    if (cordon_open(trial->base, &sandbox, &trial->finding->error) < 0)
-        return;
-    trial->finding->claimed = cordon_facts(sandbox)->guarantees;
-    LIST_ADD(&trial->arena, &trial->sandboxes, sandbox);
-}
-
-/* A backend that cannot open is one error, not a failure of every check. */
-static int read_claims(Run *run, SandboxError *error)
-{
-    Finding finding;
-    if (check_apart(run->config, &(Check){.run = open_once}, run->patience_ms, &finding, error) < 0)
-        return -1;
-    if (finding.broke)
-        return cordon_fail(error, CORDON_E_PLUGIN, 0, "open and close a sandbox: %s", finding.why);
-    run->unproved = finding.claimed;
-    *error = finding.error;
-    return error->code ? -1 : 0;
-}
-
 static int run_checks(Run *run, SandboxError *error)
 {
     for (size_t i = 0; i < COUNT(tables); i++) {
@@ -134,7 +112,7 @@ static int run_checks(Run *run, SandboxError *error)
             Finding finding;
             if (!is_wanted(run, check))
                 continue;
-            if (check_apart(run->config, check, run->patience_ms, &finding, error) < 0)
+            if (check_apart(&run->subject, check, &finding, error) < 0)
                 return -1;
             report(run, check, &finding);
         }
@@ -162,35 +140,64 @@ static int run_as_json(Run run, SandboxError *error)
     return status;
 }
 
-static int conform(SandboxConfig *config, int argc, char **argv, SandboxError *error)
+/* The value of the option at `*at`, in either form, or NULL if that is another option. */
+static const char *take_value(char **argv, int *at, const char *option)
 {
-    AUTO_ARENA Arena arena = {0};
-    Run run = {config, .patience_ms = PATIENCE_MS};
-    const char *backend = NULL;
-    bool json = false;
-    for (int i = 1; i < argc; i++) {
-        const char *patience = text_after(argv[i], "--patience=");
+    const char *rest = text_after(argv[*at], option);
+    if (!rest || (*rest && *rest != '='))
+        return NULL;
+    return *rest ? rest + 1 : argv[*at + 1] ? argv[++*at] : "";
+}
+
+static int read_arguments(Arena *arena, Run *run, char **argv, bool *json, SandboxError *error)
+{
+    Subject *subject = &run->subject;
+    for (int i = 1; argv[i]; i++) {
+        const char *value;
         if (text_equal(argv[i], "--json"))
-            json = true;
-        else if (patience || text_equal(argv[i], "--patience"))
-            run.patience_ms = quantity_duration(patience ? patience : ++i < argc ? argv[i] : "");
+            *json = true;
+        else if ((value = take_value(argv, &i, "--patience")))
+            subject->patience_ms = quantity_duration(value);
+        else if ((value = take_value(argv, &i, "--other-image")))
+            subject->other_image = value;
         else if (*argv[i] == '-')
             return cordon_fail(error, CORDON_E_INVALID, 0, "unknown option '%s'; see `cordon conform --help`", argv[i]);
-        else if (backend)
-            strings_add(&arena, &run.words, argv[i]);
+        else if (subject->plugin)
+            strings_add(arena, &run->words, argv[i]);
         else
-            backend = argv[i];
+            subject->plugin = argv[i];
     }
-    if (run.patience_ms < 0)
+    if (subject->patience_ms < 0)
         return cordon_fail(error, CORDON_E_INVALID, 0, "--patience takes a duration such as 30s or 5m");
-    if (!backend)
+    if (text_equal(subject->other_image, ""))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "--other-image takes the name of an image");
+    if (!subject->plugin)
         return cordon_fail(error, CORDON_E_INVALID, 0,
                            "name one backend, as in `cordon conform namespace` or `cordon conform ./mine.so`");
-    backend = strchr(backend, '/') || strstr(backend, ".so") ? path_absolute(&arena, NULL, backend) : backend;
-    /* Unconfined, so that a backend is tested for what it claims, however little that is. */
-    if (cordon_config_set(config, "backend", backend ? backend : "", "conform", error) < 0 ||
-        cordon_config_set(config, "unconfined", "true", "conform", error) < 0 || read_claims(&run, error) < 0)
+    if ((strchr(subject->plugin, '/') || strstr(subject->plugin, ".so")) &&
+        !(subject->plugin = path_absolute(arena, NULL, subject->plugin)))
+        return cordon_fail(error, CORDON_E_INVALID, errno, "find the working directory");
+    return arena->failed ? fail_memory(error) : 0;
+}
+
+static void run_free(Run *run)
+{
+    cordon_config_free(run->subject.config);
+}
+
+static int conform(SandboxConfig *config, int argc, char **argv, SandboxError *error)
+{
+    (void)argc;
+    AUTO_ARENA Arena arena = {0};
+    AUTO_BUFFER Buffer unused = {0};
+    AUTO(run_free) Run run = {.subject.patience_ms = PATIENCE_MS};
+    bool json = false;
+    if (read_arguments(&arena, &run, argv, &json, error) < 0 ||
+        subject_configure(&run.subject, config, &unused, error) < 0 ||
+        subject_read_claims(&run.subject, &run.unproved, error) < 0)
         return -1;
+    if (unused.size && !json)
+        printf("# each check has a policy and files of its own, so these are not used: %s\n", unused.data);
     return json ? run_as_json(run, error) : run_checks(&run, error);
 }
 
@@ -205,7 +212,9 @@ const SandboxPlugin *cordon_plugin_v1(void)
         .help = "Usage: cordon conform [OPTIONS] BACKEND [TEXT...]\n\n"
                 "Tests a backend, given by its name or the path of its .so, and prints TAP. What it does not claim is\n"
                 "skipped. With TEXT, only the checks with that in their titles run. The status is 0 if no check\n"
-                "failed, 1 if one did, and 125 if the backend cannot open a sandbox.\n\n"
-                "  --patience 2m    how long one check may take"};
+                "failed, 1 if one did, and 125 if the backend cannot open a sandbox. A wrapper is tested around the\n"
+                "usual backend. Of the settings, only those of plugins and images are used.\n\n"
+                "  --patience 2m        how long one check may take\n"
+                "  --other-image REF    a second image, to prove `image` on a backend that fetches its own"};
     return &plugin;
 }

@@ -5,10 +5,19 @@
 #define CORDON_CONFORM_H
 
 #include "util/arena.h"
+#include "util/buffer.h"
 
 #include <cordon/cordon.h>
 
 typedef enum Verdict { PASSED, FAILED, SKIPPED } Verdict;
+
+/* What is under test. */
+typedef struct Subject {
+    SandboxConfig *config;   /* its plugins and their options, with none of the user's policy or files */
+    const char *plugin;      /* a name or an absolute path */
+    const char *other_image; /* or NULL */
+    int64_t patience_ms;     /* with each check */
+} Subject;
 
 /* What the process of a check leaves behind, in shared memory. */
 typedef struct Finding {
@@ -16,20 +25,21 @@ typedef struct Finding {
     char why[2048];
     enum { STEP_OPEN, STEP_EXECUTE, STEP_DISPOSE, STEP_DONE } step; /* the latest call into the backend */
     bool broke;                                                     /* the fault is a general one, such as a crash */
+    bool wraps;                                                     /* the plugin is a wrapper */
     uint64_t claimed;                                               /* of the first sandbox: its guarantees, */
     SandboxError error;                                             /* or why it did not open */
 } Finding;
 
 /* One check's surroundings. After its first failure or skip, every call does nothing, and results are empty. */
 typedef struct Trial {
-    const SandboxConfig *base;
+    const Subject *subject;
     const struct Check *check;
     Arena arena;
     const char *directory; /* on the host, empty at first, and removed afterwards */
     Finding *finding;
     Verdict verdict;
     const char *why;
-    const SandboxPlugin *wrapper; /* offered to sandboxes that are opened from now on */
+    const SandboxPlugin *wrapper; /* goes around sandboxes that are opened from now on */
     LIST(Sandbox *) sandboxes;
     LIST(SandboxResult *) results;
     LIST(SandboxRequest *) requests;
@@ -47,10 +57,14 @@ typedef struct Check {
 extern const Check contract_checks[], hygiene_checks[], file_checks[], image_checks[], network_checks[], limit_checks[];
 
 /* Runs a check in a process of its own. Fails only if it could not be started. */
-int check_apart(const SandboxConfig *config, const Check *check, int64_t patience_ms, Finding *finding,
-                SandboxError *error);
+int check_apart(const Subject *subject, const Check *check, Finding *finding, SandboxError *error);
 
-/* Opens a sandbox with these settings, as JSON, over the user's. A refusal skips the check. */
+/* Makes the subject's config from the user's, and lists in `unused` the settings that it leaves out. */
+int subject_configure(Subject *subject, const SandboxConfig *given, Buffer *unused, SandboxError *error);
+/* Finds out the plugin's kind, and opens a sandbox to learn its guarantees. */
+int subject_read_claims(Subject *subject, uint64_t *claimed, SandboxError *error);
+
+/* Opens a sandbox with these settings, as JSON, over the subject's. A refusal skips the check. */
 Sandbox *trial_open(Trial *trial, const char *format, ...) CORDON_PRINTF(2, 3);
 /* The same for a control, which need not have the guarantee. NULL if it was refused, which is no verdict. */
 Sandbox *trial_open_control(Trial *trial, const char *format, ...) CORDON_PRINTF(2, 3);

@@ -22,13 +22,22 @@ void trial_skip(Trial *trial, const char *why)
     conclude(trial, SKIPPED, why);
 }
 
+static int add_wrapper(SandboxConfig *config, const SandboxPlugin *wrapper, SandboxError *error)
+{
+    if (!wrapper)
+        return 0;
+    return cordon_config_add_plugin(config, wrapper, error) < 0
+               ? -1
+               : cordon_config_set(config, "wrappers", wrapper->name, "the check", error);
+}
+
 static Sandbox *open_with(Trial *trial, const char *settings, SandboxError *error)
 {
-    SandboxConfig *config = trial->verdict == PASSED ? cordon_config_clone(trial->base) : NULL;
+    SandboxConfig *config = trial->verdict == PASSED ? cordon_config_clone(trial->subject->config) : NULL;
     Sandbox *sandbox = NULL;
     trial->finding->step = STEP_OPEN;
     cordon_fail(error, CORDON_E_MEMORY, ENOMEM, "copy the config");
-    if (config && (!trial->wrapper || cordon_config_add_plugin(config, trial->wrapper, error) == 0) &&
+    if (config && add_wrapper(config, trial->wrapper, error) == 0 &&
         cordon_config_add_json(config, settings, "the check", error) == 0 && cordon_open(config, &sandbox, error) == 0)
         LIST_ADD(&trial->arena, &trial->sandboxes, sandbox);
     else if (error->code != CORDON_E_REFUSED)

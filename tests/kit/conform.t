@@ -25,6 +25,15 @@ FAULTS = {
     "no-terminal": ("a terminal", "31 97", "stop claiming CORDON_CAN_TERMINAL"),
     "takes-sigpipe": ("signal handlers", "Broken pipe"),
     "leaks": ("descriptors end", "4 sandboxes left 4 open"),
+    "leaks too": ("own children", "1 are not", "O_CLOEXEC"),
+    "waits-plainly": ("ignore SIGCHLD", "the child is lost", "EINTR"),
+    "writes-plainly": ("a reader that has gone", "by signal 13"),
+    "open-thread": ("backend's threads", "by signal 12"),
+    "claims-image shared-workspace": (
+        "image:",
+        "other files than the usual one",
+        "stop claiming CORDON_ENFORCES_IMAGE",
+    ),
     "no-abilities": ("the facts", "CORDON_CAN_ARGV or CORDON_CAN_CODE"),
     "claims-the-future": ("the facts", "only bits that this Cordon defines"),
     "claims-files": ("not granted", "a command read it", "stop claiming CORDON_ENFORCES_FILES"),
@@ -47,7 +56,7 @@ def conform(fault, *words):
 @test(each=FAULTS, users=[USER])
 def a_fault_is_named(fault):
     check, *told = FAULTS[fault]
-    done = conform(fault, check)
+    done = conform(fault, check, "--other-image", "other")
     assert done.returncode == 1 and done.stdout.startswith("not ok 1 - "), done
     contains(done.stdout, check, *told)
 
@@ -73,6 +82,15 @@ def a_claim_that_no_check_reached_is_listed():
 
 
 @test(users=[USER])
+def the_users_policy_and_files_have_no_part():
+    note = write("project/note", "precious")
+    write("~/.config/cordon/config.json", {"network": {"allow": ["*.invalid"]}, "workspace": os.path.dirname(note)})
+    done = cordon("conform", "--name", "mine", "namespace", "files last", "a listener on the host")
+    contains(done.stdout, "not used: workspace, network.allow, name\n", "2 passed, 0 failed")
+    equal((open(note).read(), data("ls")["sandboxes"]), ("precious", []))
+
+
+@test(users=[USER])
 def what_stops_every_check_is_one_error():
     write("text.so", "not a library")
     for done, told in [
@@ -81,6 +99,7 @@ def what_stops_every_check_is_one_error():
         (conform("dies-in-dispose"), "killed in `dispose`"),
         (conform("none", "no such title"), "no check has 'no such title'"),
         (conform("none", "--patience", "soon"), "takes a duration"),
+        (conform("none", "--other-image"), "takes the name of an image"),
         (cordon("conform", "./text.so"), "load the plugin"),
         (cordon("conform", "./absent.so"), "No such file"),
         (cordon("conform"), "name one backend"),

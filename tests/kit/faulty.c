@@ -1,9 +1,11 @@
 /* A backend with no isolation and one fault, which its options name: {"fault": NAME}. */
 #include <cordon/plugin.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 extern char **environ; /* NOLINT(readability-redundant-declaration) */
@@ -19,6 +21,28 @@ static int write_as_text(void *sink, const void *data, size_t size)
     return cordon_sink_write(sink, data, strnlen(data, size));
 }
 
+static int write_plainly(void *sink, const void *data, size_t size)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+    return write(((SandboxSink *)sink)->fd, data, size) < 0 ? -1 : 0;
+}
+
+static void *idle(void *unused)
+{
+    pause();
+    return unused;
+}
+
+static int wait_plainly(SandboxError *error)
+{
+    pid_t child = fork();
+    if (child == 0)
+        _exit(0);
+    return waitpid(child, NULL, 0) < 0 ? cordon_fail(error, CORDON_E_LOST, 0, "the child is lost") : 0;
+}
+
 static void spoil(SandboxRequest *request, const SandboxRequest *given)
 {
     if (has("swapped") || has("merged"))
@@ -29,6 +53,8 @@ static void spoil(SandboxRequest *request, const SandboxRequest *given)
         request->out = (SandboxSink){.fd = STDOUT_FILENO};
     if (has("cuts-at-nul"))
         request->out = (SandboxSink){write_as_text, (void *)&given->out, -1};
+    if (has("writes-plainly"))
+        request->out = (SandboxSink){write_plainly, (void *)&given->out, -1};
     if (has("host-variables"))
         request->env = (const char *const *)environ;
     if (has("no-input"))
@@ -60,7 +86,7 @@ static int execute(SandboxBackend *self, const SandboxRequest *given, SandboxRes
         result->outcome = CORDON_SIGNALED;
     if (has("error-for-failure") && result->exit_code)
         return cordon_fail(error, CORDON_E_SETUP, 0, "the command failed");
-    return status;
+    return has("waits-plainly") ? wait_plainly(error) : status;
 }
 
 static void dispose(SandboxBackend *self)
@@ -89,6 +115,8 @@ static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *e
     static SandboxBackend whole = {execute, dispose}, half = {execute, NULL};
     setup->facts->workspace = setup->facts->home = setup->facts->tmp = getenv("HOME");
     *backend = has("no-dispose") ? &half : &whole;
+    if (has("open-thread"))
+        pthread_create(&(pthread_t){0}, NULL, idle, NULL);
     return has("leaks") && dup(STDIN_FILENO) < 0 ? -1 : 0;
 }
 

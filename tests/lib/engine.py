@@ -97,7 +97,7 @@ class Server:
 
 
 @functools.cache
-def busybox_tree():
+def busybox_tree(note="etc/image-note"):
     """A root of busybox alone, as a tar; in a sanitizer build, with the libraries that the guest then needs."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
@@ -113,7 +113,7 @@ def busybox_tree():
             add(name, tarfile.DIRTYPE, 0o1777)
         add("etc/passwd", mode=0o644, data=b"root:x:0:0::/root:/bin/sh\n")
         add("etc/group", mode=0o644, data=b"root:x:0:\n")
-        add("etc/image-note", mode=0o644, data=b"from the image\n")
+        add(note, mode=0o644, data=b"from the image\n")
         add("usr/bin/env", tarfile.SYMTYPE, link="/bin/busybox")
         tar.add("/bin/busybox", "bin/busybox")
         for name in set(tap.host("/bin/busybox", "--list").split()) - {"busybox"}:

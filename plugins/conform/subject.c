@@ -1,0 +1,80 @@
+/* The plugin under test, and the config that every check starts from. */
+#include "conform/conform.h"
+#include "util/error.h"
+#include "util/json.h"
+#include "util/text.h"
+
+/* Checks write files and set rules of their own. The user's workspace or named sandbox would take those files, and the
+ * user's rules would clash with theirs. */
+static bool is_kept(const char *key)
+{
+    static const char *const kept[] = {"backend", "wrappers", "plugin_dirs", "toolchains", "image", "audit", NULL};
+    return strings_contain(kept, key) || text_after(key, "backends.") || text_after(key, "plugins.") ||
+           text_after(key, "images.");
+}
+
+/* The origin goes along, since relative paths in a plugin's options start at that file. */
+static int copy_setting(SandboxConfig *to, const SandboxConfig *from, const char *key, const char *origin,
+                        SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    AUTO_FREE char *value = cordon_config_get(from, key);
+    const char *dot = strchr(key, '.');
+    const char *layer = !value ? NULL
+                        : dot  ? arena_format(&arena, "{\"%.*s\": {\"%s\": %s}}", (int)(dot - key), key, dot + 1, value)
+                               : arena_format(&arena, "{\"%s\": %s}", key, value);
+    return !layer || arena.failed ? fail_memory(error) : cordon_config_add_json(to, layer, origin, error);
+}
+
+int subject_configure(Subject *subject, const SandboxConfig *given, Buffer *unused, SandboxError *error)
+{
+    AUTO_FREE char *text = cordon_config_describe(given);
+    AUTO_JSON cJSON *description = cJSON_Parse(text);
+    if (!description || !(subject->config = cordon_config_new()))
+        return fail_memory(error);
+    const cJSON *sources = json_member(description, "sources"), *source;
+    cJSON_ArrayForEach(source, sources) {
+        const char *key = source->string, *origin = cJSON_GetStringValue(source);
+        if (text_equal(origin, "default") || text_equal(key, "$schema") || text_equal(key, "unconfined"))
+            continue;
+        if (!is_kept(key))
+            buffer_join(unused, ", ", key);
+        else if (copy_setting(subject->config, given, key, origin, error) < 0)
+            return -1;
+    }
+    /* So that a backend is tested for what it claims, however little that is. */
+    return cordon_config_set(subject->config, "unconfined", "true", "conform", error);
+}
+
+static void find_kind(Trial *trial)
+{
+    SandboxPlugin plugin = {.size = sizeof plugin};
+    trial->finding->wraps =
+        cordon_plugin_load(trial->subject->config, trial->subject->plugin, CORDON_WRAPPER, &plugin, NULL) == 0;
+}
+
+static void open_once(Trial *trial)
+{
+    Sandbox *sandbox;
+    if (cordon_open(trial->subject->config, &sandbox, &trial->finding->error) < 0)
+        return;
+    trial->finding->claimed = cordon_facts(sandbox)->guarantees;
+    LIST_ADD(&trial->arena, &trial->sandboxes, sandbox);
+}
+
+/* A backend that cannot open is one error, not a failure of every check. Even loading it may crash, so that is done
+ * apart too. */
+int subject_read_claims(Subject *subject, uint64_t *claimed, SandboxError *error)
+{
+    Finding finding;
+    if (check_apart(subject, &(Check){.run = find_kind}, &finding, error) < 0 ||
+        cordon_config_set(subject->config, finding.wraps ? "wrappers" : "backend", subject->plugin, "conform", error) <
+            0 ||
+        check_apart(subject, &(Check){.run = open_once}, &finding, error) < 0)
+        return -1;
+    if (finding.broke)
+        return cordon_fail(error, CORDON_E_PLUGIN, 0, "open and close a sandbox: %s", finding.why);
+    *claimed = finding.claimed;
+    *error = finding.error;
+    return error->code ? -1 : 0;
+}
