@@ -1,4 +1,5 @@
 #include "common/http-client.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/text.h"
@@ -7,7 +8,6 @@
 #include <curl/curl.h>
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <strings.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 
@@ -89,7 +89,7 @@ const char *http_header(Arena *arena, const HttpReply *reply, const char *name)
 {
     size_t size = strlen(name);
     for (const char *line = buffer_text(&reply->headers); (line = strchr(line, '\n'));) {
-        if (strncasecmp(++line, name, size) != 0 || line[size] != ':')
+        if (ascii_compare_n(++line, name, size) != 0 || line[size] != ':')
             continue;
         const char *value = line + size + 1 + strspn(line + size + 1, " \t");
         return arena_bytes(arena, value, strcspn(value, "\r\n"));

@@ -1,14 +1,14 @@
 /* Finds where each HTTP/1 request starts, so that a later one on the connection cannot name another host. */
 #include "egress/inspect.h"
+#include "util/ascii.h"
 
 #include <string.h>
-#include <strings.h>
 
 #define MALFORMED "the HTTP request is malformed, so its Host cannot be checked"
 
 bool span_starts(Span span, const char *prefix)
 {
-    return span.size >= strlen(prefix) && strncasecmp(span.data, prefix, strlen(prefix)) == 0;
+    return span.size >= strlen(prefix) && ascii_compare_n(span.data, prefix, strlen(prefix)) == 0;
 }
 
 bool span_is(Span span, const char *text)

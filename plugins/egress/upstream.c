@@ -1,12 +1,12 @@
 /* The proxy that this machine sits behind, as its variables name it. */
 #include "egress/egress.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/system.h"
 #include "util/text.h"
 
 #include <ctype.h>
-#include <strings.h>
 
 enum { PATIENCE_MS = 30000 };
 
@@ -40,7 +40,7 @@ static int read_proxy(Arena *arena, const char *variable, Upstream *upstream, Sa
     const char *url = system_variable(variable), *mark = strstr(url, "://"), *start = mark ? mark + 3 : url;
     const char *at = strrchr(start, '@'), *host = at ? at + 1 : start;
     *upstream = (Upstream){variable, .credentials = at ? credentials_line(arena, start, at) : ""};
-    if ((mark && strncasecmp(url, "http://", 7) != 0) ||
+    if ((mark && ascii_compare_n(url, "http://", 7) != 0) ||
         cordon_host_parse(host, strcspn(host, "/"), &upstream->host, NULL) < 0)
         return cordon_fail(error, CORDON_E_CONFIG, 0,
                            "allowed traffic would go through the proxy in $%s, which must have the form "

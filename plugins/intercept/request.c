@@ -1,5 +1,6 @@
 /* Checks a request, and plans what the host gets. That is written anew, so the host cannot read it another way. */
 #include "intercept/session.h"
+#include "util/ascii.h"
 #include "util/base64.h"
 #include "util/error.h"
 #include "util/text.h"
@@ -103,7 +104,9 @@ static const char *find_other_site(const Session *session, Request *request, Pla
     if (session->tls && gnutls_server_name_get(session->tls, name, &(size_t){sizeof name}, &type, 0) == 0 &&
         !own_name(session, name))
         return "the TLS server name is another host's";
-    size_t scheme = strncasecmp(target, "http://", 7) == 0 ? 7 : strncasecmp(target, "https://", 8) == 0 ? 8 : 0;
+    size_t scheme = ascii_compare_n(target, "http://", 7) == 0    ? 7
+                    : ascii_compare_n(target, "https://", 8) == 0 ? 8
+                                                                  : 0;
     size_t authority = scheme ? strcspn(target + scheme, "/?") : 0;
     if (scheme && !own_name(session, arena_bytes(arena, target + scheme, authority)))
         return "a request's target is at another host";
@@ -182,7 +185,7 @@ static const char *reveal(Session *session, Arena *arena, const Header *header, 
         arena->failed |= revealed.failed;
         return arena_text(arena, buffer_text(&revealed));
     }
-    if (strncasecmp(header->value, "Basic ", 6) != 0 || plan->conceal.count == MOST_SWAPS)
+    if (ascii_compare_n(header->value, "Basic ", 6) != 0 || plan->conceal.count == MOST_SWAPS)
         return header->value;
     const char *given = header->value + 6 + strspn(header->value + 6, " ");
     base64_decode(&decoded, given);
@@ -206,7 +209,7 @@ static const char *reveal(Session *session, Arena *arena, const Header *header, 
 /* With secrets about, only what can be scrubbed is asked for. A range of compressed bytes cannot be decoded. */
 static const char *passed_value(const Session *session, const Request *request, const Header *header)
 {
-    if (among_words(header->name, not_passed) || strncasecmp(header->name, "Proxy-", 6) == 0)
+    if (among_words(header->name, not_passed) || ascii_compare_n(header->name, "Proxy-", 6) == 0)
         return NULL;
     if (!session->job->secrets->list.count)
         return header->value;

@@ -8,13 +8,13 @@
 #define CORDON_INTERCEPT_SESSION_H
 
 #include "intercept/http.h"
+#include "util/ascii.h"
 
 #include <curl/curl.h>
 #include <gnutls/gnutls.h>
 #include <microhttpd.h>
 #include <poll.h>
 #include <string.h>
-#include <strings.h>
 
 enum { UNKNOWN_LENGTH = -1 };
 
@@ -71,7 +71,7 @@ typedef struct Plan {
 
 static inline bool same_word(const char *a, const char *b)
 {
-    return a && strcasecmp(a, b) == 0;
+    return a && ascii_compare(a, b) == 0;
 }
 
 static inline bool among_words(const char *word, const char *const *words)

@@ -1,6 +1,7 @@
 /* The code interpreter. A context is a kernel inside, started at its first cell; it runs one cell at a time. */
 #include "serve/cell.h"
 #include "serve/process.h"
+#include "util/ascii.h"
 #include "util/io.h"
 #include "util/text.h"
 
@@ -74,7 +75,7 @@ static const Language *find_language(Call *call)
 {
     const char *name = json_text(call->json, "language");
     for (size_t i = 0; i < COUNT(languages); i++)
-        if (!name || strcasecmp(name, languages[i].name) == 0 || strcasecmp(name, languages[i].alias) == 0)
+        if (!name || ascii_compare(name, languages[i].name) == 0 || ascii_compare(name, languages[i].alias) == 0)
             return &languages[i];
     refuse(call, 400, "cordon serve keeps state for python, javascript and bash, and not for '%s'", name);
     return NULL;

@@ -1,5 +1,6 @@
 /* Published ports: each request goes on to the server inside, over a socket made in the sandbox's own network. */
 #include "serve/http.h"
+#include "util/ascii.h"
 #include "util/io.h"
 #include "util/text.h"
 
@@ -59,9 +60,9 @@ static bool is_hop(const char *line, bool upgrade)
                                         "Trailer",    "Expect",     "Proxy-Connection"};
     size_t size = strcspn(line, ":");
     for (size_t i = 0; i < COUNT(names); i++)
-        if (strlen(names[i]) == size && strncasecmp(line, names[i], size) == 0)
+        if (strlen(names[i]) == size && ascii_compare_n(line, names[i], size) == 0)
             return true;
-    return !upgrade && size == strlen("Upgrade") && strncasecmp(line, "Upgrade", size) == 0;
+    return !upgrade && size == strlen("Upgrade") && ascii_compare_n(line, "Upgrade", size) == 0;
 }
 
 static void add_header(Forward *forward, const char *line)
@@ -78,8 +79,8 @@ static enum MHD_Result pass_header(void *context, enum MHD_ValueKind kind, const
     Forward *forward = context;
     Call *call = forward->call;
     value = value ? value : "";
-    const char *bare = strncasecmp(value, "Bearer ", 7) == 0 ? value + 7 : value;
-    if (!is_hop(name, forward->upgrade) && strncasecmp(name, "E2b-", 4) != 0 &&
+    const char *bare = ascii_compare_n(value, "Bearer ", 7) == 0 ? value + 7 : value;
+    if (!is_hop(name, forward->upgrade) && ascii_compare_n(name, "E2b-", 4) != 0 &&
         !secret_equal(bare, call->server->key) && !secret_equal(bare, call->box->token))
         add_header(forward, arena_format(&call->arena, *value ? "%s: %s" : "%s;%s", name, value));
     return MHD_YES;
@@ -240,7 +241,7 @@ static int forward_request(Call *call)
         return -1;
     const char *upgrade = call_header(call, "Upgrade");
     /* libcurl would take an upgrade to HTTP/2 for its own. */
-    *forward = (Forward){call, connect_inside(call), .upgrade = upgrade && !strcasestr(upgrade, "h2c")};
+    *forward = (Forward){call, connect_inside(call), .upgrade = upgrade && !ascii_find(upgrade, "h2c")};
     call->release = release_forward;
     if (forward->fd < 0 || begin(forward) < 0)
         return -1;

@@ -1,6 +1,7 @@
 /* envd's /files: downloads, uploads, and the signed URLs of both. An upload is written only once all of it has come, so
  * one that is cut short leaves the old file as it was. */
 #include "serve/process.h"
+#include "util/ascii.h"
 #include "util/path.h"
 #include "util/text.h"
 
@@ -185,7 +186,7 @@ static const char *parameter(Arena *arena, const char *header, const char *name)
 {
     for (const char *at = header; *(at += strcspn(at, ";\r")) == ';';) {
         at += 1 + strspn(at + 1, " ");
-        bool wanted = strncasecmp(at, name, strlen(name)) == 0;
+        bool wanted = ascii_compare_n(at, name, strlen(name)) == 0;
         at += strcspn(at, "=;\r");
         at += *at == '=';
         bool quoted = *at == '"';
@@ -218,7 +219,7 @@ static int add_part(Call *call, const char *start, const char *end, Parts *parts
     Arena *arena = &call->arena;
     const char *blank = memmem(start, MIN((size_t)(end - start), LONGEST_PART_HEAD), "\r\n\r\n", 4);
     const char *head = blank ? arena_bytes(arena, start, (size_t)(blank - start)) : "";
-    const char *disposition = strcasestr(head, "\nContent-Disposition:");
+    const char *disposition = ascii_find(head, "\nContent-Disposition:");
     if (!disposition)
         return refuse(call, 400, "the form is malformed: a part has no Content-Disposition");
     if (!text_equal(parameter(arena, disposition, "name="), "file"))
@@ -270,22 +271,22 @@ static int store(Call *call, const Part *part, JsonWriter *json)
 static enum MHD_Result find_metadata(void *found, enum MHD_ValueKind kind, const char *name, const char *value)
 {
     (void)kind, (void)value;
-    *(bool *)found |= strncasecmp(name, "X-Metadata-", strlen("X-Metadata-")) == 0;
+    *(bool *)found |= ascii_compare_n(name, "X-Metadata-", strlen("X-Metadata-")) == 0;
     return MHD_YES;
 }
 
 static int upload(Call *call)
 {
     const char *type = call_header(call, "Content-Type"), *encoding = call_header(call, "Content-Encoding");
-    const char *boundary = type && strcasestr(type, "multipart/") ? parameter(&call->arena, type, "boundary=") : NULL;
+    const char *boundary = type && ascii_find(type, "multipart/") ? parameter(&call->arena, type, "boundary=") : NULL;
     const char *path = call_query(call, "path");
-    bool metadata = false, packed = encoding && strcasecmp(encoding, "identity") != 0;
+    bool metadata = false, packed = encoding && ascii_compare(encoding, "identity") != 0;
     MHD_get_connection_values(call->connection, MHD_HEADER_KIND, find_metadata, &metadata);
     if (metadata)
         return refuse(call, 501, "cordon serve does not support metadata on files");
-    if (packed && strcasecmp(encoding, "gzip") != 0)
+    if (packed && ascii_compare(encoding, "gzip") != 0)
         return refuse(call, 400, "the only Content-Encoding is gzip");
-    if (!boundary && !(type && strcasestr(type, "application/octet-stream") && path && *path))
+    if (!boundary && !(type && ascii_find(type, "application/octet-stream") && path && *path))
         return refuse(call, 400, "send multipart/form-data, or application/octet-stream with `path`");
     size_t skipped = packed ? call->spooled : 0;
     AUTO(unmap) Bytes spool = {""};

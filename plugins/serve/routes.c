@@ -2,9 +2,8 @@
 #include "common/connect.h"
 #include "serve/box.h"
 #include "serve/http.h"
+#include "util/ascii.h"
 #include "util/text.h"
-
-#include <strings.h>
 
 enum { ENVD_PORT = 49983, INTERPRETER_PORT = 49999 };
 
@@ -50,7 +49,7 @@ static int find_route(Call *call, const Route *const *tables)
 static bool has_key(const Call *call)
 {
     const char *given = call_header(call, "X-API-Key"), *authorization = call_header(call, "Authorization");
-    if (!given && authorization && strncasecmp(authorization, "Bearer ", 7) == 0)
+    if (!given && authorization && ascii_compare_n(authorization, "Bearer ", 7) == 0)
         given = authorization + 7;
     return secret_equal(given, call->server->key);
 }
