@@ -8,7 +8,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
-enum { MOST_HELD = 64 << 10, LARGEST_HEAD = 64 << 10 };
+enum { MOST_HELD = 128 << 10, LARGEST_HEAD = 64 << 10 };
 
 typedef struct Forward {
     Call *call;
@@ -157,7 +157,7 @@ static int begin(Forward *forward)
         curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_HTTP_CONTENT_DECODING, 0L);
-    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)MOST_HELD);
+    curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, (long)MOST_HELD / 2);
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, forward->sent);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, give_socket);
     curl_easy_setopt(easy, CURLOPT_OPENSOCKETDATA, forward);

@@ -11,6 +11,8 @@
 
 /* A refused body is read and dropped up to this size, since a client that is still sending would miss the answer. */
 enum { MOST_DROPPED = 64 << 20, LEAST_BYTES_A_SECOND = 16384, CONNECTION_MEMORY = 256 << 10 };
+/* A stream keeps its buffer from one part to the next, if it is well used and no larger than this. */
+enum { LARGEST_KEPT = 1 << 20 };
 /* What cJSON takes for a value with a name and a text; and the most values that message_parse() lets it read. */
 enum { VALUE_WEIGHT = 160, MOST_VALUES = 100000 };
 
@@ -273,8 +275,9 @@ static ssize_t read_stream(void *context, uint64_t position, char *data, size_t 
     while (call->sent == out->size && !out->failed) {
         if (call->flow != FLOW_MORE)
             return call->flow == FLOW_END ? MHD_CONTENT_READER_END_OF_STREAM : MHD_CONTENT_READER_END_WITH_ERROR;
-        buffer_free(out);
-        call->sent = 0;
+        if (out->size <= out->capacity / 16 || out->capacity > LARGEST_KEPT)
+            buffer_free(out);
+        out->size = call->sent = 0;
         call->flow = call->produce(call, out);
         if (!out->size && call->flow == FLOW_MORE && call_abandoned(call))
             call->flow = FLOW_DROP;

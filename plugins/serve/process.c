@@ -373,8 +373,8 @@ void listener_cancel(Listener *listener)
     listener_detach(listener);
 }
 
-/* Neither keeps the room that an earlier burst took. */
-static void take_queue(Buffer *taken, Buffer *queued)
+/* The two change places. Only a wide listener keeps the room that an earlier burst took. */
+static void take_queue(Buffer *taken, Buffer *queued, bool wide)
 {
     Buffer all = *queued;
     if (taken->size) {
@@ -384,9 +384,12 @@ static void take_queue(Buffer *taken, Buffer *queued)
         buffer_free(queued);
     }
     all.failed |= taken->failed;
-    buffer_free(taken);
+    if (!wide)
+        buffer_free(taken);
+    *queued = (Buffer){taken->data, .capacity = taken->capacity};
     *taken = all;
-    *queued = (Buffer){0};
+    if (taken->data)
+        buffer_commit(taken, 0);
 }
 
 bool listener_take(Listener *listener)
@@ -398,7 +401,7 @@ bool listener_take(Listener *listener)
     if (listener->queued[0].size + listener->queued[1].size < SHORT_QUEUE)
         narrow(listener, process->box);
     for (int stream = 0; stream < 2; stream++)
-        take_queue(&listener->taken[stream], &listener->queued[stream]);
+        take_queue(&listener->taken[stream], &listener->queued[stream], listener->wide);
     pthread_cond_broadcast(&process->changed);
     return !process->ended;
 }
