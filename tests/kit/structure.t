@@ -1,0 +1,83 @@
+#!/usr/bin/python3
+"""The rules of docs/architecture.md, checked on the sources and on the installed objects."""
+import os
+import re
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+from tap import PREFIX, SOURCE, USER, equal, host, main, test
+
+INCLUDES = {
+    str(path.relative_to(SOURCE)): re.findall(r'^#include "(.*\.h)"', path.read_text(), re.M)
+    for top in ("core", "backends", "plugins")
+    for path in (SOURCE / top).rglob("*.[ch]")
+}
+CORE = {path.name for path in (SOURCE / "core").iterdir() if path.is_dir()}
+OBJECTS = {path.name.removesuffix(".so"): path for path in (PREFIX / "lib").rglob("*.so") if "python" not in path.parts}
+COMMANDS = {"conform", "mcp", "serve"}  # these are the program, and the others are guests in one
+once = test(users=[USER])
+
+
+def may_include(file):
+    top, folder = file.split("/")[:2]
+    if top == "core":
+        alone = folder == "util" or (folder == "policy" and not file.endswith("in-sandbox.c"))
+        return {folder, "util"} if alone else CORE - {"cli"} | {folder}
+    return {folder, "util", "common"} | ({"linux"} if top == "backends" else set())
+
+
+@once
+def arrows_point_one_way():
+    assert len(INCLUDES) > 200
+    pairs = [(file, name) for file, names in INCLUDES.items() for name in names if "/" in name]
+    equal([(file, name) for file, name in pairs if name.split("/")[0] not in may_include(file)], [])
+
+
+def importers(pattern):
+    """For each object, the functions of others that it calls and the pattern matches."""
+    names = {name: re.sub("@.*", "", host("nm", "-Dju", path)).split() for name, path in OBJECTS.items()}
+    found = {name: {each for each in calls if re.fullmatch(pattern, each)} for name, calls in names.items()}
+    return {name: calls for name, calls in found.items() if calls}
+
+
+@once
+def only_commands_exit_print_or_change_the_process():
+    found = importers(
+        r"_?exit|abort|__assert_fail|(__)?v?printf(_chk)?|puts|perror|stdout|stderr|signal|sigaction|alarm|setitimer"
+        r"|(set|put|unset|clear)env|setlocale|umask|setrlimit|wait|system|popen|atexit|pthread_atfork|dlclose"
+    )
+    assert COMMANDS <= set(found)
+    # cordon_spawn() has these in its children.
+    equal({name: calls for name, calls in found.items() if name not in COMMANDS}, {"libcordon": {"_exit", "sigaction"}})
+
+
+@once
+def no_call_keeps_state_in_libc():
+    unsafe = r"strtok|(local|gm|asc|c)time|get(pw|gr)(nam|uid|gid|ent)|gethostby\w+[^r]|inet_ntoa|s?rand|(pts|tty)name"
+    equal(importers(unsafe), {})
+
+
+@once
+def the_only_globals_are_set_once_or_belong_to_a_thread():
+    allowed = {"library", "curl", "once", "current", "completed"}  # the last is the compiler's
+    found = set()
+    for name in set(OBJECTS) - COMMANDS:
+        for line in host("objdump", "-t", OBJECTS[name]).splitlines():
+            if re.search(r" \.t?(bss|data)\s+0*[1-9a-f]", line):
+                found.add(line.split()[-1].split(".")[0])
+    assert "library" in found
+    equal({name for name in found if name[:1].isalpha()} - allowed, set())
+
+
+@once
+def a_run_loads_no_heavy_library_and_nothing_names_the_build():
+    heavy = set()
+    for name, path in {**OBJECTS, "cordon": PREFIX / "bin/cordon"}.items():
+        dynamic = host("readelf", "-d", path)
+        equal((name, re.findall(r"R(?:UN)?PATH.*\[/.*", dynamic)), (name, []))
+        needed = set(re.findall(r"NEEDED.*\[lib([\w-]+)", dynamic))
+        heavy |= {name} if needed - {"c", "m", "dl", "pthread", "cjson", "cordon", "asan", "ubsan", "tsan"} else set()
+    equal(heavy, {"archives", "images", "intercept", "intercept-http", "serve"})
+
+
+main()
