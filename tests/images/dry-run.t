@@ -1,5 +1,6 @@
 #!/usr/bin/python3
 """--dry-run: by an overlay, by a copy on the host, and by a copy in a private workspace."""
+import ctypes
 import os
 import random
 import shutil
@@ -130,8 +131,8 @@ def git_outside_the_directory_is_spared_too():
     output(script, "--workspace", "linked")
 
 
-# Python cannot load a library that was built with a sanitizer.
-@test(users=[USER], each=range(0 if SANITIZE else 2))
+# Only tests/system/sanitizers.t has a Python that can load a sanitized library.
+@test(users=[USER], each=range(0 if SANITIZE and not hasattr(ctypes.CDLL(None), "__asan_init") else 2))
 def random_commands_change_what_they_would_for_real(seed):
     """Each of several commands in one sandbox has its own list."""
     rng = random.Random(seed)

@@ -29,8 +29,11 @@ static void add_member(SandboxArchive *archive, Arena *arena, const char *line, 
     } else if (!strchr("dlhp", kind)) {
         buffer_add_text(&content, text);
     }
+    /* libarchive's writer reads before a name that is all slashes. Cordon gives it only plain ones. */
+    const char *name =
+        arena_format(arena, size && strspn(line + 1, "/") == size ? "%.*s." : "%.*s", (int)size, line + 1);
     SandboxBlock block = {content.data, kind == 's' ? HOLE : 0, content.size};
-    SandboxMember member = {{.path = arena_bytes(arena, line + 1, size),
+    SandboxMember member = {{.path = name,
                              .target = kind == 'l' ? text : NULL,
                              .type = kind == 'd'   ? CORDON_DIRECTORY
                                      : kind == 'l' ? CORDON_LINK

@@ -1,14 +1,17 @@
 #!/bin/bash
-# Builds twice more: the threaded tests run under TSan, and all that can under ASan and UBSan. An argument picks one.
+# Builds twice more: the threaded tests run under TSan, and all under ASan and UBSan.
+#
+#   sanitizers.t [thread|address [PATTERN]]    runs one of the two, and in it the tests whose paths match
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 work=$(realpath "${CORDON_BUILD:-$here/../../build}")/system
+only=${2-.}
 number=0
 
 threaded='tests/(core/(library|streams)|agents/(library|protocol|tools)|policy/(egress|load|audit)|intercept/(secrets|streams)'
-threaded+='|remote/(guards|tools|clients|backend)|docker/(client|streams)|workspace/files|images/registries)\.t'
-# Neither Python nor the stand-in for sandbox-exec can load a sanitized library, and the faults replace malloc().
-unfit='tests/(python/.*|core/faults\.t|kit/(conf|seatbelt)\.t)'
+threaded+='|remote/(guards|tools|clients|backend)|docker/(client|streams)|workspace/files|images/registries'
+threaded+='|python/concurrency)\.t'
+loads_library='tests/(python/.*|kit/conf|images/dry-run)\.t'
 
 verdict() {
     local status=ok
@@ -17,8 +20,10 @@ verdict() {
 }
 
 build() {
-    { "$here/../../configure" --enable-werror --enable-sanitizers="$1" CFLAGS='-O1 -g' && make -j"$(nproc)" stage; } \
-        >build.log 2>&1 || { tail -n 30 build.log >&2 && return 1; }
+    {
+        { [ -f Makefile ] || "$here/../../configure" --enable-werror --enable-sanitizers="$1" CFLAGS='-O1 -g'; } &&
+            make -j"$(nproc)" check TESTS=
+    } >build.log 2>&1 || { tail -n 30 build.log >&2 && return 1; }
 }
 
 passed() {
@@ -34,17 +39,24 @@ no_reports() {
     [ -z "$(ls reports)" ] || { echo "# see $PWD/reports" && return 1; }
 }
 
-# check SANITIZERS GREP_ARGUMENT...
+# run INTERPRETER TEST...
+run() {
+    [ $# = 1 ] || make -s -k -j"$(nproc)" check-TESTS T_LOG_COMPILER="$1" TESTS="${*:2}" >>check.log 2>&1 || true
+}
+
+# check SANITIZERS PATTERN
+# shellcheck disable=SC2016,SC2046,SC2086
 check() {
     local tests test
     # A comma in the path would split the options of the linker.
     mkdir -p "$work/${1%%,*}"
     cd "$work/${1%%,*}"
     build "$1"
-    # shellcheck disable=SC2016
-    tests=$(make -s --eval 'list-tests: ; @echo $(TESTS)' list-tests | xargs -n 1 | grep -Ex "${@:2}" | xargs)
-    rm -rf tests/*/*.trs reports "${reports:?}"/*
-    make -s -k -j"$(nproc)" check TESTS="$tests" >check.log 2>&1 || true
+    cc -fsanitize="$1" -o "$shared/python3" "$here/sanitized-python.c" $(pkg-config --libs python3-embed)
+    tests=$(make -s --eval 'list-tests: ; @echo $(TESTS)' list-tests | xargs -n 1 | grep -Ex "$2" | grep -E "$only")
+    rm -rf tests/*/*.trs check.log reports "${reports:?}"/*
+    run '' $(grep -Evx "$loads_library" <<<"$tests")
+    run "$shared/python3" $(grep -Ex "$loads_library" <<<"$tests")
     for test in $tests; do verdict "$test, under $1" passed "${test%.t}"; done
     verdict "no report from $1" no_reports
 }
@@ -58,5 +70,5 @@ echo 'mutex:libnss_wrapper.so' | install -m 644 /dev/stdin "$shared/suppressions
 export ASAN_OPTIONS=log_path=$reports/address UBSAN_OPTIONS=print_stacktrace=1:log_path=$reports/undefined
 export TSAN_OPTIONS=log_path=$reports/thread:atexit_sleep_ms=0:die_after_fork=0:suppressions=$shared/suppressions
 [ "${1-}" = address ] || check thread "$threaded"
-[ "${1-}" = thread ] || check address,undefined -v "$unfit"
+[ "${1-}" = thread ] || check address,undefined '.*'
 echo "1..$number"
