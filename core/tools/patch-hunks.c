@@ -6,8 +6,14 @@
 #include <sys/param.h>
 
 #define NOWHERE SIZE_MAX
+enum { NEAR = 64 };
 
 typedef enum Pass { EXACT, ANY_TRAILING_SPACE, ANY_OUTER_SPACE, PASSES } Pass;
+
+typedef struct Slot {
+    uint32_t first, uses; /* of the lines whose hash is this slot's number */
+    uint32_t next;        /* the next line with the same hash as the line of this slot's number */
+} Slot;
 
 typedef struct Editor {
     PatchLine *lines; /* and one more, which starts at the end of the text */
@@ -17,6 +23,8 @@ typedef struct Editor {
     Buffer *out;
     size_t start; /* of the lines in `out` */
     int64_t *effort;
+    size_t scanned; /* places tried one by one */
+    Slot *index;    /* one for each line, and one more; or NULL */
 } Editor;
 
 static bool is_space(char c)
@@ -24,7 +32,7 @@ static bool is_space(char c)
     return c == ' ' || c == '\t' || c == '\r';
 }
 
-static PatchLine trimmed(PatchLine line, Pass pass)
+static inline PatchLine trimmed(PatchLine line, Pass pass)
 {
     while (pass >= ANY_TRAILING_SPACE && line.size && is_space(line.text[line.size - 1]))
         line.size--;
@@ -49,16 +57,70 @@ static bool matches_at(Editor *editor, size_t at, const PatchLine *wanted, size_
     return true;
 }
 
+/* Lines that any pass takes for the same have one hash, which is at most the count of lines. */
+static size_t hash_of(const Editor *editor, PatchLine line)
+{
+    uint32_t hash = 0;
+    line = trimmed(line, ANY_OUTER_SPACE);
+    for (size_t i = 0; i < line.size; i++)
+        hash = hash * 33 + (unsigned char)line.text[i];
+    return (size_t)((uint64_t)(hash * 0x9E3779B1U) * (editor->count + 1) >> 32);
+}
+
+/* Exact hunks read a text once between them. Each of the others would read all the rest, so they get an index. */
+static void index_lines(Editor *editor)
+{
+    editor->index = calloc(editor->count + 1, sizeof *editor->index);
+    for (size_t at = editor->count; editor->index && at-- > 0;) {
+        Slot *slot = &editor->index[hash_of(editor, editor->lines[at])];
+        editor->index[at].next = slot->first;
+        slot->first = (uint32_t)at;
+        slot->uses++;
+    }
+}
+
+/* Tries only the places where the rarest of the lines would fit. */
+static size_t look_up(Editor *editor, size_t first, size_t last, const PatchLine *wanted, size_t count, Pass pass)
+{
+    Slot rarest = {.uses = UINT32_MAX};
+    size_t before = 0;
+    for (size_t i = 0, old = 0; i < count; old += wanted[i++].mark != '+') {
+        const Slot *slot = &editor->index[hash_of(editor, wanted[i])];
+        if (wanted[i].mark != '+' && slot->uses < rarest.uses) {
+            rarest = *slot;
+            before = old;
+        }
+    }
+    for (size_t at = rarest.first; rarest.uses-- && at <= last + before && --*editor->effort > 0;
+         at = editor->index[at].next)
+        if (at >= first + before && matches_at(editor, at - before, wanted, count, pass))
+            return at - before;
+    return NOWHERE;
+}
+
+static size_t scan(Editor *editor, size_t first, size_t last, const PatchLine *wanted, size_t count, Pass pass)
+{
+    for (size_t at = first; at <= last && *editor->effort > 0; at++, editor->scanned++)
+        if (matches_at(editor, at, wanted, count, pass))
+            return at;
+    return NOWHERE;
+}
+
 /* The first line, of those from `first` to `last`, where the lines that are not additions match. */
 static size_t find(Editor *editor, size_t first, size_t last, const PatchLine *wanted, size_t count)
 {
+    size_t at = NOWHERE;
     for (; count && wanted->mark == '+'; count--)
         wanted++;
-    for (Pass pass = EXACT; pass < PASSES; pass++)
-        for (size_t at = first; at <= last && *editor->effort > 0; at++)
-            if (matches_at(editor, at, wanted, count, pass))
-                return at;
-    return NOWHERE;
+    for (Pass pass = EXACT; pass < PASSES && at == NOWHERE; pass++) {
+        if (!editor->index && editor->scanned > 2 * editor->count)
+            index_lines(editor);
+        /* What is near is found sooner by going there, however common its lines are. */
+        size_t near = editor->index && count ? MIN(last, first + NEAR) : last;
+        if ((at = scan(editor, first, near, wanted, count, pass)) == NOWHERE && near < last)
+            at = look_up(editor, near + 1, last, wanted, count, pass);
+    }
+    return at;
 }
 
 /* An anchor behind the cursor names the block that the last hunk was in, and moves nothing. */
@@ -165,6 +227,7 @@ static int split(Editor *editor, const char *text, const char *end, SandboxError
 static void editor_end(Editor *editor)
 {
     free(editor->lines);
+    free(editor->index);
 }
 
 int patch_apply_hunks(const PatchStep *step, const char *text, size_t size, Buffer *out, int64_t *effort,

@@ -34,7 +34,7 @@ static void take_output(Session *session, bool ended, size_t budget, Shown *show
         taken[i].total -= unfinished;
         if (unfinished)
             capture_write(unread, kept->data + kept->size, unfinished);
-        widths[i] = clip_width(buffer_text(kept), kept->size);
+        widths[i] = kept->size < budget ? clip_width(buffer_text(kept), kept->size) : budget;
     }
     session->newest_size = 0;
     pthread_mutex_unlock(&session->lock);

@@ -178,11 +178,13 @@ bool item_next_run(const Item *item, uint64_t offset, SandboxBlock *run);
 int item_pour(Item *item, uint64_t offset, const SandboxSink *sink, SandboxError *error);
 uint64_t stamp_mix(uint64_t stamp, uint64_t value);
 
-/* identity.c: acting as an area's owner, on this thread alone. */
+/* identity.c: acting as an area's owner, on this thread alone. To do so again meanwhile costs nothing. */
 typedef struct Identity {
     bool changed, regrouped;
+    uint32_t uid, gid;
+    const Area *acting;
     int group_count;
-    gid_t *groups;
+    gid_t few[16], *many; /* its groups */
 } Identity;
 
 Identity identity_assume(const Area *area);

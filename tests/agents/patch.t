@@ -45,6 +45,22 @@ def hunks_find_their_places():
                 equal((hunks, tree()), (hunks, {"f": new.encode()}))
 
 
+@test(users=ONCE)
+def many_inexact_hunks_find_their_places_in_a_long_file():
+    """Blocks repeat, and the hunks are far apart. An exact match wins, though another comes before it."""
+    lines = [text for number in range(30000) for text in (f"  begin {number % 20000} ", "  the same, longer body ", "")]
+    wanted, hunks = lines[:], []
+    for number in range(50, 30000, 50):
+        hunks += ["@@", f" begin {number % 20000}", "-the same, longer body", "+new"]
+        wanted[3 * number + 1] = "new"
+    lines += ["last ", *["other"] * 100, "last"]
+    wanted += [*lines[-102:-1], "exact"]
+    write("f", "\n".join(lines))
+    with Client("--workspace", ".") as client:
+        client.call("apply_patch", patch=patch("*** Update File: f", *hunks, "@@", "-last", "+exact"))
+    equal(Path("f").read_text().splitlines(), wanted)
+
+
 @test
 def files_are_added_moved_and_deleted():
     write("run.sh", "old\n", 0o755)
