@@ -1,4 +1,4 @@
-libutil_la_SOURCES += core/util/ascii.h
+libutil_la_SOURCES += core/util/ascii.h core/util/percent.h
 
 include plugins/common/registry.mk
 
