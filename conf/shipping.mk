@@ -7,6 +7,11 @@ dist_fishcompletion_DATA = conf/completions/cordon.fish
 dist_conf_DATA += conf/apparmor
 EXTRA_DIST += build-aux/man-page conf/debian conf/packages.build
 
+# What a plugin author or an embedder starts from.
+nobase_doc_DATA = \
+	examples/embed/embed.c examples/embed-policy/agent.c examples/plugins/Makefile examples/plugins/bubble.c \
+	examples/plugins/polite.c examples/plugins/snippets.c
+
 # The man pages are the manual.
 if MAN_PAGES
 man1_MANS = man/cordon.1
@@ -14,10 +19,10 @@ man7_MANS = $(patsubst $(srcdir)/docs/%.md,man/cordon-%.7,$(filter-out %/command
 CLEANFILES += $(man1_MANS) $(man7_MANS)
 endif
 
-man/cordon.1: docs/commands.md
+man/cordon.1: docs/commands.md build-aux/man-page
 	$(AM_V_GEN)$(MKDIR_P) man && $(srcdir)/build-aux/man-page $< cordon 1 >$@
 
-man/cordon-%.7: docs/%.md
+man/cordon-%.7: docs/%.md build-aux/man-page
 	$(AM_V_GEN)$(MKDIR_P) man && $(srcdir)/build-aux/man-page $< cordon-$* 7 >$@
 
 # Leaves the package in deb/.

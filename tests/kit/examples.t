@@ -11,10 +11,10 @@ from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import file_suite
-from tap import CORDON, PREFIX, SANITIZE, SOURCE, TOP, USER, conform, contains, cordon, data, equal, host, main, need
+from tap import CORDON, PREFIX, SANITIZE, TOP, USER, conform, contains, cordon, data, equal, host, main, need
 from tap import output, refused, test, write
 
-BUILT = shutil.copytree(SOURCE / "examples/plugins", TOP / "examples", ignore=shutil.ignore_patterns("*.so"))
+BUILT = shutil.copytree(PREFIX / "share/doc/cordon/examples/plugins", TOP / "examples")
 FLAGS = " ".join(["-Wall -Wextra -Werror", *SANITIZE])
 host("make", "-j2", "-C", BUILT, f"CFLAGS={FLAGS}", env=dict(os.environ, PKG_CONFIG_PATH=f"{PREFIX}/lib/pkgconfig"))
 
