@@ -65,7 +65,7 @@ static void files_fail_with_or_without_an_error(void)
     }
     FAILS(cordon_copy_in, box, "absent", NULL);
     FAILS(cordon_copy_out, box, "absent", "here");
-    FAILS(cordon_snapshot_save, box, "absent/file", NULL);
+    FAILS(cordon_snapshot_save, box, "/etc/passwd/file", NULL);
     FAILS(cordon_named_remove, "absent");
     FAILS(cordon_named_save, NULL, "absent", "file", NULL);
     FAILS(cordon_named_restore, NULL, "/etc/passwd", "absent");
