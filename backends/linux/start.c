@@ -1,6 +1,8 @@
-/* Makes processes in new namespaces. Each shares the caller's memory until it execs or ends, as after vfork, so that
- * a large host pays nothing for its size. Until then it makes system calls only. */
+/* Makes processes in new namespaces. Each shares the caller's memory until it execs or ends, so that a large host pays
+ * nothing for its size. Until then it makes bare system calls only, with every signal blocked. */
+#include "linux/bare-call.h"
 #include "linux/child.h"
+#include "linux/placement.h"
 #include "util/io.h"
 
 #include <fcntl.h>
@@ -12,7 +14,6 @@
 #include <string.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define ON_BORROWED_STACK __attribute__((no_sanitize_address, no_sanitize_thread))
@@ -23,53 +24,42 @@ __typeof__(clone) __clone;
 #define clone __clone
 #endif
 
-enum { STACK_SIZE = 32768 };
-
-typedef struct Start {
-    int directory, control;
-    const char *name, *mode;
-    int cause;
-} Start;
-
 /* An exec would drop the capabilities of a process whose uid is not yet mapped, unless they are ambient. */
-ON_BORROWED_STACK static int keep_capabilities(void)
+ON_BORROWED_STACK static long keep_capabilities(void)
 {
     static const int needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_SETUID,       CAP_SETGID,
                                  CAP_CHOWN,     CAP_KILL,      CAP_SYS_RESOURCE, CAP_DAC_OVERRIDE};
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[2];
-    if (syscall(SYS_capget, &header, sets) < 0)
-        return -1;
+    struct __user_cap_data_struct sets[2] = {0};
+    long status = BARE(capget, &header, sets, 0);
     sets[0].inheritable = sets[0].permitted;
-    if (syscall(SYS_capset, &header, sets) < 0)
-        return -1;
-    for (size_t i = 0; i < COUNT(needed); i++)
-        if (syscall(SYS_prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, needed[i], 0, 0) < 0)
-            return -1;
-    return 0;
+    status = status < 0 ? status : BARE(capset, &header, sets, 0);
+    for (size_t i = 0; status >= 0 && i < COUNT(needed); i++)
+        status = BARE(prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, needed[i]);
+    return status;
 }
 
 /* The guest is run through the sandbox's own copy of the mounts, so that it can later close the way to its file. */
 ON_BORROWED_STACK static int exec_guest(void *context)
 {
-    Start *start = context;
-    const char *const argv[] = {"cordon-guest", start->mode, NULL};
-    if (fchdir(start->directory) == 0 && unshare(CLONE_NEWNS) == 0 && keep_capabilities() == 0 &&
-        (start->control == GUEST_CONTROL_FD ? syscall(SYS_fcntl, GUEST_CONTROL_FD, F_SETFD, 0)
-                                            : syscall(SYS_dup3, start->control, GUEST_CONTROL_FD, 0)) >= 0)
-        syscall(SYS_execve, start->name, argv, argv + 2);
-    start->cause = errno;
+    GuestStart *start = context;
+    const char *const argv[] = {"cordon-guest", start->online ? "--isolate-online" : "--isolate", NULL};
+    long status = BARE(fchdir, start->directory, 0, 0);
+    status = status < 0 ? status : BARE(unshare, CLONE_NEWNS, 0, 0);
+    status = status < 0 ? status : keep_capabilities();
+    if (status >= 0)
+        status = start->control == GUEST_CONTROL_FD ? BARE(fcntl, GUEST_CONTROL_FD, F_SETFD, 0)
+                                                    : BARE(dup3, start->control, GUEST_CONTROL_FD, 0);
+    start->cause = (int)-(status < 0 ? status : BARE(execve, start->name, argv, argv + 2));
     return 1;
 }
 
-static int start_child(int (*body)(void *), void *context, int flags, Child *child)
+static int start_child(int (*body)(void *), void *context, int flags, ChildStack *stack, Child *child)
 {
-    _Alignas(16) char stack[STACK_SIZE];
     sigset_t all, old;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &old);
-    child->pid = clone(body, stack + sizeof stack, CLONE_VM | CLONE_VFORK | CLONE_PIDFD | CLONE_NEWUSER | flags,
-                       context, &child->pidfd);
+    child->pid = clone(body, stack + 1, CLONE_VM | CLONE_PIDFD | CLONE_NEWUSER | flags, context, &child->pidfd);
     int cause = errno;
     pthread_sigmask(SIG_SETMASK, &old, NULL);
     if (child->pid < 0)
@@ -78,22 +68,30 @@ static int start_child(int (*body)(void *), void *context, int flags, Child *chi
     return child->pid < 0 ? -1 : 0;
 }
 
-int start_guest(const char *program, bool online, int control, Child *child, SandboxError *error)
+int start_guest(GuestStart *start, Child *child, SandboxError *error)
 {
-    const char *name = strrchr(program, '/') + 1;
-    AUTO_FREE char *directory = strndup(program, (size_t)(name - program));
-    AUTO_FD int fd = directory ? open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
-    Start start = {fd, control, name, online ? "--isolate-online" : "--isolate", 0};
-    if (fd < 0)
-        return cordon_fail(error, CORDON_E_SETUP, errno, "open the directory of '%s'", program);
-    if (start_child(exec_guest, &start, CLONE_NEWPID, child) < 0) {
+    start->name = strrchr(start->program, '/') + 1;
+    AUTO_FREE char *path = strndup(start->program, (size_t)(start->name - start->program));
+    AUTO_FD int directory = start->directory = path ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (directory < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "open the directory of '%s'", start->program);
+    if (start_child(exec_guest, start, CLONE_NEWPID, &start->stack, child) < 0) {
         bool forbidden = errno == EPERM || errno == EACCES || errno == ENOSPC || errno == EINVAL || errno == ENOSYS;
         return cordon_fail(error, forbidden ? CORDON_E_UNAVAILABLE : CORDON_E_SETUP, errno, "make a user namespace");
     }
-    if (start.cause)
-        return cordon_fail(error, start.cause == EPERM ? CORDON_E_UNAVAILABLE : CORDON_E_SETUP, start.cause,
-                           "start '%s' in new namespaces", program);
+    Placement placement;
+    if (placement_find(&placement) && sched_setaffinity(child->pid, sizeof(cpu_set_t), &placement.others) == 0 &&
+        sched_setaffinity(child->pid, sizeof(cpu_set_t), &placement.all) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "give the sandbox its processors");
     return 0;
+}
+
+void start_explain(const GuestStart *start, SandboxError *error)
+{
+    int cause = start->cause;
+    if (cause)
+        cordon_fail(error, cause == EPERM ? CORDON_E_UNAVAILABLE : CORDON_E_SETUP, cause,
+                    "start '%s' in new namespaces", start->program);
 }
 
 int child_map(pid_t pid, const char *uid_map, const char *gid_map)
@@ -108,7 +106,7 @@ int child_map(pid_t pid, const char *uid_map, const char *gid_map)
 
 ON_BORROWED_STACK static int open_own_namespace(void *context)
 {
-    *(int *)context = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/ns/user", O_RDONLY | O_CLOEXEC);
+    *(int *)context = (int)BARE(openat, AT_FDCWD, "/proc/self/ns/user", O_RDONLY | O_CLOEXEC);
     return 0;
 }
 
@@ -117,10 +115,13 @@ ON_BORROWED_STACK static int open_own_namespace(void *context)
 int start_user_namespace(const char *uid_map, const char *gid_map)
 {
     AUTO_FD int fd = -1;
+    ChildStack stack;
     AUTO(child_end) Child child = {.pidfd = -1};
-    if (start_child(open_own_namespace, &fd, CLONE_FILES, &child) < 0 || child_map(child.pid, uid_map, gid_map) < 0)
+    if (start_child(open_own_namespace, &fd, CLONE_FILES | CLONE_VFORK, &stack, &child) < 0)
         return -1;
-    return take_fd(&fd);
+    if (fd < 0)
+        errno = -fd;
+    return fd < 0 || child_map(child.pid, uid_map, gid_map) < 0 ? -1 : take_fd(&fd);
 }
 
 void child_end(Child *child)

@@ -2,6 +2,11 @@
  * started first, so that it loads while this side plans the root and makes the cgroups. */
 #include "linux/local.h"
 
+typedef struct Namespace {
+    Local local;
+    GuestStart start;
+} Namespace;
+
 static uint64_t guarantees(const SandboxSetup *setup, uint64_t limits)
 {
     /* An idmapped mount shows a single owner. */
@@ -20,14 +25,17 @@ static int send_setup(Local *local, SandboxError *error)
 
 static int start(Local *local, const cJSON *options, const char *guest, int control, SandboxError *error)
 {
-    int status = start_guest(guest, local->setup->spec->network == CORDON_NETWORK_ALL, control, &local->child, error);
+    GuestStart *begun = &((Namespace *)local)->start;
+    *begun = (GuestStart){guest, local->setup->spec->network == CORDON_NETWORK_ALL, control};
+    int status = start_guest(begun, &local->child, error);
     close(control);
-    if (status < 0 || send_setup(local, error) < 0 || local_finish(local, options, error) < 0)
-        return isolated_explain(error);
-    return 0;
+    if (status == 0 && send_setup(local, error) == 0 && local_finish(local, options, error) == 0)
+        return 0;
+    start_explain(begun, error);
+    return isolated_explain(error);
 }
 
 static const Key keys[] = {{"cgroup", KEY_PATH}, {0}};
-static const LocalKind kind = {"backends.namespace", keys, sizeof(Local), ISOLATED_ABILITIES, guarantees, start};
+static const LocalKind kind = {"backends.namespace", keys, sizeof(Namespace), ISOLATED_ABILITIES, guarantees, start};
 
 LOCAL_PLUGIN(kind, "namespace", "Linux namespaces, seccomp and cgroups")

@@ -3,6 +3,7 @@
  * A second thread builds the root, while the first makes the network, loads the filter, and then helps.
  * Ids, capabilities and the filter belong to a thread, and the mounts to both. */
 #include "linux/guest/guest.h"
+#include "linux/placement.h"
 #include "linux/plan.h"
 #include "util/io.h"
 
@@ -54,10 +55,9 @@ static void *build_root(void *context)
     return NULL;
 }
 
-/* Left alone, the scheduler queues a new thread behind its parent. */
 static int start_elsewhere(pthread_t *thread, void *(*body)(void *), void *context)
 {
-    cpu_set_t others;
+    Placement placement;
     pthread_attr_t attributes;
     int cause = pthread_attr_init(&attributes);
 #ifndef __SANITIZE_ADDRESS__
@@ -66,9 +66,9 @@ static int start_elsewhere(pthread_t *thread, void *(*body)(void *), void *conte
     cause = cause ? cause : pthread_attr_setstack(&attributes, stack, sizeof stack);
 #endif
     cause = cause ? cause : pthread_create(thread, &attributes, body, context);
-    if (!cause && sched_getaffinity(0, sizeof others, &others) == 0 && CPU_COUNT(&others) > 1) {
-        CPU_CLR(sched_getcpu(), &others);
-        pthread_setaffinity_np(*thread, sizeof others, &others);
+    if (!cause && placement_find(&placement)) {
+        pthread_setaffinity_np(*thread, sizeof(cpu_set_t), &placement.others);
+        pthread_setaffinity_np(*thread, sizeof(cpu_set_t), &placement.all);
     }
     return cause;
 }
