@@ -215,16 +215,12 @@ bool limits_review(const Limits *limits, LimitHits before, const SandboxSpec *sp
     return result->outcome == CORDON_OUT_OF_MEMORY;
 }
 
-bool limits_close(Limits *limits)
+void limits_close(Limits *limits)
 {
-    bool emptied = false;
     for (int kind = 0; kind < LIMIT_KINDS; kind++) {
         close_fd(&limits->joins[kind]);
         close_fd(&limits->counters[kind]);
-        if (limits->made[kind] && rmdir(limits->made[kind]) == 0) {
-            limits->made[kind] = NULL;
-            emptied = true;
-        }
+        if (limits->made[kind])
+            rmdir(limits->made[kind]);
     }
-    return emptied;
 }

@@ -36,9 +36,8 @@ LimitHits limits_hits(const Limits *limits);
 /* Notes in the result each limit that was hit since `before`. Returns whether the command ran out of memory. */
 bool limits_review(const Limits *limits, LimitHits before, const SandboxSpec *spec, SandboxResult *result);
 
-/* Removes the cgroups, which takes their processes to have ended. Returns whether that proves that all commands have.
- */
-bool limits_close(Limits *limits);
+/* Removes the cgroups, which takes their processes to have ended. */
+void limits_close(Limits *limits);
 
 /* cgroups-systemd.c. Where version 2 offers no cgroup to write to, systemd can make one, as a scope. */
 bool scope_likely(void);

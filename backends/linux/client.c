@@ -172,9 +172,11 @@ static int supervise(Guest *guest, Relay *relay, int channel, SandboxResult *res
             return -1;
         } else if (message.type == WIRE_STOPPED) {
             request_notify(relay->request, CORDON_EVENT_STOPPED);
+        } else if (message.type == WIRE_ENDED) {
+            guest->emptied = message.emptied;
+            return finish(relay, channel, &message, result, error);
         } else {
-            return message.type == WIRE_ENDED ? finish(relay, channel, &message, result, error)
-                                              : report_failure(channel, &message, CORDON_E_SETUP, error);
+            return report_failure(channel, &message, CORDON_E_SETUP, error);
         }
     }
 }
@@ -204,6 +206,7 @@ int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *re
     command_encode(&payload, &command);
     if (payload.failed)
         return fail_memory(error);
+    guest->sent++;
     AUTO_FD int channel =
         open_channel(guest, (WireMessage){WIRE_RUN, .payload_size = payload.size}, payload.data, error);
     if (channel < 0)

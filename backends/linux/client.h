@@ -13,7 +13,8 @@
 typedef struct Guest {
     int control; /* connected to the guest's GUEST_CONTROL_FD */
     int workspace, overlay;
-    const SandboxSpec *spec; /* for its accounts; may be NULL */
+    const SandboxSpec *spec;        /* for its accounts; may be NULL */
+    _Atomic uint64_t sent, emptied; /* commands; equal only if none of their processes is left */
 } Guest;
 
 #define GUEST_NONE ((Guest){.control = -1, .workspace = -1, .overlay = -1})
@@ -34,6 +35,12 @@ int guest_await(Guest *guest, SandboxFacts *facts, SandboxError *error);
 
 /* Safe from several threads at once. */
 int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *result, SandboxError *error);
+
+/* Whether commands have run, and all of their processes are known to have ended. */
+static inline bool guest_is_empty(const Guest *guest)
+{
+    return guest->sent && guest->sent == guest->emptied;
+}
 
 /* Has it kill all else and end. Returns whether all else is dead. */
 bool guest_leave(Guest *guest);

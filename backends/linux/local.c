@@ -25,7 +25,7 @@ static void dispose(SandboxBackend *self)
     if (local->started && local->kind->stop)
         local->kind->stop(local);
     /* A host that is about to exit need not reap the guest. */
-    if (local->setup->host_exits && (limits_close(&local->limits) || guest_leave(&local->guest)))
+    if (local->setup->host_exits && (guest_is_empty(&local->guest) || guest_leave(&local->guest)))
         close_fd(&local->child.pidfd);
     guest_close(&local->guest);
     child_end(&local->child);

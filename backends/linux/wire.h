@@ -43,6 +43,7 @@ typedef struct WireMessage {
     int32_t type, code, detail;
     uint32_t flags;
     uint64_t payload_size, cpu_us, peak_memory;
+    uint64_t emptied; /* ENDED, if no process is left: how many commands have started so far */
 } WireMessage;
 
 int wire_send(int socket, WireMessage message, const int *fds, size_t fd_count);

@@ -14,8 +14,16 @@ enum { BLOCK_SIZE = 4000, GRAIN = alignof(max_align_t) };
 struct ArenaBlock {
     struct ArenaBlock *next;
     size_t used, size;
+    bool lent;
     alignas(max_align_t) char data[];
 };
+
+Arena arena_in(max_align_t *room, size_t size)
+{
+    struct ArenaBlock *block = (struct ArenaBlock *)room;
+    *block = (struct ArenaBlock){.size = BLOCK_SIZE ? size - sizeof *block : 0, .lent = true};
+    return (Arena){block};
+}
 
 void *arena_alloc(Arena *arena, size_t size)
 {
@@ -76,7 +84,8 @@ void arena_free(Arena *arena)
 {
     while (arena->blocks) {
         struct ArenaBlock *next = arena->blocks->next;
-        free(arena->blocks);
+        if (!arena->blocks->lent)
+            free(arena->blocks);
         arena->blocks = next;
     }
 }

@@ -8,6 +8,7 @@
 #include <cordon/error.h>
 #include <stdarg.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 typedef struct Arena {
     struct ArenaBlock *blocks;
@@ -15,6 +16,9 @@ typedef struct Arena {
 } Arena;
 
 #define AUTO_ARENA AUTO(arena_free)
+
+/* An arena that takes from `room` before it allocates. */
+Arena arena_in(max_align_t *room, size_t size);
 
 /* Zeroed memory, or NULL. */
 void *arena_alloc(Arena *arena, size_t size);

@@ -158,7 +158,8 @@ static int make_entries(Seeding *seeding)
                      (SandboxEntry){entries[i].path, .mode = entries[i].mode | (*entries[i].path ? 0 : 0700)});
     if (seeding->arena.failed)
         return fail_memory(seeding->error);
-    return route_of(seeding->area)->set_modes(seeding->area, modes.items, modes.count, seeding->error);
+    return modes.count ? route_of(seeding->area)->set_modes(seeding->area, modes.items, modes.count, seeding->error)
+                       : 0;
 }
 
 static int make_all(Seeding *seeding)

@@ -55,10 +55,10 @@ static pid_t spawn(const GuestSetup *setup, const GuestCommand *request, const S
     return pid;
 }
 
-Command *command_start(const GuestSetup *setup, int channel, size_t payload_size, bool alone)
+bool command_start(Command *command, const GuestSetup *setup, int channel, size_t payload_size, bool alone)
 {
-    AUTO_ARENA Arena arena = {0};
-    AUTO_FREE Command *command = calloc(1, sizeof *command);
+    max_align_t room[64];
+    AUTO_ARENA Arena arena = arena_in(room, sizeof room);
     WireReader reader;
     GuestCommand request = {0};
     Streams streams;
@@ -66,7 +66,7 @@ Command *command_start(const GuestSetup *setup, int channel, size_t payload_size
         command_decode(&reader, &request);
     if (!request.argv || !request.argv[0] || arena.failed || streams_open(&streams, request.shape) < 0) {
         guest_report(channel, 0, "prepare the command");
-        return NULL;
+        return false;
     }
     *command = (Command){.channel = channel,
                          .alone = alone,
@@ -82,7 +82,7 @@ Command *command_start(const GuestSetup *setup, int channel, size_t payload_size
     streams_close(streams.inner);
     /* A host that stops reading must not stop the guest. */
     io_set_nonblocking(channel);
-    return command->pid > 0 ? TAKE(command) : NULL;
+    return command->pid > 0;
 }
 
 void command_signal(Command *command, int number)

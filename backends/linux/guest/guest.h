@@ -13,6 +13,7 @@
 #include "linux/setup.h"
 #include "util/launch.h"
 
+#include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 
@@ -31,10 +32,12 @@ void isolate(GuestSetup *setup, bool online);
 void isolate_become_user(const GuestSetup *setup);
 void isolate_await(sem_t *event);
 
-/* root.c: builds the plan and enters it. One thread builds; another, which may be under the filter, helps. */
+/* root.c: builds the plan and enters it. One thread builds, and another helps. */
 typedef struct RootWork {
+    pthread_mutex_t making;
     sem_t entered, helped;
-    int root;
+    int root, proc;        /* the new mounts; -1 at first */
+    int *sources;          /* room for one descriptor a step */
     atomic_long unclaimed; /* steps whose nodes neither has begun */
 } RootWork;
 
@@ -89,7 +92,8 @@ int broker_keep_shared(const char *directory);
 int broker_use_device(const struct seccomp_notif *call, int process);
 
 /* main.c */
-void guest_receive_setup(GuestSetup *setup);
+/* Returns the arena that holds it. */
+Arena *guest_receive_setup(GuestSetup *setup);
 /* Moves the calling process into the sandbox's cgroups. */
 int guest_join(const GuestSetup *setup);
 
@@ -111,8 +115,8 @@ typedef struct Command {
 } Command;
 
 /* command.c */
-/* Reads the request from the channel, starts it and answers. NULL if that failed, which the host is told. */
-Command *command_start(const GuestSetup *setup, int channel, size_t payload_size, bool alone);
+/* Reads the request from the channel, starts it as `command` and answers. If that fails, the host is told. */
+bool command_start(Command *command, const GuestSetup *setup, int channel, size_t payload_size, bool alone);
 void command_signal(Command *command, int number);
 
 /* processes.c: every process carries the tag of the command that started it, which setsid() and orphaning keep. */

@@ -1,6 +1,6 @@
 /* The namespaces that the guest makes for itself, and its ids. The host made the user, PID and mount ones.
  *
- * A second thread builds the root, while the first makes the network, loads the filter, and then helps.
+ * A second thread builds the root, while the first makes the network, helps, and then loads the filter.
  * Ids, capabilities and the filter belong to a thread, and the mounts to both. */
 #include "linux/guest/guest.h"
 #include "linux/placement.h"
@@ -36,7 +36,7 @@ void isolate_become_user(const GuestSetup *setup)
 }
 
 static sem_t setup_known;
-static RootWork work;
+static RootWork work = {PTHREAD_MUTEX_INITIALIZER, .root = -1, .proc = -1};
 
 void isolate_await(sem_t *event)
 {
@@ -47,7 +47,9 @@ void isolate_await(sem_t *event)
 static void *build_root(void *context)
 {
     GuestSetup *setup = context;
-    guest_receive_setup(setup);
+    Arena *arena = guest_receive_setup(setup);
+    if (!(work.sources = arena_alloc(arena, setup->plan.count * sizeof *work.sources)))
+        guest_fail("hold the plan");
     if ((setup->flags & GUEST_MAP_SELF) && !(setup->flags & GUEST_MAPPED))
         map_self(setup);
     sem_post(&setup_known);
@@ -95,11 +97,13 @@ void isolate(GuestSetup *setup, bool online)
         guest_forbidden("make namespaces");
     isolate_await(&setup_known);
     isolate_become_user(setup);
-    confine_calls(setup);
     root_help(setup, &work);
+    confine_calls(setup);
+    /* Low ports are open to all, so that a server inside, or a wrapper's listener, can have port 80. */
+    if (!online && io_write_setting(work.proc, "sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
+        guest_forbidden("open the low ports");
+    close_fd(&work.proc);
     if ((errno = pthread_join(builder, NULL)))
         guest_fail("wait for the root");
-    /* Low ports are open to all, so that a server inside, or a wrapper's listener, can have port 80. */
-    if (!online && io_write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
-        guest_forbidden("open the low ports");
+    close_fd(&work.root);
 }

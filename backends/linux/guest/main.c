@@ -54,9 +54,11 @@ static void receive_limits(GuestSetup *setup)
         guest_forbidden("make the cgroup namespace");
 }
 
-void guest_receive_setup(GuestSetup *setup)
+Arena *guest_receive_setup(GuestSetup *setup)
 {
+    static max_align_t room[1024];
     static Arena arena;
+    arena = arena_in(room, sizeof room);
     WireMessage message;
     WireReader reader;
     if (wire_receive(GUEST_CONTROL_FD, &message, NULL, 0) < 0 || message.type != WIRE_SETUP ||
@@ -66,6 +68,7 @@ void guest_receive_setup(GuestSetup *setup)
     errno = EPROTO;
     if (arena.failed)
         guest_fail("read the setup; the guest and its plugin must come from one build");
+    return &arena;
 }
 
 /* Whatever the host left there must not stay within reach, and nothing else may take those numbers. */
@@ -112,7 +115,8 @@ int main(int argc, char **argv)
         return 1;
     }
     replace_standard_streams();
-    launch_reset_signals();
+    if (!mode)
+        launch_reset_signals();
     if (landlock)
         landlock_leave_keeper();
     static GuestSetup setup;
@@ -135,5 +139,8 @@ int main(int argc, char **argv)
     if (wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_READY}, &workspace, 1) < 0)
         return 1;
     close_fd(&workspace);
+    /* This can wait until the host is busy with its first request. */
+    if (mode)
+        launch_reset_signals();
     serve(&setup);
 }

@@ -3,6 +3,7 @@
 #include "linux/guest/guest.h"
 #include "linux/mounts.h"
 #include "util/io.h"
+#include "util/thread.h"
 #include "util/tree.h"
 
 #include <fcntl.h>
@@ -148,40 +149,53 @@ static int attach(int root, const MountStep *step, size_t index, int source)
                       : KERNEL(move_mount, tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
 }
 
-static void make_kernel_sources(const MountPlan *plan, int *sources)
+static void make_kernel_sources(const MountPlan *plan, RootWork *work)
 {
     static const char *const terminals[] = {"ptmxmode", "666", "mode", "620", "max", "256", NULL};
     for (size_t i = 0; i < plan->count; i++) {
         const MountStep *step = &plan->items[i];
+        int *source = &work->sources[i];
         /* The kernel gives a new /proc only while the old one is in sight. */
         if (step->kind == MOUNT_PROC &&
-            (sources[i] = root_make_filesystem("proc", NULL, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)) < 0)
+            ((*source = root_make_filesystem("proc", NULL, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)) < 0 ||
+             (work->proc = dup(*source)) < 0))
             guest_forbidden("mount /proc");
         if (step->kind == MOUNT_TERMINALS &&
-            (sources[i] = root_make_filesystem("devpts", terminals, MOUNT_ATTR_NOEXEC)) < 0)
+            (*source = root_make_filesystem("devpts", terminals, MOUNT_ATTR_NOEXEC)) < 0)
             guest_fail("mount '%s'", step->target);
     }
 }
 
-/* Private directories are the only nodes that hold others, so the rest can then be made in any order. */
-static int enter_root(const GuestSetup *setup, int *sources)
+/* The first thread to get here does it. Private directories are the only nodes that hold others, so the rest can then
+ * be made in any order. */
+static void make_root(const GuestSetup *setup, RootWork *work)
+{
+    HOLD(&work->making);
+    if (work->root >= 0)
+        return;
+    work->root = make_tmpfs(setup);
+    if (work->root >= 0 && (setup->flags & GUEST_OVERLAYS))
+        work->root = overlay_cover(&setup->plan, work->root, work->sources);
+    if (work->root < 0)
+        guest_forbidden("mount the root");
+    for (size_t i = 0; i < setup->plan.count; i++)
+        make_nodes(work->root, &setup->plan, i, true);
+    work->unclaimed = (long)setup->plan.count;
+}
+
+static void enter_root(const GuestSetup *setup, RootWork *work)
 {
     AUTO_FD int old = open("/", O_PATH | O_CLOEXEC);
-    open_sources(&setup->plan, old, sources);
+    open_sources(&setup->plan, old, work->sources);
     isolate_become_user(setup);
-    make_kernel_sources(&setup->plan, sources);
-    int root = make_tmpfs(setup);
-    if (root >= 0 && (setup->flags & GUEST_OVERLAYS))
-        root = overlay_cover(&setup->plan, root, sources);
-    if (root < 0 || KERNEL(move_mount, root, "", old, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0 ||
-        fchdir(root) < 0 || KERNEL(pivot_root, ".", ".") < 0)
+    make_kernel_sources(&setup->plan, work);
+    make_root(setup, work);
+    if (KERNEL(move_mount, work->root, "", old, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0 ||
+        fchdir(work->root) < 0 || KERNEL(pivot_root, ".", ".") < 0)
         guest_forbidden("mount the root");
     /* A command that ran /proc/self/exe would become a handle on the guest's file, on the host's tree. */
     if (mount_restrict(old, MOUNT_ATTR_NOEXEC, AT_RECURSIVE) < 0)
         guest_fail("restrict the host's tree");
-    for (size_t i = 0; i < setup->plan.count; i++)
-        make_nodes(root, &setup->plan, i, true);
-    return root;
 }
 
 /* The builder takes steps from the front, and its helper from the back, until they meet. */
@@ -193,31 +207,33 @@ static bool claim_step(RootWork *work)
 void root_build(const GuestSetup *setup, RootWork *work)
 {
     const MountPlan *plan = &setup->plan;
-    AUTO_FREE int *sources = calloc(plan->count, sizeof *sources);
-    if (!sources)
-        guest_fail("hold the plan");
-    AUTO_FD int root = work->root = enter_root(setup, sources);
-    work->unclaimed = (long)plan->count;
+    enter_root(setup, work);
     sem_post(&work->entered);
     bool met = false;
     for (size_t i = 0; i < plan->count; i++) {
         if (!met && (met = !claim_step(work)))
             isolate_await(&work->helped);
         if (!met)
-            make_nodes(root, plan, i, false);
-        if (attach(root, &plan->items[i], i, sources[i]) < 0)
+            make_nodes(work->root, plan, i, false);
+        if (attach(work->root, &plan->items[i], i, work->sources[i]) < 0)
             guest_fail("mount '%s'", plan->items[i].target);
     }
-    if (!(setup->flags & GUEST_IMAGE) && mount_restrict(root, MOUNT_ATTR_RDONLY, 0) < 0)
+    if (!(setup->flags & GUEST_IMAGE) && mount_restrict(work->root, MOUNT_ATTR_RDONLY, 0) < 0)
         guest_fail("close the root");
 }
 
 void root_help(const GuestSetup *setup, RootWork *work)
 {
-    isolate_await(&work->entered);
+    /* An overlay needs the builder's sources, and rewrites steps. */
+    bool follows = setup->flags & GUEST_OVERLAYS;
+    if (follows)
+        isolate_await(&work->entered);
+    make_root(setup, work);
     for (size_t i = setup->plan.count; claim_step(work);)
         make_nodes(work->root, &setup->plan, --i, false);
     sem_post(&work->helped);
+    if (!follows)
+        isolate_await(&work->entered);
     /* This sleeps until every processor has passed a quiet point. */
     if (KERNEL(umount2, ".", UNMOUNT_LAZILY) < 0)
         guest_fail("drop the host's tree");

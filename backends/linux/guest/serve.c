@@ -18,10 +18,12 @@ enum { CONTROL, CHILDREN, MOUNTS, FIXED };
 typedef struct Server {
     const GuestSetup *setup;
     Command *commands;
+    Command *spare; /* for the next one, allocated while nobody waits */
     struct pollfd fixed[FIXED];
     int drains[MOST_DRAINS];
     size_t drain_count;
     bool has_children;
+    uint64_t taken; /* commands started so far */
     int64_t next_sample;
 } Server;
 
@@ -33,7 +35,7 @@ static void begin_ending(Command *command, int outcome)
     command->deadline = deadline_after(KILL_PATIENCE_MS);
 }
 
-static void report_end(Command *command)
+static void report_end(const Server *server, Command *command)
 {
     struct statvfs files;
     bool full = command->status && private_files(&files) && files.f_blocks && (!files.f_bavail || !files.f_ffree);
@@ -41,7 +43,8 @@ static void report_end(Command *command)
         command->ending = CORDON_CPU_TIMED_OUT;
     wire_send(command->channel,
               (WireMessage){WIRE_ENDED, command->status, command->ending, full ? WIRE_DISK_FULL : 0,
-                            .cpu_us = command->reaped_cpu_us, .peak_memory = command->peak_memory},
+                            .cpu_us = command->reaped_cpu_us, .peak_memory = command->peak_memory,
+                            .emptied = server->has_children ? 0 : server->taken},
               NULL, 0);
     command->reported = true;
 }
@@ -132,7 +135,7 @@ static int64_t tend(Server *server)
         /* A search can miss a process that keeps forking, but some ancestor of it is always our child. */
         bool dying = command->ending && (processes_kill(command) || (command->alone && server->has_children));
         if (command->ending ? !dying || now >= command->deadline : !command->pid)
-            report_end(command);
+            report_end(server, command);
         else
             wake = MIN(wake, dying ? now + KILL_AGAIN_US : command->deadline);
     }
@@ -167,9 +170,10 @@ static void take_request(Server *server)
             wire_send(channel, (WireMessage){WIRE_READY}, &made, 1);
         return;
     }
-    Command *command = command_start(server->setup, channel, message.payload_size, !server->has_children);
-    if (!command)
+    if (!command_start(server->spare, server->setup, channel, message.payload_size, !server->has_children))
         return;
+    Command *command = TAKE(server->spare);
+    server->taken++;
     take_fd(&channel);
     for (Command *other = server->commands; other; other = other->next)
         other->alone = false;
@@ -270,6 +274,7 @@ void serve(const GuestSetup *setup)
     for (;;) {
         bool more = reap(&server);
         int64_t wake = tend(&server);
+        server.spare = server.spare ? server.spare : malloc(sizeof *server.spare);
         wait_and_dispatch(&server, more ? 0 : wake);
     }
 }
