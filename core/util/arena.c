@@ -46,7 +46,7 @@ void *arena_alloc(Arena *arena, size_t size)
 const char *arena_bytes(Arena *arena, const void *data, size_t size)
 {
     char *copy = arena_alloc(arena, size + 1);
-    return copy && size ? memcpy(copy, data, size) : "";
+    return !copy ? "" : size ? memcpy(copy, data, size) : copy;
 }
 
 const char *arena_text(Arena *arena, const char *text)

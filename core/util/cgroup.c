@@ -22,7 +22,8 @@ int cgroup_find(const char *listing, const char *controller, CgroupPlace *place)
     const char *found = NULL;
     if (io_read_setting(AT_FDCWD, listing, text, sizeof text) < 0)
         return -1;
-    for (char *line; (line = strsep(&rest, "\n"));) {
+    /* A line with no end was cut short, and would name another cgroup. */
+    for (char *line; (line = strsep(&rest, "\n")) && rest;) {
         strsep(&line, ":");
         const char *controllers = strsep(&line, ":");
         if (line && (lists(controllers, controller) || (!*controllers && !found))) {
@@ -31,7 +32,7 @@ int cgroup_find(const char *listing, const char *controller, CgroupPlace *place)
         }
     }
     errno = ENOENT;
-    if (!found || text_after(found, "/.."))
+    if (!found || *found != '/' || text_after(found, "/.."))
         return -1;
     place->mount_size = (size_t)snprintf(place->path, sizeof place->path, "/sys/fs/cgroup%s%s",
                                          place->unified ? "" : "/", place->unified ? "" : controller);

@@ -92,6 +92,13 @@ def a_limit_on_memory_is_enforced_or_refused_by_name():
     contains(done.stderr, "out of memory at 64M", "--memory")
 
 
+@test(users=[USER])
+def no_name_hides_a_process_from_the_memory_watch():
+    renamed = 'import ctypes; ctypes.CDLL(None).prctl(15, b"RssAnon: 0"); import time;'
+    done = result(GREEDY.replace("import time;", renamed), "--memory", "64M", "--best-effort", "memory")
+    equal(done["outcome"], "out_of_memory")
+
+
 HELLO = {
     "java": (
         "javac",

@@ -1,6 +1,7 @@
 /* Seeded property tests of the core's pure parts. */
 #include "sandbox/capture.h"
 #include "tap.h"
+#include "util/cgroup.h"
 #include "util/json.h"
 #include "util/path.h"
 #include "util/quantity.h"
@@ -8,6 +9,7 @@
 
 #include <cordon/config.h>
 #include <locale.h>
+#include <sys/mman.h>
 #include <wchar.h>
 
 enum { ROUNDS = 3000 };
@@ -126,6 +128,19 @@ static void a_refused_layer_changes_nothing(void)
     EXPECT(accepted > 0 && accepted < ROUNDS / 2);
 }
 
+static void a_cgroup_is_taken_only_from_a_whole_line(void)
+{
+    static const char listing[] = "1:cpu:/a\n0::/b/c\n";
+    AUTO_ARENA Arena arena = {0};
+    AUTO_FD int fd = memfd_create("listing", MFD_CLOEXEC);
+    CgroupPlace place;
+    for (const char *c = listing; *c; c++) {
+        EXPECT(write(fd, c, 1) == 1);
+        EXPECT(cgroup_find(arena_format(&arena, "/proc/self/fd/%d", fd), "memory", &place) == (c[1] ? -1 : 0));
+    }
+    EXPECT(text_equal(place.path, "/sys/fs/cgroup/b/c"));
+}
+
 int main(void)
 {
     RUN(a_capture_keeps_a_head_and_a_tail_however_the_stream_is_cut);
@@ -134,5 +149,6 @@ int main(void)
     RUN(amounts_scale_and_never_round_to_nothing);
     RUN(a_directory_sorts_straight_before_what_it_holds);
     RUN(a_refused_layer_changes_nothing);
+    RUN(a_cgroup_is_taken_only_from_a_whole_line);
     return tap_done();
 }

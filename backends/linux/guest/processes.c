@@ -192,8 +192,9 @@ static uint64_t memory_in_use(bool exact, pid_t *largest)
         bool shares = exact && strstr(read_about(scan.listing, pid, "smaps_rollup", text), "Pss_Anon:");
         if (!shares)
             read_about(scan.listing, pid, "status", text);
-        uint64_t own = text_number_after(text, shares ? "Pss_Anon:" : "RssAnon:") * 1024;
-        uint64_t mapped = text_number_after(text, shares ? "Pss_Shmem:" : "RssShmem:") * 1024;
+        /* At the start of a line, for the process chooses the name that stands before them. */
+        uint64_t own = text_number_after(text, shares ? "\nPss_Anon:" : "\nRssAnon:") * 1024;
+        uint64_t mapped = text_number_after(text, shares ? "\nPss_Shmem:" : "\nRssShmem:") * 1024;
         private += own;
         shared += mapped;
         if (own + mapped >= most) {
