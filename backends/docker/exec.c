@@ -234,14 +234,13 @@ static int await_start(Exec *exec, SandboxError *error)
     return 0;
 }
 
-/* A terminal has no half-close: Ctrl-D ends its input, after another that flushes an unfinished line. */
 static void end_input(Exec *exec)
 {
     exec->source = -1;
     exec->input_open = false;
     if (exec->request->rows) {
-        exec->pending = "\4\4";
-        exec->pending_size = exec->last == '\n' ? 1 : 2;
+        exec->pending = terminal_ending(exec->last);
+        exec->pending_size = strlen(exec->pending);
     } else {
         shutdown(exec->attachment.fd, SHUT_WR);
     }

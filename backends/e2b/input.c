@@ -2,8 +2,10 @@
 #include "e2b/e2b.h"
 #include "util/error.h"
 #include "util/io.h"
+#include "util/relay.h"
 #include "util/system.h"
 
+#include <string.h>
 #include <sys/param.h>
 
 enum { CHUNK = 256 << 10 };
@@ -39,9 +41,9 @@ static size_t read_source(const Feeder *feeder, char *chunk)
 
 static int end_input(Feeder *feeder, char last)
 {
-    /* A terminal has no half-close: Ctrl-D ends its input, after another that flushes an unfinished line. */
+    const char *ending = terminal_ending(last);
     if (feeder->request->rows)
-        return last == '\4' ? 0 : send_bytes(feeder, "\4\4", last == '\n' ? 1 : 2);
+        return *ending ? send_bytes(feeder, ending, strlen(ending)) : 0;
     JsonWriter json = {0};
     process_select(&json, feeder->pid);
     return process_call(feeder->remote, "CloseStdin", &json, feeder->stop[0], NEVER, &feeder->error);

@@ -54,6 +54,7 @@ static int run_quietly(const char *const *argv)
     pid_t pid;
     int failed = posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDWR, 0) ||
                  posix_spawn_file_actions_adddup2(&actions, 0, 1) || posix_spawn_file_actions_adddup2(&actions, 0, 2) ||
+                 posix_spawn_file_actions_addclosefrom_np(&actions, 3) ||
                  posix_spawn(&pid, BUSCTL, &actions, NULL, (char *const *)argv, environ);
     posix_spawn_file_actions_destroy(&actions);
     /* A host that reaps all children takes the status away; the cgroup is checked in any case. */

@@ -16,6 +16,8 @@ SandboxConfig *cordon_config_new(void)
 
 SandboxConfig *cordon_config_clone(const SandboxConfig *config)
 {
+    if (!config)
+        return cordon_config_new();
     AUTO(config_scope) SandboxConfig *copy = calloc(1, sizeof *copy);
     if (!copy || !(copy->values = cJSON_Duplicate(config->values, true)) ||
         !(copy->origins = cJSON_Duplicate(config->origins, true)))

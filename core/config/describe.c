@@ -24,7 +24,11 @@ static bool is_credential(const Key *key, const char *name)
 static void put_value(JsonWriter *json, const char *name, const Key *key, const cJSON *value)
 {
     bool object = cJSON_IsObject(value);
-    if (object && key && key->shorthand && cJSON_GetArraySize(value) == 1 && json_member(value, key->shorthand)) {
+    if (text_equal(value->string, "value") && (!key || key->type == KEY_ANY)) {
+        /* As in {"api_key": {"value": TEXT}}, where the telling name is one level up. */
+        json_put_text(json, name, "(hidden)");
+    } else if (object && key && key->shorthand && cJSON_GetArraySize(value) == 1 &&
+               json_member(value, key->shorthand)) {
         put_value(json, name, schema_find(key->keys, key->shorthand), value->child);
     } else if (object || cJSON_IsArray(value)) {
         json_begin(json, name, object ? '{' : '[');

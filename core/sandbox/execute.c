@@ -208,6 +208,9 @@ static int execute(Sandbox *sandbox, const SandboxRequest *request, SandboxResul
 int cordon_execute(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result, SandboxError *error)
 {
     *result = NULL;
+    /* In one that the caller zeroed, every stream is descriptor 0, and the config's limits are off. */
+    if (request->size != sizeof *request)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "make the request with cordon_request_new()");
     if (check_limits(sandbox, request, error) < 0)
         return -1;
     sandbox->unsaved = true;

@@ -54,7 +54,7 @@ Sandbox *sandbox_begin(const SandboxConfig *config, SandboxError *error)
     AUTO(sandbox_scope) Sandbox *sandbox = calloc(1, sizeof *sandbox);
     if (sandbox)
         pthread_mutex_init(&sandbox->turn, NULL);
-    if (!sandbox || !(sandbox->config = config ? cordon_config_clone(config) : cordon_config_new())) {
+    if (!sandbox || !(sandbox->config = cordon_config_clone(config))) {
         fail_memory(error);
         return NULL;
     }

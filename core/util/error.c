@@ -52,6 +52,8 @@ const char *cordon_error_name(int code)
 
 char *cordon_error_json(const SandboxError *error)
 {
+    if (!error)
+        return NULL;
     JsonWriter json = {0};
     json_begin(&json, NULL, '{');
     json_begin(&json, "error", '{');

@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/wait.h>
@@ -13,13 +14,12 @@
 enum { CHUNK = 65536, SPLICE_MOST = 1 << 20, TERMINAL_BACKLOG = 1 << 18 };
 enum { BULK_WRITE = 4096, BULK_STREAK = 256, BULK_PAUSE_NS = 100000 };
 
-/* A terminal has no half-close: Ctrl-D ends its input, after another that flushes an unfinished line. */
 static void end_input(Relay *relay)
 {
     relay->source = -1;
-    if (relay->terminal && relay->last != '\4') {
-        relay->pending = "\4\4";
-        relay->pending_size = relay->last == '\n' ? 1 : 2;
+    if (relay->terminal && *terminal_ending(relay->last)) {
+        relay->pending = terminal_ending(relay->last);
+        relay->pending_size = strlen(relay->pending);
     } else {
         close_fd(&relay->input);
     }

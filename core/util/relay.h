@@ -51,6 +51,12 @@ static inline void request_notify(const SandboxRequest *request, int event)
         request->notify(request->notify_context, event);
 }
 
+/* A terminal has no half-close: Ctrl-D ends its input, after another that flushes an unfinished line. */
+static inline const char *terminal_ending(char last)
+{
+    return last == '\4' ? "" : last == '\n' ? "\4" : "\4\4";
+}
+
 /* Sets the outcome from a status of wait(). */
 void result_set_status(SandboxResult *result, int status);
 

@@ -133,6 +133,8 @@ def an_absent_backend_in_a_list_is_skipped():
 def credentials_are_not_shown():
     done = cordon("config", "--config", write("c.json", {"backends": {"mine": {"api_key": "k-123", "url": "u"}}}))
     assert "k-123" not in done.stdout and '"url":"u"' in done.stdout, done
+    done = cordon("config", "--config", write("c.json", {"backends": {"e2b": {"api_key": {"value": "k-123"}}}}))
+    assert "k-123" not in done.stdout and '"value":"(hidden)"' in done.stdout, done
 
 
 main()
