@@ -1,13 +1,13 @@
 /* `cordon mcp`. The server is a plugin. A client's entry is made here, where the options are still as they were given.
  */
 #include "cli/cli.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/path.h"
 #include "util/system.h"
 #include "util/text.h"
 
 #include <dlfcn.h>
-#include <strings.h>
 
 typedef struct Client {
     const char *name;
@@ -100,7 +100,7 @@ static int run(Invocation *invocation, SandboxError *error)
     const char *name = option_value(invocation, "--client");
     if (option_value(invocation, "--print-config")) {
         for (const Client *client = clients; client < clients + COUNT(clients); client++)
-            if (!name || strcasecmp(name, client->name) == 0)
+            if (!name || ascii_compare(name, client->name) == 0)
                 return print_entry(invocation, client, error);
         return cordon_fail(error, CORDON_E_INVALID, 0, "unknown client '%s'; see `cordon mcp --help`", name);
     }

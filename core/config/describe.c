@@ -1,5 +1,6 @@
 /* The merged settings, with where each came from. */
 #include "config/config.h"
+#include "util/ascii.h"
 #include "util/text.h"
 
 typedef struct Description {
@@ -15,7 +16,7 @@ static bool is_credential(const Key *key, const char *name)
     if (key && key->type != KEY_ANY)
         return key->flags & KEY_SECRET;
     for (size_t i = 0; name && i < COUNT(marks); i++)
-        if (strcasestr(name, marks[i]))
+        if (ascii_find(name, marks[i]))
             return true;
     return false;
 }

@@ -1,9 +1,8 @@
 /* The config's top level, and the keys of the sandbox itself. */
 #include "config/keys.h"
 #include "config/config.h"
+#include "util/ascii.h"
 #include "util/text.h"
-
-#include <ctype.h>
 
 #define LOWER "abcdefghijklmnopqrstuvwxyz"
 
@@ -15,7 +14,7 @@ bool config_is_plugin_name(const char *name)
 static int lower_plugin_name(char *name, SandboxError *error)
 {
     for (char *c = name; *c; c++)
-        *c = (char)tolower((unsigned char)*c);
+        *c = ascii_lower(*c);
     if (config_is_plugin_name(name))
         return 0;
     return cordon_fail(error, CORDON_E_CONFIG, 0,

@@ -1,5 +1,6 @@
 /* The sandbox's git config: the caller's name, email and ignores, and none of their credentials. */
 #include "sandbox/spec.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
 #include "util/path.h"
@@ -8,7 +9,6 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <strings.h>
 
 enum { LARGEST_FILE = 1 << 20, MOST_FILES = 32 };
 
@@ -48,9 +48,9 @@ static const char *unquote(Arena *arena, const char *raw)
 /* `section` is such as: includeIf "gitdir:~/work/" */
 static bool includes(const Lookup *lookup, const char *section, const char *directory)
 {
-    if (strcasecmp(section, "include") == 0 || (lookup->included && strncasecmp(section, "includeIf", 9) == 0))
+    if (ascii_compare(section, "include") == 0 || (lookup->included && ascii_compare_n(section, "includeIf", 9) == 0))
         return true;
-    const char *condition = strncasecmp(section, "includeIf ", 10) == 0 ? unquote(lookup->arena, section + 10) : "";
+    const char *condition = ascii_compare_n(section, "includeIf ", 10) == 0 ? unquote(lookup->arena, section + 10) : "";
     const char *folded = text_after(condition, "gitdir/i:"),
                *pattern = folded ? folded : text_after(condition, "gitdir:");
     if (!pattern || !*pattern || !lookup->git_directory)
@@ -81,14 +81,14 @@ static void scan(Lookup *lookup, const char *file)
             continue;
         const char *name = arena_bytes(arena, line, strcspn(line, " \t="));
         const char *key = arena_format(arena, "%s.%s", section, name), *raw = strchr(line, '=') + 1;
-        if (strcasecmp(name, "path") == 0 && includes(lookup, section, directory)) {
+        if (ascii_compare(name, "path") == 0 && includes(lookup, section, directory)) {
             const char *included = path_absolute(arena, directory, unquote(arena, raw));
             if (included && lookup->included && !text_equal(included, directory))
                 strings_add(arena, lookup->included, included);
             scan(lookup, included);
         }
         for (size_t i = 0; lookup->keys[i]; i++)
-            if (strcasecmp(key, lookup->keys[i]) == 0)
+            if (ascii_compare(key, lookup->keys[i]) == 0)
                 lookup->values[i] = unquote(arena, raw);
     }
 }

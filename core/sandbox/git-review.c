@@ -1,6 +1,7 @@
 /* After a command: reports the repositories that no guard held, as far as that takes no walk of the tree. The change
  * scan shows them at any depth, and an index shows those that `git status` on the host would enter. */
 #include "sandbox/spec.h"
+#include "util/ascii.h"
 #include "util/path.h"
 #include "util/text.h"
 
@@ -69,7 +70,7 @@ static size_t trusted_part(const char *path)
     static const char *const patterns[] = {"",       "/config",  "/config.worktree",  "/commondir",
                                            "/hooks", "/hooks/*", "/modules/*/config", "/modules/*/hooks/*",
                                            NULL};
-    for (const char *at = path; (at = strcasestr(at, ".git")); at++) {
+    for (const char *at = path; (at = ascii_find(at, ".git")); at++) {
         const char *rest = at + strlen(".git");
         EACH_STRING(pattern, patterns)
             if ((at == path || at[-1] == '/') && fnmatch(*pattern, rest, FNM_CASEFOLD) == 0)

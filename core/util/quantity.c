@@ -1,8 +1,8 @@
 #include "util/quantity.h"
+#include "util/ascii.h"
 #include "util/text.h"
 
 #include <ctype.h>
-#include <strings.h>
 
 /* Leaves room to turn milliseconds into microseconds and add the clock. */
 #define LARGEST (INT64_C(1) << 52)
@@ -36,7 +36,7 @@ static int64_t parse(const char *text, const Unit *units, size_t unit_count)
     if (text[size + strspn(text + size, " \t\r\n")])
         return -1;
     for (const Unit *unit = units; unit < units + unit_count; unit++) {
-        if (strlen(unit->name) != size || strncasecmp(unit->name, text, size) != 0)
+        if (strlen(unit->name) != size || ascii_compare_n(unit->name, text, size) != 0)
             continue;
         if (whole >= LARGEST / unit->scale || (unit->scale == 1 && fraction))
             return -1;

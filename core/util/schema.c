@@ -1,10 +1,10 @@
 #include "util/schema.h"
+#include "util/ascii.h"
 #include "util/error.h"
 #include "util/path.h"
 #include "util/quantity.h"
 #include "util/text.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -36,7 +36,7 @@ static bool same_name(const char *a, const char *b)
     for (;; a++, b++) {
         a += strspn(a, "_-");
         b += strspn(b, "_-");
-        if (!*a || tolower((unsigned char)*a) != tolower((unsigned char)*b))
+        if (!*a || ascii_lower(*a) != ascii_lower(*b))
             return !*a && !*b;
     }
 }

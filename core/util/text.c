@@ -1,6 +1,6 @@
 #include "util/text.h"
+#include "util/ascii.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/param.h>
@@ -87,7 +87,7 @@ static size_t edit_distance(const char *a, const char *b)
     for (; *a; a++) {
         size_t diagonal = row[0]++;
         for (size_t i = 1; i <= size; i++) {
-            size_t replaced = diagonal + (tolower((unsigned char)*a) != tolower((unsigned char)b[i - 1]));
+            size_t replaced = diagonal + (ascii_lower(*a) != ascii_lower(b[i - 1]));
             diagonal = row[i];
             row[i] = MIN(replaced, MIN(row[i], row[i - 1]) + 1);
         }
