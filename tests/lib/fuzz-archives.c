@@ -29,9 +29,9 @@ static void add_member(SandboxArchive *archive, Arena *arena, const char *line, 
     } else if (!strchr("dlhp", kind)) {
         buffer_add_text(&content, text);
     }
-    /* libarchive's writer reads before a name that is all slashes. Cordon gives it only plain ones. */
-    const char *name =
-        arena_format(arena, size && strspn(line + 1, "/") == size ? "%.*s." : "%.*s", (int)size, line + 1);
+    /* libarchive's writer reads before a name such as "/" or "/.". Cordon gives it only plain ones. */
+    bool bare = line[1] == '/' && strspn(line + 1, "/.") == size;
+    const char *name = arena_format(arena, "%s%.*s", bare ? "." : "", (int)size, line + 1);
     SandboxBlock block = {content.data, kind == 's' ? HOLE : 0, content.size};
     SandboxMember member = {{.path = name,
                              .target = kind == 'l' ? text : NULL,
