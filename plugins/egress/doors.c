@@ -147,7 +147,9 @@ int doors_start(Egress *egress, SandboxError *error)
 
 void doors_stop(Egress *egress)
 {
+    /* Either is enough, unless the write fails or a child that the host forked holds a copy. */
     io_write_all(egress->stop[1], "", 1);
+    close_fd(&egress->stop[1]);
     pthread_join(egress->door_thread, NULL);
     close_doors(egress);
     connections_end(egress);
