@@ -17,7 +17,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from installed import cordon, raises
-from tap import PREFIX, USER, data, equal, host, main, test, wait_until, write
+from tap import PREFIX, SANITIZE, USER, data, equal, host, main, test, wait_until, write
 
 ABI = cordon._abi
 
@@ -97,6 +97,25 @@ def each_option_of_a_call_reaches_the_command():
         equal((changes, box.read_file(changes[0].path)), ([("\udcff", "added", 2)], b"1\n"))
 
 
+@test
+def out_takes_what_a_call_added_or_changed():
+    result = cordon.run(["sh", "-c", "echo 1 >a; ln -s /etc/passwd link; exit 3"], inputs=write("old", ""), out="first")
+    equal((result.exit_code, os.listdir("first"), [each.target for each in result.denied]), (3, ["a"], ["link"]))
+    with cordon.Sandbox() as box:
+        box.run_code("echo 2 >b", "bash", out=Path("second"))
+        box.start(["sh", "-c", "mkdir d; echo 3 >d/c"], out="third").wait()
+        with raises("invalid", "old"):
+            box.run(["touch", "ran"], out="old")
+        os.mkdir("second/e")
+        with raises("invalid", "second/e"):
+            box.run(["touch", "e", "f"], out="second")
+        equal([entry.path for entry in box.list_files()], ["b", "d", "e", "f"])
+    equal(
+        (sorted(os.listdir("second")), os.listdir("third"), Path("third/d/c").read_text()),
+        (["b", "e", "f"], ["d"], "3\n"),
+    )
+
+
 @test(users=[USER])
 def the_config_has_the_commands_layers():
     secret = write("data/secret", "private")
@@ -133,6 +152,7 @@ def a_failed_sandbox_raises_and_bad_input_is_named():
             (TypeError, "is for start()", {"stdout": cordon.PIPE}),
             (TypeError, "BytesIO has no file descriptor", {"stdin": io.BytesIO()}),
             (TypeError, "a function for output", {"stderr": -2}),
+            (TypeError, "'timeuot'", {"timeuot": None}),
             (TypeError, "seconds", {"timeout": "2s"}),
             ("invalid", "size", {"tty": (1 << 32 | 1, 1)}),
         ]:
@@ -287,7 +307,8 @@ def calls_leave_memory_and_descriptors_flat():
             use(box)
         cordon.Sandbox().run(["true"])
         wait_until(lambda: footprint()[0] == before[0])
-        assert footprint()[1] - before[1] < 2 << 20
+        # A sanitizer holds freed memory back.
+        assert SANITIZE or footprint()[1] - before[1] < 2 << 20
 
 
 main()

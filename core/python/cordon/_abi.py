@@ -161,6 +161,7 @@ PROTOTYPES = {
     "remove_file": "ipsiE",
     "copy_in": "ipssE",
     "copy_out": "ipssE",
+    "copy_changes": "ippsE",
     "snapshot_save": "ipssE",
     "named_list": "ipE",
     "named_remove": "isE",

@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from typing import IO, Any, NamedTuple, Protocol, Union
+from typing import IO, Any, NamedTuple, Protocol, TypedDict, Union
 
 from . import _abi
 from ._abi import Error, StrPath, encode, lib
@@ -17,6 +17,7 @@ from ._result import Result, take_result
 
 
 SHUT_RDWR = 2
+STREAMS = "stdin", "stdout", "stderr"
 
 
 class Pipe(enum.Enum):
@@ -38,13 +39,7 @@ Input = Union[str, bytes, bytearray, memoryview, File]
 Output = Union[Callable[[bytes], object], File]
 
 
-class Command(NamedTuple):
-    argv: Sequence[StrPath]
-    code: str | bytes | None
-    language: str | None
-    stdin: Input | Pipe | None
-    stdout: Output | Pipe | None
-    stderr: Output | Pipe | None
+class _Options(TypedDict, total=False):
     env: Mapping[str, StrPath] | None
     workdir: StrPath | None
     user: str | None
@@ -53,6 +48,38 @@ class Command(NamedTuple):
     cpu_time: Seconds | None
     max_output: int | None
     track_changes: bool
+    out: StrPath | None
+
+
+class RunOptions(_Options, total=False):
+    stdin: Input | None
+    stdout: Output | None
+    stderr: Output | None
+
+
+class StartOptions(_Options, total=False):
+    stdin: Input | Pipe | None
+    stdout: File | Pipe | None
+    stderr: File | Pipe | None
+
+
+class Command(NamedTuple):
+    argv: Sequence[StrPath]
+    code: str | bytes | None
+    language: str | None
+    options: Mapping[str, Any]  # from check_options()
+    last: bool = False  # the sandbox is closed next
+
+
+def check_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are set, in a copy that the caller's later changes do not reach."""
+    for name in options:
+        if name not in RunOptions.__annotations__:
+            raise TypeError(
+                f"unexpected keyword argument {name!r}; a call takes {', '.join(RunOptions.__annotations__)}"
+            )
+    given = {name: value for name, value in options.items() if value is not None}
+    return {**given, "env": dict(given["env"])} if "env" in given else given
 
 
 class Control:
@@ -135,7 +162,8 @@ def _connect(sink: _abi.SandboxSink, output: Any, job: Job[Any]) -> None:
 
 def _fill(request: _abi.SandboxRequest, command: Command, job: Job[Any]) -> None:
     """ctypes keeps whatever is assigned here alive for as long as `request` is."""
-    argv, code, language, stdin, stdout, stderr, env, workdir, user, tty, timeout, cpu_time, max_output, track = command
+    argv, code, language, options, request.last = command
+    stdin, stdout, stderr = map(options.get, STREAMS)
     if isinstance(argv, (str, bytes)):
         raise TypeError("give a command as a list of words; for a line of shell, use run_code(line, 'bash')")
     if stdin is Pipe.PIPE or stdout is Pipe.PIPE or stderr is Pipe.PIPE:
@@ -153,23 +181,35 @@ def _fill(request: _abi.SandboxRequest, command: Command, job: Job[Any]) -> None
         _connect(request.out, stdout, job)
     if stderr is not None:
         _connect(request.err, stderr, job)
-    if env:
+    if env := options.get("env"):
         request.env = _strings([_variable(*pair) for pair in env.items()])
-    if workdir is not None:
-        request.directory = encode(workdir)
-    if user is not None:
-        request.user = encode(user)
-    if tty is not None:
-        request.rows, request.columns = (_abi.unsigned("a terminal's size", number) for number in tty)
+    if "workdir" in options:
+        request.directory = encode(options["workdir"])
+    if "user" in options:
+        request.user = encode(options["user"])
+    if "tty" in options:
+        request.rows, request.columns = (_abi.unsigned("a terminal's size", number) for number in options["tty"])
         request.separate_err = stderr is not None
-    if timeout is not None:
-        request.timeout_ms = _milliseconds("timeout", timeout)
-    if cpu_time is not None:
-        request.cpu_time_ms = _milliseconds("cpu_time", cpu_time)
-    if max_output is not None:
-        request.output_limit = _abi.unsigned("max_output", max_output, 63)
-    if track:
+    if "timeout" in options:
+        request.timeout_ms = _milliseconds("timeout", options["timeout"])
+    if "cpu_time" in options:
+        request.cpu_time_ms = _milliseconds("cpu_time", options["cpu_time"])
+    if "max_output" in options:
+        request.output_limit = _abi.unsigned("max_output", options["max_output"], 63)
+    if options.get("track_changes") or "out" in options:
         request.track_changes = 1
+
+
+def _execute_and_copy(sandbox: int, request: int, out: bytes) -> int:
+    """A directory that cannot be used is found before anything runs."""
+    _abi.call(lib.copy_changes, sandbox, None, out)
+    result = _abi.make(lib.execute, sandbox, request)
+    try:
+        _abi.call(lib.copy_changes, sandbox, result, out)
+    except BaseException:
+        lib.result_free(result)
+        raise
+    return result
 
 
 def execute(sandbox: int, job: Job[Any], command: Command, control: Control) -> Result:
@@ -179,6 +219,8 @@ def execute(sandbox: int, job: Job[Any], command: Command, control: Control) -> 
         _fill(request, command, job)
         request.control_fd = control.reader
         job.on_cancel(control.abandon)
+        if "out" in command.options:
+            return take_result(_execute_and_copy(sandbox, pointer, encode(command.options["out"])))
         return take_result(_abi.make(lib.execute, sandbox, pointer))
     finally:
         job.on_cancel(None)
@@ -202,8 +244,8 @@ class Process:
         control, ended = self._control, self._ended
         with ExitStack() as opened:
             opened.callback(control.close)
-            own = {name: self._own(name, getattr(command, name), opened) for name in ("stdin", "stdout", "stderr")}
-            command, held = command._replace(**own), opened.pop_all()
+            own = {name: self._own(name, command.options.get(name), opened) for name in STREAMS}
+            command, held = command._replace(options={**command.options, **own}), opened.pop_all()
 
         def work(job: Job[Result]) -> Result:
             with closing(held):

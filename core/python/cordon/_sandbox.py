@@ -1,19 +1,23 @@
 """Sandboxes, the pool, and the calls that use a fresh sandbox once."""
+# mypy: enable-incomplete-feature=Unpack
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _abi
 from ._abi import Error, StrPath, call, encode, lib, load_json, make, take
-from ._command import Command, Control, File, Input, Output, Pipe, Process, Seconds, execute
+from ._command import Command, Control, Process, RunOptions, StartOptions, check_options, execute
 from ._config import with_config
 from ._files import Files
 from ._jobs import Handle, Job, Owner, perform
 from ._result import Result
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 # The arguments of a one-off call that belong to its command. The rest are the config's.
-_PER_CALL = ("args", "stdin", "stdout", "stderr", "workdir", "tty", "track_changes")
+_PER_CALL = ("args", "stdin", "stdout", "stderr", "workdir", "tty", "track_changes", "out")
 
 
 class Validation(NamedTuple):
@@ -51,6 +55,7 @@ class Sandbox(Files, Owner):
     """
 
     __module__ = "cordon"
+    _single_use = False
 
     def __init__(self, **config: Any) -> None:
         perform(lambda job: self._adopt(with_config(config, partial(make, lib.open)), _close))
@@ -63,31 +68,22 @@ class Sandbox(Files, Owner):
         self.workspace: str = _abi.decode_path(facts.workspace)
         return self
 
-    def _execute(self, command: Command) -> Result:
+    def _execute(
+        self, argv: Sequence[StrPath], code: str | bytes | None, language: str | None, options: RunOptions
+    ) -> Result:
+        command = Command(argv, code, language, check_options(options), self._single_use)
         return self._handle.use(
             lambda pointer, job: execute(pointer, job, command, Control(self._signals)),
-            callable(command.stdout) or callable(command.stderr),
+            callable(options.get("stdout")) or callable(options.get("stderr")),
         )
 
-    def run(
-        self,
-        argv: Sequence[StrPath],
-        *,
-        stdin: Input | None = None,
-        stdout: Output | None = None,
-        stderr: Output | None = None,
-        env: Mapping[str, StrPath] | None = None,
-        workdir: StrPath | None = None,
-        user: str | None = None,
-        tty: tuple[int, int] | None = None,
-        timeout: Seconds | None = None,
-        cpu_time: Seconds | None = None,
-        max_output: int | None = None,
-        track_changes: bool = False,
-    ) -> Result:
-        """Runs a command to its end. A stream with a function or a file goes there as it comes, and is not captured."""
-        limits = timeout, cpu_time, max_output, track_changes
-        return self._execute(Command(argv, None, None, stdin, stdout, stderr, env, workdir, user, tty, *limits))
+    def run(self, argv: Sequence[StrPath], **options: "Unpack[RunOptions]") -> Result:
+        """Runs a command to its end. A stream with a function or a file goes there as it comes, and is not captured.
+
+        The options are stdin, stdout, stderr, env, workdir, user, tty, timeout, cpu_time, max_output, track_changes
+        and out.
+        """
+        return self._execute(argv, None, None, options)
 
     def run_code(
         self,
@@ -95,21 +91,10 @@ class Sandbox(Files, Owner):
         language: str | None = None,
         *,
         args: Sequence[StrPath] = (),
-        stdin: Input | None = None,
-        stdout: Output | None = None,
-        stderr: Output | None = None,
-        env: Mapping[str, StrPath] | None = None,
-        workdir: StrPath | None = None,
-        user: str | None = None,
-        tty: tuple[int, int] | None = None,
-        timeout: Seconds | None = None,
-        cpu_time: Seconds | None = None,
-        max_output: int | None = None,
-        track_changes: bool = False,
+        **options: "Unpack[RunOptions]",
     ) -> Result:
         """As run(), for source text, which is compiled first if its language needs that."""
-        limits = timeout, cpu_time, max_output, track_changes
-        return self._execute(Command(args, code, language, stdin, stdout, stderr, env, workdir, user, tty, *limits))
+        return self._execute(args, code, language, options)
 
     def start(
         self,
@@ -117,21 +102,10 @@ class Sandbox(Files, Owner):
         *,
         code: str | bytes | None = None,
         language: str | None = None,
-        stdin: Input | Pipe | None = None,
-        stdout: File | Pipe | None = None,
-        stderr: File | Pipe | None = None,
-        env: Mapping[str, StrPath] | None = None,
-        workdir: StrPath | None = None,
-        user: str | None = None,
-        tty: tuple[int, int] | None = None,
-        timeout: Seconds | None = None,
-        cpu_time: Seconds | None = None,
-        max_output: int | None = None,
-        track_changes: bool = False,
+        **options: "Unpack[StartOptions]",
     ) -> Process:
         """Starts a command, or code, in the background. A failure to start is raised by its wait()."""
-        rest = env and dict(env), workdir, user, tty, timeout, cpu_time, max_output, track_changes
-        return Process(self._handle, Command(argv[:], code, language, stdin, stdout, stderr, *rest), self._signals)
+        return Process(self._handle, Command(argv[:], code, language, check_options(options)), self._signals)
 
     def _json(self, function: Any, *arguments: object) -> Any:
         return load_json(self._handle.use(lambda pointer, job: take(make(function, pointer, *arguments))))
@@ -148,6 +122,7 @@ class Sandbox(Files, Owner):
 def _once(opener: Callable[[], Sandbox], method: Callable[..., Result], *given: object, **options: Any) -> Result:
     def work(job: Job[Result]) -> Result:
         with opener() as sandbox:
+            sandbox._single_use = True
             return method(sandbox, *given, **options)
 
     return perform(work, any(map(callable, options.values())))
