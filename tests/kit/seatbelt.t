@@ -13,7 +13,7 @@ from sbpl import Profile, within
 from tap import BUILD, PREFIX, SOURCE, USER, build, contains, data, equal, host, main, need, output, refused, result
 from tap import Skip, test, write
 
-STAND_IN = build("tests/kit/sandbox-exec.c", "sandbox-exec", "-fno-sanitize=all")
+STAND_IN = build("tests/kit/sandbox-exec.c", "sandbox-exec", "-fno-sanitize=all", "-Wl,--as-needed")
 build(
     BUILD / ".libs/libutil.a",
     f"{PREFIX}/lib/cordon/seatbelt.so",
