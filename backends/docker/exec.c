@@ -92,6 +92,7 @@ static Strings escape_words(Arena *arena, const Strings *words)
 
 static Strings command_words(Exec *exec)
 {
+    static const char *const through_env[] = {"/usr/bin/env", "--", NULL};
     const SandboxRequest *request = exec->request;
     Arena *arena = &exec->arena;
     Strings argv = {0};
@@ -104,9 +105,12 @@ static Strings command_words(Exec *exec)
         if (travels_as_variable(*entry))
             continue;
         if (argv.count == plain)
-            strings_extend(arena, &argv, (const char *const[]){"/usr/bin/env", "--", NULL});
+            strings_extend(arena, &argv, through_env);
         strings_add(arena, &argv, *entry);
     }
+    /* Some shells' `exec` would take it for an option. */
+    if (argv.count == plain && *request->argv[0] == '-')
+        strings_extend(arena, &argv, through_env);
     strings_extend(arena, &argv, request->argv);
     EACH_STRING(word, argv.items)
         if (!is_text(*word))

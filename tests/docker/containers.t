@@ -169,6 +169,18 @@ def guards_hold_at_both_names_of_the_workspace():
     equal(bool(os.stat("project/id").st_mode & 0o4000), os.geteuid() != 0)
 
 
+@test(users=[USER])
+def the_run_ends_when_the_host_replaces_a_guarded_file():
+    need("git")
+    host("git", "init", "-q")
+    argv = [CORDON, "run", *docker().flags(), "--workspace", ".", "sh", "-c", "echo up; sleep 60"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
+        equal(child.stdout.readline(), "up\n")
+        host("git", "config", "a.b", "c")
+        equal(child.wait(30), 125)
+        contains(child.stderr.read(), ".git/config")
+
+
 @test(users=[ROOT])
 def root_acts_as_the_owner_of_the_workspace():
     os.chown(".", 1234, 1235)

@@ -83,6 +83,7 @@ def variables_and_arguments_arrive_as_given():
     words = ["\udcff1\\c\\0101 %s\n\n", "", "-n", "*"]
     done = cordon("run", *flags, "--", "printf", "[%s]", *words, text=False)
     equal(os.fsdecode(done.stdout), "".join(f"[{word}]" for word in words))
+    equal(cordon("run", *flags, "--", "-a", "name", "true").returncode, 127)
 
 
 main()
