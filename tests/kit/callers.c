@@ -43,6 +43,7 @@ static void calls_fail_with_or_without_an_error(void)
     SandboxToolResult *answer;
     char *text;
     FAILS(cordon_run, box, NULL, &result);
+    FAILS(cordon_execute, box, &(SandboxRequest){.argv = (const char *const[]){"true", NULL}}, &result);
     FAILS(cordon_run_code, box, "", "absent", &result);
     FAILS(cordon_validate, box, "", "absent", &text);
     FAILS(cordon_run_route, box, "{", &text);
@@ -92,6 +93,9 @@ static void no_config_means_the_defaults(void)
     SandboxPlugin plugin = {.size = sizeof plugin};
     EXPECT(cordon_plugin_load(NULL, "process", CORDON_BACKEND, &plugin, NULL) == 0 && plugin.create);
     EXPECT(cordon_service(NULL, "archives", sizeof(SandboxArchives), NULL));
+    SandboxConfig *config = cordon_config_clone(NULL);
+    EXPECT(config && !cordon_error_json(NULL));
+    cordon_config_free(config);
 }
 
 static int take_once(void *first, const void *data, size_t size)

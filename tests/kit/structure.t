@@ -58,12 +58,18 @@ def no_call_keeps_state_in_libc():
 
 
 @once
+def letter_case_does_not_follow_the_hosts_locale():
+    """core/util/ascii.h has what to use."""
+    equal(importers(r"strn?casecmp|strcasestr|to(lower|upper)|__ctype_to(lower|upper)_loc"), {})
+
+
+@once
 def the_only_globals_are_set_once_or_belong_to_a_thread():
-    allowed = {"library", "curl", "once", "current", "completed"}  # the last is the compiler's
+    allowed = {"library", "curl", "once", "completed"}  # the last is the compiler's
     found = set()
     for name in set(OBJECTS) - COMMANDS:
         for line in host("objdump", "-t", OBJECTS[name]).splitlines():
-            if re.search(r" \.t?(bss|data)\s+0*[1-9a-f]", line):
+            if re.search(r" \.(bss|data)\s+0*[1-9a-f]", line):
                 found.add(line.split()[-1].split(".")[0])
     assert "library" in found
     equal({name for name in found if name[:1].isalpha()} - allowed, set())

@@ -7,7 +7,7 @@
 typedef struct SandboxConfig SandboxConfig;
 typedef struct SandboxPlugin SandboxPlugin;
 
-/* The defaults alone: no file is read. Both return NULL when out of memory. */
+/* The defaults alone: no file is read. A clone of NULL is the same. Both return NULL when out of memory. */
 CORDON_API SandboxConfig *cordon_config_new(void);
 CORDON_API SandboxConfig *cordon_config_clone(const SandboxConfig *config);
 CORDON_API void cordon_config_free(SandboxConfig *config);
