@@ -1,5 +1,5 @@
-/* Letter case in protocols, keys and file names. libc's own calls follow the host program's locale, and in a Turkish one
- * I is not the capital of i. Each stands in for the call that it names. */
+/* Letter case in protocols, keys and file names. libc's own calls follow the host program's locale, and in a Turkish
+ * one I is not the capital of i. Each stands in for the call that it names. */
 #ifndef CORDON_UTIL_ASCII_H
 #define CORDON_UTIL_ASCII_H
 
