@@ -18,7 +18,7 @@ from serving import KEY, Server, copy_clients, frame, node, sleeper
 import file_suite
 import servers
 from manual import check_guarantees
-from tap import CORDON, ROOT, USER, conform, contains, cordon, data, equal, main, output, refused, result, sh, test
+from tap import CORDON, USER, conform, contains, cordon, data, equal, main, output, refused, result, sh, test
 from tap import wait_until, write
 
 copy_clients()
@@ -36,7 +36,7 @@ def claims(flags):
     return set(next(row for row in data("backends", *flags)["backends"] if row["name"] == "e2b")["enforces"])
 
 
-@test(users=[ROOT])
+@test
 def every_claim_is_proved():
     with Server("--network", "all") as server:
         flags = server.backend()
