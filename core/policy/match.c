@@ -1,8 +1,7 @@
 /* Patterns with `*`, and the readings of a request's path that they are matched against. */
 #include "policy/policy.h"
+#include "util/percent.h"
 #include "util/text.h"
-
-#include <ctype.h>
 
 static bool same(char a, char b, bool fold)
 {
@@ -42,18 +41,17 @@ const char *glob_find(const Strings *patterns, const char *text, bool fold)
 static bool decode(char *text, bool slashes)
 {
     char *end = text;
-    for (; *text; text++) {
-        bool escape = *text == '%' && isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2]);
-        unsigned char c = (unsigned char)(escape ? strtol((char[]){text[1], text[2], 0}, NULL, 16) : *text);
-        if (c < ' ' || c == 0x7F)
+    for (size_t left = strlen(text), size; left; text += size, left -= size) {
+        char c;
+        size = percent_read(text, left, &c);
+        if ((unsigned char)c < ' ' || c == 0x7F)
             return false;
-        if (escape && c == '/' && !slashes) {
+        if (size > 1 && c == '/' && !slashes) {
             memcpy(end, "%2F", 3); /* NOLINT(bugprone-not-null-terminated-result) */
             end += 3;
         } else {
-            *end++ = (char)c;
+            *end++ = c;
         }
-        text += escape ? 2 : 0;
     }
     *end = 0;
     return true;

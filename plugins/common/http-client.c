@@ -2,6 +2,7 @@
 #include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
+#include "util/percent.h"
 #include "util/text.h"
 
 #include <ctype.h>
@@ -99,10 +100,8 @@ const char *http_header(Arena *arena, const HttpReply *reply, const char *name)
 
 const char *http_escape(Arena *arena, const char *text)
 {
-    static const char unreserved[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~";
     AUTO_BUFFER Buffer escaped = {0};
-    for (; *text; text++)
-        buffer_format(&escaped, strchr(unreserved, *text) ? "%c" : "%%%02X", (unsigned char)*text);
+    percent_add(&escaped, text);
     arena->failed |= escaped.failed;
     return arena_text(arena, buffer_text(&escaped));
 }

@@ -3,10 +3,9 @@
 #include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
+#include "util/percent.h"
 #include "util/system.h"
 #include "util/text.h"
-
-#include <ctype.h>
 
 enum { PATIENCE_MS = 30000 };
 
@@ -21,11 +20,8 @@ static const char *credentials_line(Arena *arena, const char *text, const char *
 {
     AUTO_BUFFER Buffer plain = {0}, encoded = {0};
     bool has_password = memchr(text, ':', (size_t)(end - text));
-    while (text < end) {
-        bool escape = *text == '%' && isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2]);
-        buffer_add(&plain, &(char){(char)(escape ? strtol((char[]){text[1], text[2], 0}, NULL, 16) : *text)}, 1);
-        text += escape ? 3 : 1;
-    }
+    for (char byte; text < end; buffer_add(&plain, &byte, 1))
+        text += percent_read(text, (size_t)(end - text), &byte);
     buffer_add_text(&plain, has_password ? "" : ":");
     text_add_base64(&encoded, plain.data, plain.size);
     arena->failed |= plain.failed || encoded.failed;

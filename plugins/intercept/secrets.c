@@ -1,5 +1,6 @@
 #include "intercept/secrets.h"
 #include "util/error.h"
+#include "util/percent.h"
 #include "util/system.h"
 #include "util/text.h"
 
@@ -77,12 +78,11 @@ static const char *for_url(Arena *arena, const char *base64)
 static const char *spell_escaped(Arena *arena, const char *text, const char *special)
 {
     AUTO_BUFFER Buffer out = {0};
-    for (; *text; text++) {
-        buffer_add(&out, "\\", special && strchr(special, *text));
-        if (special || strchr(ALPHANUMERIC "-._~", *text))
-            buffer_add(&out, text, 1);
-        else
-            buffer_format(&out, "%%%02X", (unsigned char)*text);
+    if (!special)
+        percent_add(&out, text);
+    for (; special && *text; text++) {
+        buffer_add(&out, "\\", strchr(special, *text) != NULL);
+        buffer_add(&out, text, 1);
     }
     arena->failed |= out.failed;
     return arena_text(arena, buffer_text(&out));
