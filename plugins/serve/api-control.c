@@ -237,7 +237,7 @@ static int read_filter(Call *call, Filter *filter)
     struct tm parts = {0};
     char *rest = after ? strptime(after, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
     double fraction = rest && *rest == '.' ? strtod(rest, &rest) : 0;
-    if (after && !text_equal(rest, "Z"))
+    if (after && (!text_equal(rest, "Z") || fraction > 1))
         return refuse(call, 400, "`startedAfter` is a time in UTC, as in 2026-01-31T12:00:00Z");
     filter->after_ms = after ? timegm(&parts) * 1000 + (int64_t)(fraction * 1000) : 0;
     return 0;

@@ -138,6 +138,16 @@ def damaged_requests_always_get_an_answer():
 
 
 @test(users=[USER])
+def a_list_takes_an_empty_label_and_refuses_a_time_that_is_none():
+    with Server() as server:
+        server.create(metadata={"a": ""}), server.create(metadata={"a": "b"})
+        for query, wanted in ("metadata=a%3D", [{"a": ""}]), ("metadata=%3Db", []):
+            equal([each["metadata"] for each in server.request("GET", f"/v2/sandboxes?{query}").json], wanted)
+        equal(len(server.request("GET", "/v2/sandboxes?startedAfter=2001-01-01T00:00:00.5Z").json), 2)
+        refusal(server.request("GET", "/v2/sandboxes?startedAfter=2001-01-01T00:00:00.5e300Z"), 400)
+
+
+@test(users=[USER])
 def oversized_bodies_are_refused():
     with beside_a_bystander("--max-upload", "1M", "--disk", "2M") as server:
         box, most = server.create(), b"x" * (1 << 20)
