@@ -163,6 +163,9 @@ int tool_write_file(Use *use, SandboxError *error)
 int files_place(Use *use, const cJSON *files, SandboxError *error)
 {
     const cJSON *file;
+    if (!files)
+        return 0;
+    AS_OWNER(&use->sandbox->workspace->area); /* once, and not at each step */
     cJSON_ArrayForEach(file, files) {
         Spot spot;
         if (files_locate(&use->arena, use->sandbox, file->string, 0, NULL, &spot, error) < 0 ||

@@ -8,6 +8,7 @@
 #include "util/system.h"
 #include "util/text.h"
 #include "util/tree.h"
+#include "workspace/search.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -205,18 +206,30 @@ int tool_save_memory(Use *use, SandboxError *error)
     return 0;
 }
 
+static const char *folded(Buffer *room, const char *text)
+{
+    size_t size = strlen(text) + 1;
+    char *copy = buffer_reserve(room, size);
+    if (copy)
+        search_fold(copy, text, size);
+    return copy ? copy : "";
+}
+
 /* Keeps the notes that hold any of the words. A word in the name counts most. */
 static void rank(Arena *arena, Notes *notes, const char *query)
 {
-    Strings words = strings_split(arena, query, " \t\r\n,;?!\"");
+    AUTO_BUFFER Buffer room = {0};
+    Strings words = strings_split(arena, folded(&room, query), " \t\r\n,;?!\"");
     size_t kept = 0;
     for (size_t i = 0; i < notes->count; i++) {
         Note note = notes->items[i];
+        const char *content = folded(&room, note.content);
         for (size_t n = 0; n < MIN(words.count, MOST_WORDS); n++)
-            note.score += ascii_find(note.name, words.items[n]) ? 3 : ascii_find(note.content, words.items[n]) ? 2 : 0;
+            note.score += ascii_find(note.name, words.items[n]) ? 3 : strstr(content, words.items[n]) ? 2 : 0;
         if (note.score || !words.count)
             notes->items[kept++] = note;
     }
+    arena->failed |= room.failed;
     notes->count = kept;
     sort_notes(notes);
 }

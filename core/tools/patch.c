@@ -260,9 +260,7 @@ int tool_apply_patch(Use *use, SandboxError *error)
         return cordon_fail_within(error, unchanged);
     HOLD(&use->tools->editing);
     /* Each step would otherwise take this on and off several times. Every rename is within one directory. */
-    const Area *area = &use->sandbox->workspace->area;
-    const Area own = area->fd >= 0 ? *area : area_on_host(NULL, -1);
-    AS_OWNER(&own);
+    AS_OWNER(&use->sandbox->workspace->area);
     for (size_t i = 0; i < patch.count; i++)
         if (plan_step(&plan, &patch.items[i], error) < 0)
             return cordon_fail_within(error, "%s: %.200s", unchanged, patch.items[i].path);

@@ -261,7 +261,7 @@ int changes_around(Sandbox *sandbox, const SandboxRequest *request, SandboxResul
         return 0;
     }
     EACH_STRING(path, comparison.unreadable.items)
-        cordon_result_deny(result, "file", *path, "cannot be read, so the changes in it are unknown");
+        cordon_result_deny(result, "file", **path ? *path : ".", "cannot be read, so the changes in it are unknown");
     result->changes = comparison.changes.count ? comparison.changes.items : &none;
     result->change_count = comparison.changes.count;
     return 0;

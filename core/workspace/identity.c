@@ -12,7 +12,7 @@ static _Thread_local const Area *acting;
 Identity identity_assume(const Area *area)
 {
     bool same = acting && acting->uid == area->uid && acting->gid == area->gid && acting->groups == area->groups;
-    Identity before = {.changed = area->uid != CORDON_NO_ID && !same, .acting = acting};
+    Identity before = {.changed = area->fd >= 0 && area->uid != CORDON_NO_ID && !same, .acting = acting};
     if (!before.changed)
         return before;
     acting = area;

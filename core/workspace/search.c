@@ -62,7 +62,7 @@ static uint64_t count_breaks(const char *at, const char *end)
     return count;
 }
 
-static void fold(char *restrict to, const char *restrict from, size_t size)
+void search_fold(char *restrict to, const char *restrict from, size_t size)
 {
     size_t at = 0;
     for (; size - at >= LANE; at += LANE)
@@ -156,7 +156,7 @@ static void search_until(Search *search, size_t limit)
         char *folded = buffer_reserve(&search->folded, search->text.size);
         if (!folded)
             return;
-        fold(folded, text, search->text.size + 1);
+        search_fold(folded, text, search->text.size + 1);
     }
     while (window->at < limit && goes_on(search)) {
         if (window->settled) {

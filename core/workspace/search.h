@@ -20,4 +20,7 @@ typedef struct SearchJob {
 
 int search_run(Sandbox *sandbox, const SearchJob *job, SandboxError *error);
 
+/* Copies the bytes, with ASCII's capitals made small. */
+void search_fold(char *restrict to, const char *restrict from, size_t size);
+
 #endif

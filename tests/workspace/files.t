@@ -8,11 +8,11 @@ import subprocess
 import time
 from pathlib import Path
 
-from routes import BOTH, denied, route
+from routes import BOTH, STORES, denied, route
 
 import file_suite
 from file_suite import RECURSIVE, Failure, Files, describe, fails
-from tap import CORDON, USER, contains, equal, host, main, output, refused, result, sh, test, write
+from tap import CORDON, USER, contains, equal, host, main, output, refused, result, sh, test, wait_until, write
 
 
 @test(each=("descriptor", "tar", "busybox", "process"))
@@ -216,6 +216,22 @@ def a_very_deep_tree_is_scanned_and_copied():
     done = result(f'python3 -c "{deep}"', "--out", "out")
     equal(done["changes"], [{"path": "d/" * 1500 + "f", "change": "added", "size": 1}])
     equal(Path("out/" + "d/" * 1500 + "f").read_text(), "x")
+
+
+@test
+def a_copy_does_not_climb_out_of_a_directory_that_was_moved_away():
+    write("a/b/c/large", "x" * 600000)
+    write("a/b/later", "")
+    archive = subprocess.run(["tar", "cf", "-", "--sort=name", "a"], capture_output=True).stdout
+    with subprocess.Popen([CORDON, "snapshot", "restore", "/dev/stdin", "job"], stdin=subprocess.PIPE) as process:
+        process.stdin.write(archive[:500000])
+        process.stdin.flush()
+        (large,) = wait_until(lambda: list(STORES.expanduser().glob("**/large")))
+        os.mkdir("outside")
+        large.parent.rename("outside/c")
+        large.parent.mkdir()
+        process.stdin.write(archive[500000:])
+    equal((process.returncode, os.listdir("outside"), output("ls a/b", "--name", "job")), (0, ["c"], "c\nlater\n"))
 
 
 @test(users=[USER])
