@@ -218,18 +218,18 @@ static const char *folded(Buffer *room, const char *text)
 /* Keeps the notes that hold any of the words. A word in the name counts most. */
 static void rank(Arena *arena, Notes *notes, const char *query)
 {
-    AUTO_BUFFER Buffer room = {0};
+    AUTO_BUFFER Buffer room = {0}, name_room = {0};
     Strings words = strings_split(arena, folded(&room, query), " \t\r\n,;?!\"");
     size_t kept = 0;
     for (size_t i = 0; i < notes->count; i++) {
         Note note = notes->items[i];
-        const char *content = folded(&room, note.content);
+        const char *name = folded(&name_room, note.name), *content = folded(&room, note.content);
         for (size_t n = 0; n < MIN(words.count, MOST_WORDS); n++)
-            note.score += ascii_find(note.name, words.items[n]) ? 3 : strstr(content, words.items[n]) ? 2 : 0;
+            note.score += strstr(name, words.items[n]) ? 3 : strstr(content, words.items[n]) ? 2 : 0;
         if (note.score || !words.count)
             notes->items[kept++] = note;
     }
-    arena->failed |= room.failed;
+    arena->failed |= room.failed || name_room.failed;
     notes->count = kept;
     sort_notes(notes);
 }
