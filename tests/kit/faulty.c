@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 extern char **environ; /* NOLINT(readability-redundant-declaration) */
-static const char *options;
+static char options[256]; /* a copy, since several sandboxes may be open */
 
 static int has(const char *fault)
 {
@@ -99,7 +99,7 @@ static void dispose(SandboxBackend *self)
 static int probe(SandboxSetup *setup, SandboxError *error)
 {
     (void)error;
-    options = setup->options;
+    snprintf(options, sizeof options, "%s", setup->options);
     setup->facts->guarantees =
         CORDON_ENFORCES_TIMEOUT | (has("claims-files") ? CORDON_ENFORCES_FILES : 0) |
         (has("claims-network") ? CORDON_ENFORCES_NETWORK : 0) | (has("claims-pids") ? CORDON_ENFORCES_PIDS : 0) |
