@@ -3,6 +3,7 @@
 #include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
+#include "util/percent.h"
 #include "util/text.h"
 
 #include <cordon/policy.h>
@@ -14,15 +15,8 @@ enum { LARGEST_FILE = 1 << 20, MOST_INDEXES = 32 };
 static const char *decode(Arena *arena, const char *text, size_t size)
 {
     char *decoded = arena_alloc(arena, size + 1), *end = decoded;
-    for (size_t i = 0; decoded && i < size; i++) {
-        if (text[i] == '%' && i + 2 < size && isxdigit((unsigned char)text[i + 1]) &&
-            isxdigit((unsigned char)text[i + 2])) {
-            *end++ = (char)strtol((char[]){text[i + 1], text[i + 2], 0}, NULL, 16);
-            i += 2;
-        } else {
-            *end++ = text[i];
-        }
-    }
+    for (size_t i = 0; decoded && i < size;)
+        i += percent_read(text + i, size - i, end++);
     return decoded ? decoded : "";
 }
 
