@@ -1,9 +1,11 @@
-/* Quantities, base64, UTF-8, paths, and clipping for a model. */
+/* Quantities, base64, UTF-8, paths, words for a shell, and clipping for a model. */
 #include "fuzz.h"
 #include "tools/clip.h"
 #include "util/base64.h"
 #include "util/path.h"
 #include "util/quantity.h"
+
+#include <wordexp.h>
 
 SEEDS(SEED("1.5GiB"), SEED("500ms"), SEED("9223372036854775807"), SEED("YWJj\r\nZA=="), SEED("a/./b//../é😀\xF0\x9F"));
 
@@ -20,6 +22,15 @@ void fuzz(Input *input)
 
     const char *path = path_join(input->arena, "/", text);
     assert(text_equal(path, path_join(input->arena, "/a", path)) && path_within(path, path_parent(input->arena, path)));
+
+    AUTO_BUFFER Buffer quoted = {0};
+    wordexp_t words;
+    /* After a letter, for glibc makes a word of its own of empty quotes at the start. */
+    buffer_add_text(&quoted, "x");
+    text_add_shell_word(&quoted, text);
+    assert(wordexp(quoted.data, &words, WRDE_NOCMD) == 0 && words.we_wordc == 1 &&
+           text_equal(*words.we_wordv + 1, text));
+    wordfree(&words);
 
     size_t width = input->size / 2, tail = clip_tail(input->data, input->size, width);
     assert(clip_width(input->data, clip_head(input->data, input->size, width)) <= width);

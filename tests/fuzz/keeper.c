@@ -1,0 +1,44 @@
+/* A Docker engine's reply to an attachment, and then the keeper's answer in its frames. Cuts must change nothing. */
+#include "docker/keeper.h"
+#include "fuzz.h"
+
+static Input rest;
+static bool whole;
+
+static ssize_t receive(char *room)
+{
+    Seed piece = whole ? (Seed){rest.data, rest.size} : fuzz_piece(&rest);
+    rest.size *= !whole;
+    memcpy(room, piece.data, piece.size);
+    return (ssize_t)piece.size;
+}
+
+#include "common/http-client.c"
+#define http_stream_connect(...) 0
+#define http_stream_send(stream, data, size) ((ssize_t)(size))
+#define http_stream_receive(stream, room, size) receive(room)
+#include "docker/attachment.c"
+#include "docker/keeper.c"
+
+SEEDS(SEED("HTTP/1.1 101 UPGRADED\r\nA: b\r\n\r\n\1\0\0\0\0\0\0\x09status 1 \2\0\0\0\0\0\0\x10memory 2 pids 3\n"),
+      SEED("HTTP/1.1 409 Conflict\r\n\r\n{}"));
+
+static int follow(const Input *input)
+{
+    Engine engine = {.http = {"the engine", "http://localhost"}, .version = ""};
+    Keeper keeper = {.container.engine = &engine, .line.stream.client = &engine.http};
+    SandboxError error;
+    rest = *input;
+    int status = attachment_open(&keeper.line, &engine, "/", "", true, &error) < 0 ? -2 : converse(&keeper, "", &error);
+    buffer_free(&keeper.line.held);
+    /* What follows the answer's line is read only if it comes in the same piece. */
+    return status < 0 ? status : 0;
+}
+
+void fuzz(Input *input)
+{
+    whole = true;
+    int status = follow(input);
+    whole = false;
+    assert(follow(input) == status || input->size > LONGEST_ANSWER);
+}
