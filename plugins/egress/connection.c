@@ -48,7 +48,8 @@ static void accept_tunnel(const Connection *connection, const Buffer *head)
 {
     static const char answer[] = "HTTP/1.1 200 Connection established\r\n\r\n";
     head_discard(connection->client, head->size);
-    send(connection->client, answer, sizeof answer - 1, 0);
+    if (send(connection->client, answer, sizeof answer - 1, 0) < 0)
+        shutdown(connection->client, SHUT_RDWR);
 }
 
 static void serve_outward(Connection *connection)

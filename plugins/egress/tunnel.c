@@ -120,7 +120,7 @@ static void advance(Tunnel *tunnel, Flow *flow)
         tunnel->broken |= size < 0;
         if (size == 0)
             shutdown(flow->to, SHUT_WR);
-        else if (!giving)
+        else if (!giving || (errno != EPIPE && errno != ECONNRESET)) /* else the peer's last words may be to come */
             tunnel->flows[flow == tunnel->flows].ended = true;
     }
 }

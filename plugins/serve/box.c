@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum { CANCEL_AGAIN_MS = 1000 };
+
 Box *box_new(Server *server, const Template *origin, SandboxError *error)
 {
     Box *box = calloc(1, sizeof *box);
@@ -119,11 +121,15 @@ static void *finish(void *context)
 {
     Box *box = context;
     pthread_mutex_lock(&box->lock);
-    for (const Visit *visit = box->visits; visit; visit = visit->next)
-        if (visit->cancel)
-            visit->cancel(visit->context);
-    while (box->visits)
-        pthread_cond_wait(&box->changed, &box->lock);
+    /* Again and again, since a cancel can be lost. */
+    for (int64_t due = 0; box->visits; thread_wait(&box->changed, &box->lock, due)) {
+        if (clock_us() < due)
+            continue;
+        due = deadline_after(CANCEL_AGAIN_MS);
+        for (const Visit *visit = box->visits; visit; visit = visit->next)
+            if (visit->cancel)
+                visit->cancel(visit->context);
+    }
     pthread_mutex_unlock(&box->lock);
     close_sandbox(box);
     box_release(box);
