@@ -120,8 +120,9 @@ static int explain(int complaints, SandboxError *error)
     return isolated_explain(error);
 }
 
-static int start(Local *local, const cJSON *options, const char *guest, int control, SandboxError *error)
+static int start(Local *local, const cJSON *options, SandboxError *error)
 {
+    const char *guest = local->program;
     Bwrap *sandbox = (Bwrap *)local;
     sandbox->monitor.pidfd = -1;
     int ends[2] = {-1, -1};
@@ -131,7 +132,7 @@ static int start(Local *local, const cJSON *options, const char *guest, int cont
     if (program && (complaints < 0 || system_pipe(ends) < 0))
         status = cordon_fail(error, CORDON_E_SETUP, errno, "make a pipe for bubblewrap");
     AUTO_FD int info = ends[0];
-    int fds[FD_COUNT] = {complaints, control, ends[1], -1};
+    int fds[FD_COUNT] = {complaints, take_fd(&local->far), ends[1], -1};
     if (status == 0)
         status = spawn(sandbox, program, guest, fds, error);
     close_fd(&fds[CONTROL]);

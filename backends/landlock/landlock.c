@@ -85,16 +85,16 @@ static int find_guest(Local *local, SandboxError *error)
     return 0;
 }
 
-static int start(Local *local, const cJSON *options, const char *guest, int control, SandboxError *error)
+static int start(Local *local, const cJSON *options, SandboxError *error)
 {
     Landlock *sandbox = (Landlock *)local;
     sandbox->scratch = (Scratch){.lock = -1, .workspace = -1};
     sandbox->keeper.pidfd = -1;
-    const char *const argv[] = {guest, "--landlock", NULL};
+    const char *const argv[] = {local->program, "--landlock", NULL};
     int version = pick_version(options, error);
-    int status = version < 0 ? -1 : local_spawn(argv, (int[]){control, control}, 2, &sandbox->keeper, error);
+    int status = version < 0 ? -1 : local_spawn(argv, (int[]){local->far, local->far}, 2, &sandbox->keeper, error);
     local->child.pid = sandbox->keeper.pid;
-    close(control);
+    close_fd(&local->far);
     /* RLIMIT_NPROC would count the caller's other processes, so even the default limit takes a cgroup. */
     local->limited.asked |= CORDON_ENFORCES_PIDS;
     /* A guest that the memory limit killed would take the whole sandbox with it. */

@@ -27,6 +27,7 @@ static void dispose(SandboxBackend *self)
     /* A host that is about to exit need not reap the guest. */
     if (local->setup->host_exits && (guest_is_empty(&local->guest) || guest_leave(&local->guest)))
         close_fd(&local->child.pidfd);
+    close_fd(&local->far);
     guest_close(&local->guest);
     child_end(&local->child);
     limits_close(&local->limits);
@@ -93,33 +94,56 @@ int local_spawn(const char *const *argv, const int *fds, int count, Child *child
     return 0;
 }
 
-static int start(Local *local, SandboxError *error)
+static void discard(void *local)
 {
-    AUTO_JSON cJSON *options = read_options(local->kind, local->setup, error);
-    const char *program = options ? guest_program(&local->arena, error) : NULL;
+    if (local)
+        dispose(local);
+}
+
+DEFINE_SCOPE(local, Local *, discard)
+
+static Local *begin(const LocalKind *kind, SandboxSetup *setup, SandboxError *error)
+{
+    AUTO(local_scope) Local *local = calloc(1, kind->size);
+    if (!local) {
+        fail_memory(error);
+        return NULL;
+    }
+    *local = (Local){{execute, dispose}, kind, setup, *setup->spec, .far = -1, .guest = GUEST_NONE, .child.pidfd = -1};
+    limits_init(&local->limits);
     int ends[2];
-    if (!program)
-        return -1;
-    if (system_socket_pair(ends) < 0)
-        return cordon_fail(error, CORDON_E_SETUP, errno, "make a socket for the sandbox");
+    if (!(local->program = guest_program(&local->arena, error)))
+        return NULL;
+    if (system_socket_pair(ends) < 0) {
+        cordon_fail(error, CORDON_E_SETUP, errno, "make a socket for the sandbox");
+        return NULL;
+    }
     local->guest.control = ends[0];
-    local->guest.spec = local->setup->spec;
-    local->started = true;
-    return local->kind->start(local, options, program, ends[1], error);
+    local->guest.spec = setup->spec;
+    local->far = ends[1];
+    return kind->begin && kind->begin(local, error) < 0 ? NULL : TAKE(local);
+}
+
+/* If this fails, `create` tries again, and reports. */
+void local_warm(const LocalKind *kind, SandboxSetup *setup)
+{
+    setup->state = kind->begin ? begin(kind, setup, &(SandboxError){0}) : NULL;
+    setup->release = discard;
 }
 
 int local_create(const LocalKind *kind, SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)
 {
-    Local *local = calloc(1, kind->size);
-    if (!local)
-        return fail_memory(error);
-    *local = (Local){{execute, dispose}, kind, setup, *setup->spec, .guest = GUEST_NONE, .child.pidfd = -1};
-    limits_init(&local->limits);
-    if (start(local, error) < 0) {
-        dispose(&local->backend);
+    AUTO_JSON cJSON *options = read_options(kind, setup, error);
+    AUTO(local_scope) Local *local = TAKE(setup->state);
+    if (local && local->limited.network != setup->spec->network)
+        discard(TAKE(local));
+    if (!options || (!local && !(local = begin(kind, setup, error))))
         return -1;
-    }
-    *backend = &local->backend;
+    local->limited = *setup->spec;
+    local->started = true;
+    if (kind->start(local, options, error) < 0)
+        return -1;
+    *backend = &TAKE(local)->backend;
     return 0;
 }
 

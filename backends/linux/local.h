@@ -15,10 +15,13 @@ typedef struct LocalKind {
     uint64_t abilities;
     /* `limits` are the guarantees that cgroups give. */
     uint64_t (*guarantees)(const SandboxSetup *setup, uint64_t limits);
-    /* Starts the guest with `control` as its socket, closes that, sets `child`, and ends in local_finish(). */
-    int (*start)(Local *local, const cJSON *options, const char *guest, int control, SandboxError *error);
+    /* Starts `program` with `far` as its socket, closes that, sets `child`, and ends in local_finish(). */
+    int (*start)(Local *local, const cJSON *options, SandboxError *error);
     /* Optional. Ends what only this kind has, once `start` has been called, and before the guest is killed. */
     void (*stop)(Local *local);
+    /* Optional. The part of `start` that needs only the spec's `network`, and so can come before the policy is known.
+     */
+    int (*begin)(Local *local, SandboxError *error);
 } LocalKind;
 
 struct Local {
@@ -27,18 +30,25 @@ struct Local {
     const SandboxSetup *setup;
     SandboxSpec limited; /* the spec, as the cgroups see it */
     Arena arena;
+    const char *program; /* the guest's */
+    int far;             /* its end of the control socket */
     Guest guest;
     Child child;
     Limits limits;
     bool started;
 };
 
-/* A plugin's two steps. A survey's probe makes a sandbox, to see. */
+/* A plugin's steps. A survey's probe makes a sandbox, to see. */
+void local_warm(const LocalKind *kind, SandboxSetup *setup);
 int local_probe(const LocalKind *kind, SandboxSetup *setup, SandboxError *error);
 int local_create(const LocalKind *kind, SandboxSetup *setup, SandboxBackend **backend, SandboxError *error);
 
 /* Defines the plugin of a kind. */
 #define LOCAL_PLUGIN(local_kind, title, line)                                                                          \
+    static void warm(SandboxSetup *setup)                                                                              \
+    {                                                                                                                  \
+        local_warm(&(local_kind), setup);                                                                              \
+    }                                                                                                                  \
     static int probe(SandboxSetup *setup, SandboxError *error)                                                         \
     {                                                                                                                  \
         return local_probe(&(local_kind), setup, error);                                                               \
@@ -49,8 +59,8 @@ int local_create(const LocalKind *kind, SandboxSetup *setup, SandboxBackend **ba
     }                                                                                                                  \
     const SandboxPlugin *cordon_plugin_v1(void)                                                                        \
     {                                                                                                                  \
-        static const SandboxPlugin plugin = {sizeof plugin, CORDON_BACKEND, title,                                     \
-                                             line,          .probe = probe, .create = create};                         \
+        static const SandboxPlugin plugin = {sizeof plugin,  CORDON_BACKEND,   title,       line,                      \
+                                             .probe = probe, .create = create, .warm = warm};                          \
         return &plugin;                                                                                                \
     }
 

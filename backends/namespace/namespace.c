@@ -1,5 +1,5 @@
 /* The `namespace` backend: Linux namespaces, made directly, with no root, setuid program or daemon. The guest is
- * started first, so that it loads while this side plans the root and makes the cgroups. */
+ * started first, so that it makes its network while this side works out the policy, the root and the cgroups. */
 #include "linux/local.h"
 
 typedef struct Namespace {
@@ -23,19 +23,24 @@ static int send_setup(Local *local, SandboxError *error)
     return guest_send_setup(&local->guest, &isolated.setup, isolated.mounts, error);
 }
 
-static int start(Local *local, const cJSON *options, const char *guest, int control, SandboxError *error)
+static int begin(Local *local, SandboxError *error)
 {
-    GuestStart *begun = &((Namespace *)local)->start;
-    *begun = (GuestStart){guest, local->setup->spec->network == CORDON_NETWORK_ALL, control};
-    int status = start_guest(begun, &local->child, error);
-    close(control);
-    if (status == 0 && send_setup(local, error) == 0 && local_finish(local, options, error) == 0)
+    AUTO_FD int far = take_fd(&local->far);
+    GuestStart *start = &((Namespace *)local)->start;
+    *start = (GuestStart){local->program, local->setup->spec->network == CORDON_NETWORK_ALL, far};
+    return start_guest(start, &local->child, error) < 0 ? isolated_explain(error) : 0;
+}
+
+static int start(Local *local, const cJSON *options, SandboxError *error)
+{
+    if (send_setup(local, error) == 0 && local_finish(local, options, error) == 0)
         return 0;
-    start_explain(begun, error);
+    start_explain(&((Namespace *)local)->start, error);
     return isolated_explain(error);
 }
 
 static const Key keys[] = {{"cgroup", KEY_PATH}, {0}};
-static const LocalKind kind = {"backends.namespace", keys, sizeof(Namespace), ISOLATED_ABILITIES, guarantees, start};
+static const LocalKind kind = {"backends.namespace", keys,  sizeof(Namespace), ISOLATED_ABILITIES,
+                               guarantees,           start, .begin = begin};
 
 LOCAL_PLUGIN(kind, "namespace", "Linux namespaces, seccomp and cgroups")

@@ -8,9 +8,18 @@
 /* Never `process`, which isolates nothing, nor a service that costs money. */
 static const char *const automatic[] = {"namespace", "bwrap", "landlock", "seatbelt", "docker", NULL};
 
+static void release_layer(Layer *layer)
+{
+    if (layer->setup.release)
+        layer->setup.release(layer->setup.state);
+}
+
 static int load_layer(Sandbox *sandbox, Layer *layer, const char *name, int kind, SandboxError *error)
 {
     Arena *arena = &sandbox->spec.arena;
+    if (text_equal(layer->source, name))
+        return 0;
+    release_layer(layer);
     *layer = (Layer){.plugin.size = sizeof layer->plugin};
     if (cordon_plugin_load(sandbox->config, name, kind, &layer->plugin, error) < 0)
         return -1;
@@ -26,7 +35,8 @@ static int load_layer(Sandbox *sandbox, Layer *layer, const char *name, int kind
                                   .config = kind == CORDON_WRAPPER ? sandbox->config : NULL};
     layer->setup.progress = sandbox->config->progress;
     layer->setup.progress_context = sandbox->config->progress_context;
-    return options && !arena->failed ? 0 : fail_memory(error);
+    layer->source = options && !arena->failed ? name : NULL;
+    return layer->source ? 0 : fail_memory(error);
 }
 
 /* Calls one of a plugin's steps. A plugin that fails without saying why still gives a usable error. */
@@ -49,7 +59,29 @@ static int prepare_wrappers(Sandbox *sandbox, SandboxError *error)
     return 0;
 }
 
-Sandbox *sandbox_begin(const SandboxConfig *config, SandboxError *error)
+/* In the order of trial, and as the config `listed` them. */
+static Strings backend_names(Sandbox *sandbox, Strings *listed)
+{
+    Arena *arena = &sandbox->spec.arena;
+    const cJSON *setting = config_value(sandbox->config, "backend");
+    Strings names = {0};
+    *listed = setting ? json_strings(arena, setting) : strings_split(arena, "auto", "");
+    EACH_STRING(name, listed->items)
+        strings_extend(arena, &names, text_equal(*name, "auto") ? automatic : (const char *const[]){*name, NULL});
+    return names;
+}
+
+/* A backend that fails to load says so when its turn comes. */
+static void warm_first_backend(Sandbox *sandbox)
+{
+    Strings names = backend_names(sandbox, &(Strings){0});
+    Layer *layer = &sandbox->backend;
+    if (names.count && load_layer(sandbox, layer, names.items[0], CORDON_BACKEND, &(SandboxError){0}) == 0 &&
+        layer->plugin.warm)
+        layer->plugin.warm(&layer->setup);
+}
+
+Sandbox *sandbox_begin(const SandboxConfig *config, bool survey, SandboxError *error)
 {
     AUTO(sandbox_scope) Sandbox *sandbox = calloc(1, sizeof *sandbox);
     if (sandbox)
@@ -58,7 +90,11 @@ Sandbox *sandbox_begin(const SandboxConfig *config, SandboxError *error)
         fail_memory(error);
         return NULL;
     }
-    if (spec_begin(&sandbox->spec, sandbox->config, error) < 0 || prepare_wrappers(sandbox, error) < 0 ||
+    if (spec_begin(&sandbox->spec, sandbox->config, error) < 0)
+        return NULL;
+    if (!survey)
+        warm_first_backend(sandbox);
+    if (spec_fill(&sandbox->spec, error) < 0 || prepare_wrappers(sandbox, error) < 0 ||
         workspace_prepare(sandbox, error) < 0 || spec_finish(&sandbox->spec, error) < 0)
         return NULL;
     return TAKE(sandbox);
@@ -172,12 +208,8 @@ static int try_backend(Sandbox *sandbox, const char *name, const char *store, Sa
 
 static int choose_backend(Sandbox *sandbox, const char *store, SandboxError *error)
 {
-    Arena *arena = &sandbox->spec.arena;
-    const cJSON *setting = config_value(sandbox->config, "backend");
-    Strings listed = setting ? json_strings(arena, setting) : strings_split(arena, "auto", ""), names = {0};
-    EACH_STRING(name, listed.items)
-        strings_extend(arena, &names, text_equal(*name, "auto") ? automatic : (const char *const[]){*name, NULL});
-    if (arena->failed)
+    Strings listed, names = backend_names(sandbox, &listed);
+    if (sandbox->spec.arena.failed)
         return fail_memory(error);
     AUTO_BUFFER Buffer causes = {0};
     SandboxError first = {0};
@@ -203,7 +235,7 @@ int cordon_open(const SandboxConfig *config, Sandbox **opened, SandboxError *err
     SandboxError unwanted;
     error = error ? error : &unwanted;
     *opened = NULL;
-    AUTO(sandbox_scope) Sandbox *sandbox = sandbox_begin(config, error);
+    AUTO(sandbox_scope) Sandbox *sandbox = sandbox_begin(config, false, error);
     const char *store;
     if (!sandbox || workspace_claim(sandbox, &store, error) < 0 || choose_backend(sandbox, store, error) < 0)
         return -1;
@@ -227,8 +259,8 @@ void cordon_close(Sandbox *sandbox)
     packages_free(sandbox->packages);
     image_release(sandbox);
     for (size_t i = 0; i < sandbox->wrappers.count; i++)
-        if (sandbox->wrappers.items[i].setup.release)
-            sandbox->wrappers.items[i].setup.release(sandbox->wrappers.items[i].setup.state);
+        release_layer(&sandbox->wrappers.items[i]);
+    release_layer(&sandbox->backend);
     pthread_mutex_destroy(&sandbox->turn);
     arena_free(&sandbox->spec.arena);
     cordon_config_free(sandbox->config);

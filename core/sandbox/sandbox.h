@@ -12,6 +12,7 @@
 
 /* A backend, or a wrapper around one. */
 typedef struct Layer {
+    const char *source; /* the name or path that it was loaded by */
     SandboxPlugin plugin;
     SandboxSetup setup;
     SandboxBackend *instance;
@@ -41,7 +42,7 @@ DEFINE_SCOPE(result, SandboxResult *, cordon_result_free)
 extern const SandboxRequest request_defaults;
 
 /* open.c, in steps: a sandbox with its spec and no backend; then one backend's prediction. */
-Sandbox *sandbox_begin(const SandboxConfig *config, SandboxError *error);
+Sandbox *sandbox_begin(const SandboxConfig *config, bool survey, SandboxError *error);
 int sandbox_probe(Sandbox *sandbox, const char *backend, bool survey, SandboxError *error);
 
 /* wrappers.c: the names of the wrappers that the config calls for, outermost first. */

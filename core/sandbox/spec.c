@@ -94,10 +94,14 @@ int spec_begin(Spec *spec, const SandboxConfig *config, SandboxError *error)
     spec->abi.needs |= spec->abi.image ? CORDON_ENFORCES_IMAGE : 0;
     const char *dry_run = config_text(config, "dry_run");
     spec->abi.dry_run = dry_run && !text_equal(dry_run, "off") ? CORDON_DRY_COPY : 0;
+    return network_add(spec, error);
+}
+
+int spec_fill(Spec *spec, SandboxError *error)
+{
     read_limits(spec);
-    if (add_variables(spec, error) < 0 || grants_add(spec, error) < 0 || network_add(spec, error) < 0 ||
-        git_guard_add(spec, error) < 0 || guards_add(spec, error) < 0 || toolchains_add(spec, error) < 0 ||
-        git_config_add(spec, error) < 0)
+    if (add_variables(spec, error) < 0 || grants_add(spec, error) < 0 || git_guard_add(spec, error) < 0 ||
+        guards_add(spec, error) < 0 || toolchains_add(spec, error) < 0 || git_config_add(spec, error) < 0)
         return -1;
     publish(spec);
     return spec->arena.failed ? fail_memory(error) : 0;

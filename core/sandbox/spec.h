@@ -34,8 +34,10 @@ typedef struct Spec {
     Strings written; /* the user's own writable grants. A git directory among them is not guarded */
 } Spec;
 
-/* spec_begin(), then each wrapper's `prepare`, then spec_finish(). The config is borrowed. */
+/* In order, with each wrapper's `prepare` before the last. The first is quick, settles the network, and borrows the
+ * config. */
 int spec_begin(Spec *spec, const SandboxConfig *config, SandboxError *error);
+int spec_fill(Spec *spec, SandboxError *error);
 int spec_finish(Spec *spec, SandboxError *error);
 
 /* The guarantees that mean something under this spec: no limit, no bit. */

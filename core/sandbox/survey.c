@@ -6,7 +6,7 @@
 
 int cordon_backends(const SandboxConfig *config, char **text, SandboxError *error)
 {
-    AUTO(sandbox_scope) Sandbox *sandbox = sandbox_begin(config, error);
+    AUTO(sandbox_scope) Sandbox *sandbox = sandbox_begin(config, true, error);
     if (!sandbox)
         return -1;
     Arena *arena = &sandbox->spec.arena;

@@ -27,10 +27,9 @@ typedef struct SandboxSetup {
     uint64_t survey;     /* no `create` follows, so `probe` should try whatever it would leave for `create` to find */
     uint64_t host_exits; /* set before `dispose`: what the host's exit will clear up may be left to it */
 
-    /* For wrappers only. */
-    const SandboxConfig *config;
-    SandboxBackend *inner;        /* borrowed; set for `create` */
-    void *state;                  /* the wrapper's own, from `prepare` on */
+    const SandboxConfig *config;  /* for wrappers only */
+    SandboxBackend *inner;        /* for a wrapper's `create`; borrowed */
+    void *state;                  /* the plugin's own, from `prepare` or `warm` on */
     void (*release)(void *state); /* if set, called last, also when opening fails */
 
     /* Tells the user of slow work during `create`, a line at a time. May be NULL. */
@@ -61,6 +60,10 @@ struct SandboxPlugin {
 
     /* Services: a function table that starts with its own size, as a uint64_t. */
     const void *service;
+
+    /* Backends, optional: may begin slow work, and keep it in `state`, while the core works out the policy. Only the
+     * spec's `network` is known yet. `create` may never follow, and must do without this too. */
+    void (*warm)(SandboxSetup *setup);
 };
 
 /* The one symbol that a plugin defines. */
