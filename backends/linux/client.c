@@ -57,12 +57,16 @@ static int report_loss(const Guest *guest, int code, SandboxError *error)
 
 int guest_send_setup(Guest *guest, const GuestSetup *setup, const int *mounts, SandboxError *error)
 {
-    AUTO_BUFFER Buffer payload = {0};
-    setup_encode(&payload, setup);
-    if (payload.failed)
+    /* In one write, which wakes the guest once. */
+    AUTO_BUFFER Buffer packet = {0};
+    WireMessage message = {WIRE_SETUP};
+    buffer_add(&packet, &message, sizeof message);
+    setup_encode(&packet, setup);
+    if (packet.failed)
         return fail_memory(error);
-    if (wire_send(guest->control, (WireMessage){WIRE_SETUP, .payload_size = payload.size}, NULL, 0) < 0 ||
-        wire_write(guest->control, payload.data, payload.size) < 0)
+    message.payload_size = packet.size - sizeof message;
+    memcpy(packet.data, &message, sizeof message);
+    if (wire_write(guest->control, packet.data, packet.size) < 0)
         return report_loss(guest, CORDON_E_SETUP, error);
     for (size_t i = 0; i < setup->plan.count; i++)
         if ((setup->plan.items[i].flags & MOUNT_DETACHED) &&
@@ -214,7 +218,8 @@ int guest_execute(Guest *guest, const SandboxRequest *request, SandboxResult *re
     int streams[] = {-1, -1, -1};
     WireMessage message;
     size_t first = command.shape.has_input && !command.shape.rows ? 0 : 1;
-    if (wire_receive(channel, &message, streams + first, 3 - first) < 0)
+    /* A blocking receive would also wake, for nothing, when the guest reads the payload. */
+    if (io_wait(channel, POLLIN, NEVER) < 0 || wire_receive(channel, &message, streams + first, 3 - first) < 0)
         return report_loss(guest, CORDON_E_LOST, error);
     GUARD_PIPES;
     AUTO(relay_close) Relay relay = {0};

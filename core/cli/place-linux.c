@@ -2,6 +2,7 @@
  * each run the loading of a library. Plugins are still found beside the installed one. */
 #include "loader/loader.h"
 #include "util/path.h"
+#include "util/text.h"
 
 #include <limits.h>
 #include <unistd.h>
@@ -9,8 +10,11 @@
 const char *loader_locate(Arena *arena)
 {
     char self[PATH_MAX] = "";
-    const char *directory = readlink("/proc/self/exe", self, sizeof self - 1) > 0
-                                ? path_real(arena, path_join(arena, path_parent(arena, self), LIBRARY_FROM_BIN))
-                                : NULL;
-    return directory ? path_join(arena, directory, CORDON_LIBRARY_NAME) : NULL;
+    if (readlink("/proc/self/exe", self, sizeof self - 1) <= 0)
+        return NULL;
+    /* The kernel's path holds no link, so climbing it needs no look at the disk. */
+    const char *directory = path_parent(arena, self), *rest = LIBRARY_FROM_BIN "/" CORDON_LIBRARY_NAME;
+    for (; text_after(rest, "../"); rest += strlen("../"))
+        directory = path_parent(arena, directory);
+    return path_join(arena, directory, rest);
 }

@@ -27,7 +27,7 @@ void guest_report(int socket, uint32_t flags, const char *format, ...) CORDON_PR
                   __VA_ARGS__),                                                                                        \
      _exit(1))
 
-/* isolate.c: receives the setup, makes the namespaces and the root, and calls confine_calls(). */
+/* isolate.c: receives the setup and the limits, makes the namespaces and the root, and calls confine_calls(). */
 void isolate(GuestSetup *setup, bool online);
 void isolate_become_user(const GuestSetup *setup);
 void isolate_await(sem_t *event);
@@ -94,6 +94,7 @@ int broker_use_device(const struct seccomp_notif *call, int process);
 /* main.c */
 /* Returns the arena that holds it. */
 Arena *guest_receive_setup(GuestSetup *setup);
+void guest_receive_limits(GuestSetup *setup);
 /* Moves the calling process into the sandbox's cgroups. */
 int guest_join(const GuestSetup *setup);
 

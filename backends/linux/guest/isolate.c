@@ -47,6 +47,8 @@ void isolate_await(sem_t *event)
 static void *build_root(void *context)
 {
     GuestSetup *setup = context;
+    /* Where the two share a processor, the host should finish the cgroups before this thread runs. */
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
     Arena *arena = guest_receive_setup(setup);
     if (!(work.sources = arena_alloc(arena, setup->plan.count * sizeof *work.sources)))
         guest_fail("hold the plan");
@@ -103,6 +105,7 @@ void isolate(GuestSetup *setup, bool online)
     if (!online && io_write_setting(work.proc, "sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
         guest_forbidden("open the low ports");
     close_fd(&work.proc);
+    guest_receive_limits(setup);
     if ((errno = pthread_join(builder, NULL)))
         guest_fail("wait for the root");
     close_fd(&work.root);

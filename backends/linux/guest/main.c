@@ -38,7 +38,7 @@ int guest_join(const GuestSetup *setup)
     return 0;
 }
 
-static void receive_limits(GuestSetup *setup)
+void guest_receive_limits(GuestSetup *setup)
 {
     WireMessage message;
     if (wire_receive(GUEST_CONTROL_FD, &message, setup->joins, COUNT(setup->joins)) < 0 || message.type != WIRE_LIMITS)
@@ -129,9 +129,9 @@ int main(int argc, char **argv)
             landlock_confine(&setup);
         else
             confine_calls(&setup);
+        guest_receive_limits(&setup);
     }
     umask(mask);
-    receive_limits(&setup);
     AUTO_FD int workspace = open(setup.workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (workspace < 0)
         guest_fail("open the workspace '%s'", setup.workspace);

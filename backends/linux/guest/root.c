@@ -138,7 +138,10 @@ static int attach(int root, const MountStep *step, size_t index, int source)
 {
     if (step->kind == MOUNT_LINK || step->kind == MOUNT_FILE)
         return 0;
-    AUTO_FD int tree = step->kind == MOUNT_PRIVATE || step->kind == MOUNT_HIDE ? clone_own(root, step, index) : source;
+    /* The old call is the quicker, and the root is the working directory. */
+    if (step->kind == MOUNT_PRIVATE)
+        return KERNEL(mount, step->target + 1, step->target + 1, NULL, MS_BIND, NULL);
+    AUTO_FD int tree = step->kind == MOUNT_HIDE ? clone_own(root, step, index) : source;
     if (tree < 0)
         return -1;
     if (!(step->flags & MOUNT_ON_HOST))
