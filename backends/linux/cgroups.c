@@ -7,10 +7,11 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 
-enum { PERIOD_US = 100000, MOST_PIDS = 4194304 };
+enum { PERIOD_US = 100000, MOST_PIDS = 4194304, MOST_NAMESAKES = 4096 };
 
 static const struct {
     const char *controller;
@@ -70,24 +71,29 @@ uint64_t limits_predict(const SandboxSpec *spec, const char *parent, bool survey
     return likely;
 }
 
-/* A name holds its owner's pid, and ends with the PID namespace in which that means something. */
-static const char *name_ending(Arena *arena)
+/* The file that joins a cgroup is also its lock, which passes to the guest with the descriptor. A thread that moves
+ * only itself, through `tasks`, skips a lock of the kernel's that costs milliseconds. */
+static int open_join(int group, bool unified, int lock)
 {
-    struct stat space = {0};
-    stat("/proc/self/ns/pid", &space);
-    return arena_format(arena, "-%" PRIu64, (uint64_t)space.st_ino);
+    AUTO_FD int fd = openat(group, unified ? "cgroup.procs" : "tasks", O_WRONLY | O_CLOEXEC);
+    return fd < 0 || RETRY(flock(fd, lock)) < 0 ? -1 : take_fd(&fd);
 }
 
-/* The kernel refuses to remove a cgroup that is in use. */
-static void clear_abandoned(const char *parent, const char *ending)
+/* A name starts with its maker's pid, which spares most a look at the lock; but that pid may be of another namespace.
+ * The kernel refuses to remove a cgroup that holds a process. */
+static void clear_abandoned(const CgroupPlace *parent)
 {
     struct stat status;
-    AUTO_DIR DIR *listing = stat(parent, &status) == 0 && status.st_nlink > 2 ? tree_list(AT_FDCWD, parent) : NULL;
+    AUTO_DIR DIR *listing =
+        stat(parent->path, &status) == 0 && status.st_nlink > 2 ? tree_list(AT_FDCWD, parent->path) : NULL;
     pid_t self = getpid();
     for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
         pid_t owner = text_after(entry->d_name, "cordon-") ? (pid_t)text_number_after(entry->d_name, "cordon-") : 0;
-        if (owner > 0 && owner != self && text_equal(strrchr(entry->d_name, '-'), ending) && kill(owner, 0) < 0 &&
-            errno == ESRCH)
+        if (owner <= 0 || owner == self || kill(owner, 0) == 0 || errno != ESRCH)
+            continue;
+        AUTO_FD int group = openat(dirfd(listing), entry->d_name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        AUTO_FD int lock = open_join(group, parent->unified, LOCK_EX | LOCK_NB);
+        if (lock >= 0)
             unlinkat(dirfd(listing), entry->d_name, AT_REMOVEDIR);
     }
 }
@@ -132,26 +138,28 @@ static void note_enforced(Limits *limits, int kind, int group, bool unified)
         limits->counters[kind] = openat(group, kinds[kind].counter[unified], O_RDONLY | O_CLOEXEC);
 }
 
-static void open_kind(Limits *limits, Arena *arena, const SandboxSpec *spec, int kind, const CgroupPlace *place,
-                      pid_t pid)
+/* Returns the directory. A run in another PID namespace may have taken the name, or may clear it before it is locked.
+ */
+static int make_group(Limits *limits, Arena *arena, int kind, const CgroupPlace *place, pid_t pid)
 {
-    const char *ending = name_ending(arena);
-    const char *path = arena_format(arena, "%s/cordon-%d-%d%s", place->path, (int)getpid(), (int)pid, ending);
-    /* On version 2, one directory serves every controller. */
-    bool fresh = !text_equal(limits->made[LIMIT_MEMORY], path) && !text_equal(limits->made[LIMIT_CPUS], path);
-    if (fresh) {
-        clear_abandoned(place->path, ending);
-        if (mkdir(path, 0755) < 0)
-            return;
+    clear_abandoned(place);
+    for (int attempt = 0; attempt < MOST_NAMESAKES; attempt++) {
+        const char *path = arena_format(arena, "%s/cordon-%d-%d-%d", place->path, (int)getpid(), (int)pid, attempt);
+        if (mkdir(path, 0755) < 0) {
+            if (errno != EEXIST)
+                return -1;
+            continue;
+        }
+        AUTO_FD int group = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        AUTO_FD int join = group < 0 ? -1 : open_join(group, place->unified, LOCK_EX);
+        bool whole = join >= 0 && faccessat(group, "cgroup.procs", F_OK, 0) == 0;
+        if (!whole && errno == ENOENT)
+            continue;
         limits->made[kind] = path;
+        limits->joins[kind] = take_fd(&join);
+        return whole ? take_fd(&group) : -1;
     }
-    AUTO_FD int group = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    /* A thread that moves only itself, through `tasks`, skips a lock that costs milliseconds. */
-    if (fresh &&
-        (limits->joins[kind] = openat(group, place->unified ? "cgroup.procs" : "tasks", O_WRONLY | O_CLOEXEC)) < 0)
-        return;
-    if (set_limit(kind, group, place->unified, place->unified && !limits->join_each, spec) == 0)
-        note_enforced(limits, kind, group, place->unified);
+    return -1;
 }
 
 /* Systemd accepts a limit whose controller it lacks, so each one is read back. */
@@ -172,10 +180,18 @@ static void open_scope(Limits *limits, const SandboxSpec *spec, pid_t pid)
 void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const char *parent, pid_t pid)
 {
     bool unified = false;
+    AUTO_FD int shared = -1; /* on version 2, one directory serves every controller */
     for (int kind = 0; kind < LIMIT_KINDS; kind++) {
         CgroupPlace place = {0};
-        if (wanted(spec, kind) && find_parent(kind, parent, &place))
-            open_kind(limits, arena, spec, kind, &place, pid);
+        AUTO_FD int own = -1;
+        int *group = NULL;
+        if (wanted(spec, kind) && find_parent(kind, parent, &place)) {
+            group = place.unified ? &shared : &own;
+            *group = *group < 0 ? make_group(limits, arena, kind, &place, pid) : *group;
+        }
+        if (group && *group >= 0 &&
+            set_limit(kind, *group, place.unified, place.unified && !limits->join_each, spec) == 0)
+            note_enforced(limits, kind, *group, place.unified);
         unified |= place.unified;
     }
     limits->join_each |= !unified;
