@@ -99,6 +99,19 @@ def no_name_hides_a_process_from_the_memory_watch():
     equal(done["outcome"], "out_of_memory")
 
 
+@test(users=[USER])
+def the_memory_watch_sees_a_process_whose_first_thread_has_ended():
+    code = """#include <pthread.h>
+    #include <stdlib.h>
+    #include <string.h>
+    #include <unistd.h>
+    void *held;
+    void *grow(void *none) { usleep(50000); held = memset(malloc(400 << 20), 1, 400 << 20); sleep(5); return none; }
+    int main(void) { pthread_t thread; pthread_create(&thread, 0, grow, 0); pthread_exit(0); }"""
+    done = cordon("run", "--json", "--memory", "128M", "--best-effort", "memory", "--lang", "c", "-c", code)
+    equal(json.loads(done.stdout)["outcome"], "out_of_memory")
+
+
 HELLO = {
     "java": (
         "javac",
@@ -165,6 +178,21 @@ def a_run_in_another_pid_namespace_spares_an_idle_sandboxs_cgroup():
         assert held
         subprocess.run(["unshare", "--pid", "--fork", "--mount-proc", CORDON, "run", "true"], check=True)
         assert all(map(os.path.exists, held))
+
+
+@test(users=[ROOT])
+def a_cgroup_left_in_a_pid_namespace_that_has_ended_is_cleared():
+    if not own_cgroup():
+        raise Skip("needs cgroup version 1")
+    # The pid is one that names no process out here.
+    free = next(pid for pid in range(30000, 0, -1) if not os.path.exists(f"/proc/{pid}"))
+    script = f"echo {free - 1} >/proc/sys/kernel/ns_last_pid; {CORDON} run sh -c 'echo up; sleep 20' & read _"
+    with subprocess.Popen(
+        ["unshare", "--pid", "--fork", "--mount-proc", "sh", "-c", script], stdin=-1, stdout=-1
+    ) as far:
+        far.stdout.readline()
+        (left,) = glob.glob(f"{own_cgroup()}/cordon-{free}-*")
+    wait_until(lambda: cordon("run", "true") and not os.path.exists(left))
 
 
 @test

@@ -182,6 +182,22 @@ uint64_t processes_cpu_us(const Command *command)
     return command->reaped_cpu_us + ticks * 1000000 / (uint64_t)sysconf(_SC_CLK_TCK);
 }
 
+/* Once a process's first thread has ended, only the others show its memory. */
+static bool read_memory(DIR *processes, pid_t pid, const char *file, const char *label, char text[static 2048])
+{
+    if (strstr(read_about(processes, pid, file, text), label))
+        return true;
+    char path[32];
+    snprintf(path, sizeof path, "%d/task", (int)pid);
+    AUTO_DIR DIR *threads = tree_list(dirfd(processes), path);
+    for (const struct dirent *entry; threads && (entry = tree_next(threads));) {
+        pid_t thread = (pid_t)text_number_after(entry->d_name, "");
+        if (thread != pid && strstr(read_about(threads, thread, file, text), label))
+            return true;
+    }
+    return false;
+}
+
 /* Resident sizes count a shared page once for each process. The exact shares are slow to get, so they only confirm. */
 static uint64_t memory_in_use(bool exact, pid_t *largest)
 {
@@ -189,9 +205,9 @@ static uint64_t memory_in_use(bool exact, pid_t *largest)
     SCAN(scan);
     for (pid_t pid; (pid = next_process(&scan));) {
         char text[2048];
-        bool shares = exact && strstr(read_about(scan.listing, pid, "smaps_rollup", text), "Pss_Anon:");
+        bool shares = exact && read_memory(scan.listing, pid, "smaps_rollup", "\nPss_Anon:", text);
         if (!shares)
-            read_about(scan.listing, pid, "status", text);
+            read_memory(scan.listing, pid, "status", "\nRssAnon:", text);
         /* At the start of a line, for the process chooses the name that stands before them. */
         uint64_t own = text_number_after(text, shares ? "\nPss_Anon:" : "\nRssAnon:") * 1024;
         uint64_t mapped = text_number_after(text, shares ? "\nPss_Shmem:" : "\nRssShmem:") * 1024;
