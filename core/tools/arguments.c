@@ -75,15 +75,6 @@ static void describe(Buffer *out, const cJSON *schema)
         buffer_add_text(out, least->valuedouble > 0 ? " above 0" : ", 0 or more");
 }
 
-static bool holds_nul(const cJSON *value, bool in_names_only)
-{
-    const cJSON *each;
-    cJSON_ArrayForEach(each, value)
-        if ((each->string && strstr(each->string, JSON_NUL)) || holds_nul(each, in_names_only))
-            return true;
-    return !in_names_only && cJSON_IsString(value) && strstr(value->valuestring, JSON_NUL);
-}
-
 static int unknown_argument(const Tool *tool, const cJSON *properties, const char *name, SandboxError *error)
 {
     AUTO_BUFFER Buffer names = {0};
@@ -105,7 +96,7 @@ static int check_member(const Tool *tool, const cJSON *properties, cJSON *value,
         return cordon_fail(error, CORDON_E_INVALID, 0, "%s: '%s' must be %s", tool->name, value->string,
                            buffer_text(&wanted));
     }
-    if (holds_nul(value, tool->bytes && strstr(tool->bytes, value->string)))
+    if (message_holds_nul(value, tool->bytes && strstr(tool->bytes, value->string)))
         return cordon_fail(error, CORDON_E_INVALID, 0, "%s: '%s' cannot hold \\u0000", tool->name, value->string);
     return 0;
 }

@@ -2,11 +2,12 @@
 #include "util/text.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 
 #define REPLACEMENT "\xEF\xBF\xBD"
 #define SHORT_MARKER "..."
 
-enum { REPLACEMENT_WIDTH = 3, MARKER_ROOM = 48, LONGEST_CHARACTER = 4 };
+enum { REPLACEMENT_WIDTH = 3, MARKER_ROOM = 48, LONGEST_CHARACTER = 4, PIECE = 1024 };
 
 /* 0 for a byte that is shown as U+FFFD. */
 static size_t character_at(const char *data, size_t size)
@@ -14,11 +15,22 @@ static size_t character_at(const char *data, size_t size)
     return (signed char)*data > 0 ? 1 : *data ? utf8_character(data, size) : 0;
 }
 
+/* The length of a start that is shown as it is. It is a piece at most, or each stray byte would cost a look at all the
+ * rest. */
+static size_t plain_span(const char *data, size_t size)
+{
+    return utf8_span(data, strnlen(data, MIN(size, PIECE)));
+}
+
 /* Takes what fits from `*width`. */
 static size_t advance(const char *data, size_t size, size_t *width)
 {
     size_t at = 0;
     while (at < size) {
+        size_t plain = plain_span(data + at, MIN(size - at, *width));
+        *width -= plain;
+        if ((at += plain) == size)
+            break;
         size_t length = character_at(data + at, size - at), shown = length ? length : REPLACEMENT_WIDTH;
         if (shown > *width)
             break;
@@ -89,7 +101,7 @@ void clip_add_text(Buffer *out, const char *data, size_t size)
 {
     size_t start = 0;
     for (size_t at = 0, length; at < size; at += length) {
-        if ((length = character_at(data + at, size - at)))
+        if ((length = plain_span(data + at, size - at)))
             continue;
         buffer_add(out, data + start, at - start);
         buffer_add_text(out, REPLACEMENT);

@@ -35,6 +35,10 @@ static int prepare(char *out, const char *at, const char *end, SandboxError *err
 {
     bool quoted = false;
     for (size_t values = 0; at < end;) {
+        size_t plain = quoted ? json_copy_plain(out, at, (size_t)(end - at)) : 0;
+        out += plain;
+        if ((at += plain) == end)
+            break;
         if (*at == '\\') {
             /* cJSON reads such an escape as NUL, and would cut the string there. */
             if (at + 1 < end && at[1] == 'u' && unit_at(at, end) < 0)
@@ -69,6 +73,15 @@ cJSON *message_parse(const char *text, size_t size, SandboxError *error)
     return value;
 }
 
+bool message_holds_nul(const cJSON *value, bool in_names_only)
+{
+    const cJSON *each;
+    cJSON_ArrayForEach(each, value)
+        if ((each->string && strstr(each->string, JSON_NUL)) || message_holds_nul(each, in_names_only))
+            return true;
+    return !in_names_only && cJSON_IsString(value) && strstr(value->valuestring, JSON_NUL);
+}
+
 static void add_replacing(Buffer *buffer, const char *text, const char *with, size_t size)
 {
     for (const char *found; (found = strstr(text, JSON_NUL)); text = found + strlen(JSON_NUL)) {
@@ -85,6 +98,13 @@ void message_add_bytes(Buffer *buffer, const char *text)
 
 void message_add_json(Buffer *buffer, const cJSON *value)
 {
+    /* The writer is much quicker than cJSON's own, but would take JSON_NUL for two stray bytes. */
+    if (!buffer->size && cJSON_IsObject(value) && !message_holds_nul(value, false)) {
+        JsonWriter json = {*buffer};
+        json_put_value(&json, NULL, value);
+        *buffer = json.buffer;
+        return;
+    }
     AUTO_FREE char *text = cJSON_PrintUnformatted(value);
     buffer->failed |= !text;
     add_replacing(buffer, text ? text : "", "\\u0000", ESCAPE);

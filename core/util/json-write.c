@@ -2,31 +2,66 @@
 #include "util/text.h"
 
 #include <inttypes.h>
+#include <sys/param.h>
 
-static void add_string(Buffer *out, const char *data, size_t size)
+#define EACH_BYTE(value) (UINT64_C(0x0101010101010101) * (value))
+enum { PIECE = 4096, LONGEST_ESCAPE = 6 };
+
+/* Has the top bit of the lowest byte that is less than `bound`, and of none beneath it. */
+static uint64_t bytes_under(uint64_t word, unsigned bound)
 {
-    static const char plain[] = "\"\\\n\r\t", escaped[] = "\"\\nrt", hex[] = "0123456789abcdef";
-    buffer_add_text(out, "\"");
-    size_t start = 0;
-    for (size_t at = 0; at < size;) {
-        unsigned char c = (unsigned char)data[at];
-        size_t length = c < 0x20 || c == '"' || c == '\\' ? 0 : c < 0x80 ? 1 : utf8_character(data + at, size - at);
-        if (length) {
-            at += length;
-            continue;
-        }
-        buffer_add(out, data + start, at - start);
-        start = ++at;
-        const char *known = c ? strchr(plain, c) : NULL;
-        if (known)
-            buffer_add(out, (char[]){'\\', escaped[known - plain]}, 2);
-        else if (c < 0x20)
-            buffer_add(out, (char[]){'\\', 'u', '0', '0', hex[c >> 4], hex[c & 15]}, 6);
-        else
-            buffer_add_text(out, "\xEF\xBF\xBD");
+    return (word - EACH_BYTE(bound)) & ~word & EACH_BYTE(0x80);
+}
+
+size_t json_copy_plain(char *out, const char *data, size_t size)
+{
+    size_t at = 0;
+    for (uint64_t word; size - at >= sizeof word; at += sizeof word) {
+        memcpy(&word, data + at, sizeof word);
+        memcpy(out + at, &word, sizeof word);
+        word = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? word : __builtin_bswap64(word);
+        uint64_t found =
+            bytes_under(word, ' ') | bytes_under(word ^ EACH_BYTE('"'), 1) | bytes_under(word ^ EACH_BYTE('\\'), 1);
+        if (found)
+            return at + (size_t)__builtin_ctzll(found) / 8;
     }
-    buffer_add(out, data + start, size - start);
-    buffer_add_text(out, "\"");
+    for (; at < size && (unsigned char)data[at] >= ' ' && data[at] != '"' && data[at] != '\\'; at++)
+        out[at] = data[at];
+    return at;
+}
+
+static size_t put_escape(char *out, unsigned char c)
+{
+    static const char letters[] = {['"'] = '"', ['\\'] = '\\', ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't'};
+    static const char hex[] = "0123456789abcdef";
+    char escape[] = {'\\', letters[c] ? letters[c] : 'u', '0', '0', hex[c >> 4], hex[c & 15]};
+    memcpy(out, escape, sizeof escape);
+    return letters[c] ? 2 : sizeof escape;
+}
+
+static void add_string(Buffer *buffer, const char *data, size_t size)
+{
+    buffer_add(buffer, "\"", 1);
+    for (size_t at = 0, valid = 0; at < size;) {
+        size_t stop = MIN(at + PIECE, size), used = 0;
+        char *out = buffer_reserve(buffer, (stop - at) * LONGEST_ESCAPE);
+        if (!out)
+            return;
+        while (at < stop) {
+            if (at == valid && (valid += utf8_span(data + at, size - at)) == at) {
+                memcpy(out + used, "\xEF\xBF\xBD", 4);
+                used += 3;
+                valid = ++at;
+                continue;
+            }
+            size_t plain = json_copy_plain(out + used, data + at, MIN(valid, stop) - at);
+            used += plain;
+            if ((at += plain) < MIN(valid, stop))
+                used += put_escape(out + used, (unsigned char)data[at++]);
+        }
+        buffer_commit(buffer, used);
+    }
+    buffer_add(buffer, "\"", 1);
 }
 
 static Buffer *next(JsonWriter *json, const char *name)

@@ -28,6 +28,9 @@ static inline const char *json_text(const cJSON *object, const char *name)
 /* The strings of an array, borrowed. */
 Strings json_strings(Arena *arena, const cJSON *array);
 
+/* Copies the bytes up to the first that a JSON string must escape, and returns how many. `out` has room for `size`. */
+size_t json_copy_plain(char *out, const char *data, size_t size);
+
 /* Start from {0}. A `name` is NULL at the top and inside an array. */
 typedef struct JsonWriter {
     Buffer buffer;

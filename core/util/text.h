@@ -28,6 +28,8 @@ uint64_t text_number_after(const char *text, const char *label);
 
 /* The length of the well-formed UTF-8 character at `data`, or 0. */
 size_t utf8_character(const char *data, size_t size);
+/* The length of the longest start that is well-formed. */
+size_t utf8_span(const char *data, size_t size);
 bool utf8_valid(const char *data, size_t size);
 
 void text_add_base64(Buffer *buffer, const void *data, size_t size);

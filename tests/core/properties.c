@@ -57,6 +57,21 @@ static void utf8_is_judged_as_the_c_library_judges_it(void)
     }
 }
 
+static void a_span_of_utf8_ends_at_the_first_fault(void)
+{
+    static const char *const whole[] = {"plain text", "\xC2\x80", "\xE0\xA0\x80", "\xED\x9F\xBF", "\xF4\x8F\xBF\xBF"};
+    for (int round = 0; round < 10 * ROUNDS; round++) {
+        AUTO_BUFFER Buffer text = {0};
+        buffer_add_text(&text, "a");
+        add_random(&text, whole, 1 + tap_random(COUNT(whole)), 80);
+        text.data[tap_random((uint32_t)text.size)] = (char)tap_random(256);
+        size_t at = 0;
+        for (size_t length; at < text.size && (length = utf8_character(text.data + at, text.size - at));)
+            at += length;
+        EXPECT(utf8_span(text.data, text.size) == at);
+    }
+}
+
 static void any_text_survives_being_written_and_read_as_json(void)
 {
     for (int round = 0; round < ROUNDS; round++) {
@@ -145,6 +160,7 @@ int main(void)
 {
     RUN(a_capture_keeps_a_head_and_a_tail_however_the_stream_is_cut);
     RUN(utf8_is_judged_as_the_c_library_judges_it);
+    RUN(a_span_of_utf8_ends_at_the_first_fault);
     RUN(any_text_survives_being_written_and_read_as_json);
     RUN(amounts_scale_and_never_round_to_nothing);
     RUN(a_directory_sorts_straight_before_what_it_holds);
