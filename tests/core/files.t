@@ -317,6 +317,9 @@ def root_leaves_its_powers_outside():
     ):
         contains(sh(f'python3 -c "import os; {call}"', *HERE).stderr, "PermissionError")
         output(f'touch plain; python3 -c "import os; {call}"')
+    # The filter cannot see openat2's mode, so that call is absent. Without host paths it is there, and wants arguments.
+    openat2 = "perl -e 'syscall(437, 0, 0, 0, 0); print $! + 0'"
+    equal((output(openat2, *HERE), output(openat2)), ("38", "22"))
     inner, outer, _ = output("cat /proc/self/uid_map", "--user", "root").split()
     assert inner == "0" and int(outer) > 65535, outer
     fails("head -c 1 /proc/kpagecount", "--user", "root")
