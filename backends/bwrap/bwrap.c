@@ -132,7 +132,12 @@ static int start(Local *local, const cJSON *options, SandboxError *error)
     if (program && (complaints < 0 || system_pipe(ends) < 0))
         status = cordon_fail(error, CORDON_E_SETUP, errno, "make a pipe for bubblewrap");
     AUTO_FD int info = ends[0];
-    int fds[FD_COUNT] = {complaints, take_fd(&local->far), ends[1], -1};
+    int fds[FD_COUNT] = {complaints, take_fd(&local->far), -1, -1};
+    /* As its own reader, bubblewrap gets no SIGPIPE if we are killed. Its child would then wait for it for ever. */
+    const char *both_ends = arena_format(&local->arena, "/proc/self/fd/%d", ends[1]);
+    if (status == 0 && (fds[INFO] = open(both_ends, O_RDWR | O_CLOEXEC)) < 0)
+        status = cordon_fail(error, CORDON_E_SETUP, errno, "make a pipe for bubblewrap");
+    close_fd(&ends[1]);
     if (status == 0)
         status = spawn(sandbox, program, guest, fds, error);
     close_fd(&fds[CONTROL]);
@@ -158,10 +163,11 @@ static void stop(Local *local)
         return;
     }
     guest_close(&local->guest);
-    if (local->child.pidfd >= 0) {
+    if (local->child.pidfd >= 0)
         child_end(&local->child);
+    /* Also if the guest was never found: bubblewrap's child would wait for ever for a parent that is killed early. */
+    if (monitor->pidfd >= 0)
         io_wait(monitor->pidfd, POLLIN, deadline_after(START_MS));
-    }
     child_end(monitor);
 }
 

@@ -38,10 +38,10 @@ static void add_around(Arena *arena, MountPlan *rules, const char *path, unsigne
         add(arena, rules, path, flags);
         return;
     }
-    AUTO_DIR DIR *listing = tree_list(AT_FDCWD, path);
+    AUTO_DIR DIR *listing = path_list(arena, path);
     if (listing)
         LIST_ADD(arena, rules, (MountStep){MOUNT_HIDE, 0, path, path});
-    for (const struct dirent *entry; listing && (entry = tree_next(listing));)
+    for (const struct dirent *entry; (entry = path_next(arena, listing));)
         if (entry->d_type != DT_LNK)
             add_around(arena, rules, path_join(arena, path, entry->d_name), MOUNT_EXACT, masks);
 }
@@ -108,5 +108,5 @@ int rules_plan(Arena *arena, const SandboxSpec *spec, const SandboxFacts *facts,
         unsigned flags = rule->flags & CORDON_PATH_TOOLCHAIN ? MOUNT_EXACT : MOUNT_GRANTED;
         add(arena, rules, rule->source, flags | (rule->access == CORDON_WRITE ? MOUNT_WRITABLE : 0));
     }
-    return arena->failed ? fail_memory(error) : 0;
+    return path_check(arena, "the system's files", error);
 }

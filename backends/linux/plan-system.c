@@ -18,21 +18,22 @@ static const char table_text[] = {
 void plan_add_host(Arena *arena, MountPlan *plan, const char *path, unsigned flags)
 {
     struct stat status;
-    if (lstat(path, &status) < 0)
+    if (lstat(path, &status) < 0) {
+        path_doubt(arena);
         return;
+    }
     MountStep step = {MOUNT_BIND, flags | (S_ISDIR(status.st_mode) ? MOUNT_DIRECTORY : 0), path, path};
-    char text[PATH_MAX];
-    ssize_t size = S_ISLNK(status.st_mode) ? readlink(path, text, sizeof text) : 0;
-    if (size > 0)
-        step = (MountStep){MOUNT_LINK, 0, arena_bytes(arena, text, (size_t)size), path};
+    const char *target = S_ISLNK(status.st_mode) ? path_link(arena, path) : NULL;
+    if (target)
+        step = (MountStep){MOUNT_LINK, 0, target, path};
     LIST_ADD(arena, plan, step);
 }
 
 /* One pass over /etc serves all of its patterns. */
 static void add_matches(Arena *arena, MountPlan *plan, const Strings *patterns)
 {
-    AUTO_DIR DIR *listing = tree_list(AT_FDCWD, "/etc");
-    for (const struct dirent *entry; listing && (entry = tree_next(listing));)
+    AUTO_DIR DIR *listing = path_list(arena, "/etc");
+    for (const struct dirent *entry; (entry = path_next(arena, listing));)
         EACH_STRING(pattern, patterns->items)
             if (**pattern == *entry->d_name && fnmatch(*pattern, entry->d_name, 0) == 0)
                 plan_add_host(arena, plan, path_join(arena, "/etc", entry->d_name), 0);
@@ -95,8 +96,8 @@ static void add_file(Arena *arena, MountPlan *plan, const char *target, const ch
 static const char *host_file(Arena *arena, const SandboxSpec *spec, const char *path)
 {
     AUTO_BUFFER Buffer text = {0};
-    if (spec->network == CORDON_NETWORK_ALL)
-        io_read_file(AT_FDCWD, path, &text, 16 << 20);
+    if (spec->network == CORDON_NETWORK_ALL && io_read_file(AT_FDCWD, path, &text, 16 << 20) < 0)
+        path_doubt(arena);
     return arena_text(arena, buffer_text(&text));
 }
 

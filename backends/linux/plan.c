@@ -52,8 +52,8 @@ static void add_kept(Arena *arena, MountPlan *plan, const SandboxSpec *spec, con
 /* Entry by entry, to leave room for the generated files. */
 static void add_whole_etc(Arena *arena, MountPlan *plan, unsigned flags)
 {
-    AUTO_DIR DIR *listing = tree_list(AT_FDCWD, "/etc");
-    for (const struct dirent *entry; listing && (entry = tree_next(listing));)
+    AUTO_DIR DIR *listing = path_list(arena, "/etc");
+    for (const struct dirent *entry; (entry = path_next(arena, listing));)
         plan_add_host(arena, plan, path_join(arena, "/etc", entry->d_name), flags);
 }
 
@@ -179,5 +179,5 @@ int plan_sandbox(Arena *arena, const SandboxSpec *spec, SandboxFacts *facts, Gue
     if (!arena->failed)
         settle(arena, &wanted, setup);
     plan_add_overlays(arena, setup, spec);
-    return arena->failed ? fail_memory(error) : 0;
+    return path_check(arena, "the system's files", error);
 }

@@ -75,6 +75,8 @@ int print_data(const Invocation *invocation, char *text, int (*show)(const cJSON
                SandboxError *error);
 /* Prints the text with each control character but line breaks and tabs made harmless: it may be a sandbox's. */
 void print_plain(FILE *stream, const char *text);
+/* "cordon: FIRST: SECOND" on standard error, where the second may be empty. */
+void print_line(const char *first, const char *second);
 void print_denial(const SandboxDenial *denial);
 void print_progress(void *context, const char *line);
 

@@ -124,7 +124,7 @@ int main(int argc, char **argv)
         AUTO_FREE char *json = invocation.json ? cordon_error_json(&error) : NULL;
         if (json)
             puts(json);
-        print_plain(stderr, arena_format(&invocation.arena, "cordon: %s\n", error.message));
+        print_line(error.message, "");
     }
     cordon_config_free(invocation.config);
     arena_free(&invocation.arena);

@@ -16,25 +16,37 @@ int print_data(const Invocation *invocation, char *text, int (*show)(const cJSON
 
 void print_plain(FILE *stream, const char *text)
 {
-    AUTO_BUFFER Buffer plain = {0};
+    /* It allocates nothing, since it must also say that memory has run out. */
+    char plain[4096];
+    size_t size = 0;
     for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
         bool wide_control = c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0;
         bool control = wide_control || *c == 0x7F || (*c < ' ' && *c != '\n' && *c != '\t');
-        buffer_add(&plain, control ? (const void *)"?" : c, 1);
+        plain[size++] = (char)(control ? '?' : *c);
         c += wide_control;
+        if (size == sizeof plain || !c[1]) {
+            fwrite(plain, 1, size, stream);
+            size = 0;
+        }
     }
-    fputs(buffer_text(&plain), stream);
+}
+
+void print_line(const char *first, const char *second)
+{
+    char line[8192];
+    size_t size = (size_t)snprintf(line, sizeof line, "cordon: %s%s%s\n", first, *second ? ": " : "", second);
+    if (size >= sizeof line)
+        line[sizeof line - 2] = '\n';
+    print_plain(stderr, line);
 }
 
 void print_progress(void *context, const char *line)
 {
     (void)context;
-    AUTO_ARENA Arena arena = {0};
-    print_plain(stderr, arena_format(&arena, "cordon: %s\n", line));
+    print_line(line, "");
 }
 
 void print_denial(const SandboxDenial *denial)
 {
-    AUTO_ARENA Arena arena = {0};
-    print_plain(stderr, arena_format(&arena, "cordon: %s: %s\n", denial->target, denial->reason));
+    print_line(denial->target, denial->reason);
 }

@@ -54,7 +54,7 @@ static int copy_changes(Sandbox *sandbox, SandboxResult *result, const char *dir
     return cordon_copy_changes(sandbox, result, directory, error) < 0 ? cordon_fail_within(error, "--out") : 0;
 }
 
-static void print_changes(const SandboxResult *result)
+static int print_changes(const SandboxResult *result, SandboxError *error)
 {
     static const char *const verbs[] = {
         [CORDON_ADDED] = "add", [CORDON_MODIFIED] = "modify", [CORDON_DELETED] = "delete"};
@@ -67,7 +67,10 @@ static void print_changes(const SandboxResult *result)
             buffer_add(&lines, *c == '\n' ? "?" : c, 1);
         buffer_add_text(&lines, "\n");
     }
+    if (lines.failed)
+        return fail_memory(error);
     print_plain(stderr, buffer_text(&lines));
+    return 0;
 }
 
 static int execute(Invocation *invocation, SandboxRequest *request, SandboxResult **result, SandboxError *error)
@@ -85,7 +88,7 @@ static int execute(Invocation *invocation, SandboxRequest *request, SandboxResul
     int status = cordon_execute(sandbox, request, result, error);
     session_end(&session);
     if (status == 0 && dry && !invocation->json)
-        print_changes(*result);
+        status = print_changes(*result, error);
     if (status == 0 && out)
         status = copy_changes(sandbox, *result, out, error);
     /* After a failure, closing saves what it can. */

@@ -66,8 +66,12 @@ static void scan(Lookup *lookup, const char *file)
 {
     Arena *arena = lookup->arena;
     AUTO_BUFFER Buffer text = {0};
-    if (!file || lookup->files_left-- <= 0 || read_file(file, &text) < 0)
+    if (!file || lookup->files_left-- <= 0)
         return;
+    if (read_file(file, &text) < 0) {
+        path_doubt(arena);
+        return;
+    }
     const char *section = "", *directory = path_parent(arena, file);
     Strings lines = strings_split(arena, text_skip_bom(buffer_text(&text)), "\r\n");
     EACH_STRING(each, lines.items) {
@@ -164,8 +168,9 @@ int git_config_add(Spec *spec, SandboxError *error)
         if (cordon_spec_add_file(&spec->abi, &(SandboxFile){"gitignore", ignores.data, ignores.size, NULL, 1}, error))
             return -1;
     }
-    if (arena.failed || config.failed)
-        return fail_memory(error);
+    arena.failed |= config.failed;
+    if (path_check(&arena, "your git settings", error) < 0)
+        return -1;
     return cordon_spec_add_file(&spec->abi,
                                 &(SandboxFile){"gitconfig", config.data, config.size, "GIT_CONFIG_SYSTEM", 1}, error);
 }

@@ -26,7 +26,8 @@ static bool exists(const char *path)
 static const char *follow(Arena *arena, const char *directory, const char *name, const char *prefix)
 {
     char text[PATH_MAX];
-    io_read_setting(AT_FDCWD, path_join(arena, directory, name), text, sizeof text);
+    if (io_read_setting(AT_FDCWD, path_join(arena, directory, name), text, sizeof text) < 0)
+        path_doubt(arena);
     text[strcspn(text, "\r\n")] = '\0';
     const char *path = text_after(text, prefix);
     return path && *path ? path_real(arena, path_join(arena, directory, path)) : NULL;
@@ -51,12 +52,12 @@ static int guard_hooks(Spec *spec, const char *hooks, SandboxError *error)
 {
     if (guards_add_directory(spec, hooks, CORDON_READ, error) < 0)
         return -1;
-    const char *real = path_real(&spec->arena, hooks);
-    AUTO_DIR DIR *listing = real ? tree_list(AT_FDCWD, real) : NULL;
-    for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
-        char text[PATH_MAX];
-        ssize_t size = entry->d_type == DT_REG ? 0 : readlinkat(dirfd(listing), entry->d_name, text, sizeof text);
-        if (size > 0 && guard_or_watch(spec, real, arena_bytes(&spec->arena, text, (size_t)size), false, error) < 0)
+    Arena *arena = &spec->arena;
+    const char *real = path_real(arena, hooks);
+    AUTO_DIR DIR *listing = real ? path_list(arena, real) : NULL;
+    for (const struct dirent *entry; (entry = path_next(arena, listing));) {
+        const char *script = entry->d_type == DT_REG ? NULL : path_link(arena, path_join(arena, real, entry->d_name));
+        if (script && guard_or_watch(spec, real, script, false, error) < 0)
             return -1;
     }
     return 0;
@@ -92,8 +93,8 @@ static int guard_directory(Spec *spec, const char *git, const char *tree, int de
 static int guard_modules(Spec *spec, const char *directory, int depth, SandboxError *error)
 {
     Arena *arena = &spec->arena;
-    AUTO_DIR DIR *listing = depth < DEEPEST_MODULE ? tree_list(AT_FDCWD, directory) : NULL;
-    for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
+    AUTO_DIR DIR *listing = depth < DEEPEST_MODULE ? path_list(arena, directory) : NULL;
+    for (const struct dirent *entry; (entry = path_next(arena, listing));) {
         const char *git = path_join(arena, directory, entry->d_name), *config = path_join(arena, git, "config");
         if (!exists(config)) {
             if (guard_modules(spec, git, depth + 1, error) < 0)
@@ -167,9 +168,11 @@ static int guard_tree(Spec *spec, const char *tree, bool nested, SandboxError *e
 {
     const char *dot = path_join(&spec->arena, tree, ".git"), *git = path_real(&spec->arena, dot);
     struct stat status;
-    if (!git || stat(git, &status) < 0)
+    if (!git)
         return exists(dot) || text_equal(tree, spec->abi.workspace) ? guard_or_watch(spec, tree, ".git", false, error)
                                                                     : 0;
+    if (stat(git, &status) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "guard '%s'", git);
     if (!S_ISDIR(status.st_mode))
         return guard_linked(spec, tree, nested, error);
     if (strings_contain(spec->written.items, git))
@@ -199,9 +202,9 @@ static int look_in(Spec *spec, Look *look, const char *directory, SandboxError *
     int depth = 1;
     for (const char *at = directory + look->top_size; *at; at++)
         depth += *at == '/';
-    AUTO_DIR DIR *listing = tree_list(AT_FDCWD, directory);
-    for (const struct dirent *entry;
-         listing && look->entries++ < MOST_ENTRIES && look->found < MOST_NESTED && (entry = tree_next(listing));) {
+    AUTO_DIR DIR *listing = path_list(arena, directory);
+    for (const struct dirent *entry; listing && look->entries++ < MOST_ENTRIES && look->found < MOST_NESTED &&
+                                     (entry = path_next(arena, listing));) {
         if (!is_directory(listing, entry) || text_equal(entry->d_name, ".git") ||
             text_equal(entry->d_name, "node_modules"))
             continue;

@@ -97,8 +97,7 @@ static int add_workspace(Spec *spec, SandboxError *error)
 static int check_alias(Spec *spec, const SandboxPath *alias, SandboxError *error)
 {
     for (const char *at = alias->target; strlen(at) > 1; at = path_parent(&spec->arena, at)) {
-        struct stat status;
-        if (lstat(at, &status) < 0 || !S_ISLNK(status.st_mode))
+        if (!path_link(&spec->arena, at))
             continue;
         const char *parent = path_real(&spec->arena, path_parent(&spec->arena, at));
         const SandboxPath *around = parent ? grants_cover(spec, parent) : NULL;

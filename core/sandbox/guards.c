@@ -8,7 +8,6 @@
 #include "util/tree.h"
 
 #include <fcntl.h>
-#include <limits.h>
 #include <sys/stat.h>
 
 enum { MOST_LINKS = 40 };
@@ -23,14 +22,13 @@ static void guard_links(Spec *spec, const char *path, int *budget)
 {
     Arena *arena = &spec->arena;
     for (const char *at = path; strlen(at) > 1; at = path_parent(arena, at)) {
-        char text[PATH_MAX];
-        ssize_t size = readlink(at, text, sizeof text);
-        const char *parent = size > 0 ? path_real(arena, path_parent(arena, at)) : NULL;
+        const char *target = path_link(arena, at);
+        const char *parent = target ? path_real(arena, path_parent(arena, at)) : NULL;
         if (!parent || (*budget)-- <= 0)
             continue;
         if (grants_writable(spec, parent))
             add(spec, path_join(arena, parent, strrchr(at, '/') + 1), CORDON_READ);
-        guard_links(spec, path_join(arena, parent, arena_bytes(arena, text, (size_t)size)), budget);
+        guard_links(spec, path_join(arena, parent, target), budget);
     }
 }
 
@@ -46,7 +44,7 @@ int cordon_spec_guard(SandboxSpec *abi, const char *path, int access, SandboxErr
         guard_links(spec, path, &(int){MOST_LINKS});
     if (real && (access == CORDON_HIDE || grants_writable(spec, real)))
         add(spec, real, access);
-    return spec->arena.failed ? fail_memory(error) : 0;
+    return path_check(&spec->arena, "the files that must stay out of the sandbox's reach", error);
 }
 
 int guards_add_directory(Spec *spec, const char *path, int access, SandboxError *error)

@@ -1,5 +1,6 @@
 #include "sandbox/spec.h"
 #include "util/error.h"
+#include "util/path.h"
 #include "util/text.h"
 
 static void publish(Spec *spec)
@@ -101,8 +102,12 @@ int spec_fill(Spec *spec, SandboxError *error)
 {
     read_limits(spec);
     if (add_variables(spec, error) < 0 || grants_add(spec, error) < 0 || git_guard_add(spec, error) < 0 ||
-        guards_add(spec, error) < 0 || toolchains_add(spec, error) < 0 || git_config_add(spec, error) < 0)
+        guards_add(spec, error) < 0 ||
+        path_check(&spec->arena, "the files that must stay out of the sandbox's reach", error) < 0 ||
+        toolchains_add(spec, error) < 0 || git_config_add(spec, error) < 0)
         return -1;
+    /* A broken directory on the PATH stops no run. */
+    spec->arena.doubt = 0;
     publish(spec);
     return spec->arena.failed ? fail_memory(error) : 0;
 }

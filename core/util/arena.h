@@ -13,6 +13,7 @@
 typedef struct Arena {
     struct ArenaBlock *blocks;
     bool failed;
+    int doubt; /* errno of a look at the host's files that a passing fault spoiled; see path.h */
 } Arena;
 
 #define AUTO_ARENA AUTO(arena_free)

@@ -52,7 +52,7 @@ static int clear(int entry)
     for (const struct dirent *item; listing && (item = tree_next(listing));)
         if (tree_remove(entry, item->d_name) < 0)
             return -1;
-    return listing ? 0 : -1;
+    return listing && !errno ? 0 : -1;
 }
 
 static int make(const CacheOrder *order, int entry, const char *path, SandboxError *error)

@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <time.h>
 
 enum { FORMAT_VERSION = 1 };
@@ -42,6 +43,24 @@ JsonWriter journal_begin(const char *event, const char *execution_id)
     return line;
 }
 
+/* Half a line, as a full disk leaves it, would spoil the next one too. It is taken back while it is still the last. */
+static int append(int fd, const Buffer *line)
+{
+    ssize_t first = RETRY(write(fd, line->data, line->size));
+    if (first == (ssize_t)line->size || (first < 0 && errno != EAGAIN))
+        return first < 0 ? -1 : 0;
+    size_t done = first < 0 ? 0 : (size_t)first;
+    off_t end = lseek(fd, 0, SEEK_CUR);
+    if (io_write_all(fd, line->data + done, line->size - done) == 0)
+        return 0;
+    int cause = errno;
+    struct stat status;
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && status.st_size == end)
+        (void)!ftruncate(fd, end - (off_t)done);
+    errno = cause;
+    return -1;
+}
+
 int journal_write(int fd, JsonWriter *line, SandboxError *error)
 {
     json_end(line, '}');
@@ -50,6 +69,5 @@ int journal_write(int fd, JsonWriter *line, SandboxError *error)
     if (text.failed)
         return fail_memory(error);
     GUARD_PIPES;
-    return io_write_all(fd, text.data, text.size) < 0 ? cordon_fail(error, CORDON_E_IO, errno, "write the audit log")
-                                                      : 0;
+    return append(fd, &text) < 0 ? cordon_fail(error, CORDON_E_IO, errno, "write the audit log") : 0;
 }

@@ -1,8 +1,11 @@
 #include "util/path.h"
+#include "util/error.h"
 #include "util/system.h"
 #include "util/text.h"
+#include "util/tree.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <pwd.h>
 #include <sys/stat.h>
@@ -54,6 +57,8 @@ const char *path_absolute(Arena *arena, const char *base, const char *path)
         path += 1 + strspn(path + 1, "/");
     } else if (!base) {
         base = *path == '/' ? "/" : getcwd(directory, sizeof directory);
+        if (!base)
+            path_doubt(arena);
     }
     return base ? path_join(arena, base, path) : NULL;
 }
@@ -61,12 +66,54 @@ const char *path_absolute(Arena *arena, const char *base, const char *path)
 const char *path_real(Arena *arena, const char *path)
 {
     char real[PATH_MAX];
-    return realpath(path, real) ? arena_text(arena, real) : NULL;
+    if (realpath(path, real))
+        return arena_text(arena, real);
+    path_doubt(arena);
+    return NULL;
 }
 
 bool path_is_absent(int cause)
 {
     return cause == ENOENT || cause == ENOTDIR || cause == EACCES;
+}
+
+/* Only causes that a sandbox cannot leave behind in its files, where they would stop every later run. */
+void path_doubt(Arena *arena)
+{
+    if (errno == EIO || errno == ENOMEM || errno == EMFILE || errno == ENFILE || errno == EINTR)
+        arena->doubt = errno;
+}
+
+int path_check(const Arena *arena, const char *purpose, SandboxError *error)
+{
+    if (arena->failed)
+        return fail_memory(error);
+    return arena->doubt ? cordon_fail(error, CORDON_E_SETUP, arena->doubt, "look for %s", purpose) : 0;
+}
+
+DIR *path_list(Arena *arena, const char *path)
+{
+    DIR *listing = tree_list(AT_FDCWD, path);
+    if (!listing)
+        path_doubt(arena);
+    return listing;
+}
+
+const struct dirent *path_next(Arena *arena, DIR *listing)
+{
+    const struct dirent *entry = listing ? tree_next(listing) : NULL;
+    if (listing && !entry)
+        path_doubt(arena);
+    return entry;
+}
+
+const char *path_link(Arena *arena, const char *path)
+{
+    char text[PATH_MAX];
+    ssize_t size = readlink(path, text, sizeof text);
+    if (size < 0)
+        path_doubt(arena);
+    return size > 0 ? arena_bytes(arena, text, (size_t)size) : NULL;
 }
 
 const char *path_home(Arena *arena)

@@ -4,6 +4,8 @@
 
 #include "util/arena.h"
 
+#include <dirent.h>
+
 /* Whether `path` is `root` or lies beneath it. Both are absolute, with no trailing slash. */
 bool path_within(const char *path, const char *root);
 
@@ -35,5 +37,15 @@ const char *path_of_object(Arena *arena, const void *address);
 
 /* Whether a look that failed with this errno shows that nothing is there to reach. A passing fault does not. */
 bool path_is_absent(int cause);
+
+/* Whoever plans from what is on the host takes a failed look for absence, and then asks path_check() whether that was
+ * so. Each call here leaves a passing fault in the arena for it; after any other failed look, call path_doubt(). */
+void path_doubt(Arena *arena);
+int path_check(const Arena *arena, const char *purpose, SandboxError *error);
+
+/* As tree_list() and tree_next(), which accepts NULL; and what a link holds, or NULL. */
+DIR *path_list(Arena *arena, const char *path);
+const struct dirent *path_next(Arena *arena, DIR *listing);
+const char *path_link(Arena *arena, const char *path);
 
 #endif

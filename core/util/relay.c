@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 
@@ -65,6 +66,16 @@ static void grow_if_busy(int fd, ssize_t moved, bool *grown)
     }
 }
 
+/* A terminal that has gone gives EIO, and `nohup` leaves an input that cannot be read. Those are ends like any other.
+ */
+static void note_fault(Relay *relay, int fd)
+{
+    int cause = errno;
+    struct stat status;
+    if ((cause == EIO || cause == ENOMEM || cause == ESTALE) && (fstat(fd, &status) < 0 || !S_ISCHR(status.st_mode)))
+        relay->fault = cause;
+}
+
 static void move_input(Relay *relay)
 {
     if (!relay->pending_size) {
@@ -73,14 +84,18 @@ static void move_input(Relay *relay)
             relay->pending = relay->chunks;
             relay->pending_size = (size_t)got;
         } else if (got == 0 || errno != EAGAIN) {
+            if (got < 0)
+                note_fault(relay, relay->source);
             end_input(relay);
         }
         if (!relay->pending_size)
             return;
     }
     ssize_t put = RETRY(write(relay->input, relay->pending, relay->pending_size));
-    if (put < 0 && errno != EAGAIN)
+    if (put < 0 && errno != EAGAIN) {
+        note_fault(relay, relay->input);
         close_fd(&relay->input);
+    }
     if (put <= 0)
         return;
     grow_if_busy(relay->input, put, &relay->input_grown);
@@ -131,8 +146,11 @@ static ssize_t move_output(Relay *relay, RelayOutput *output, size_t most)
         if (moved > 0 && cordon_sink_write(output->sink, chunk, (size_t)moved) < 0)
             return lose_sink(relay, output);
     }
-    if (moved == 0 || (moved < 0 && errno != EAGAIN))
+    if (moved == 0 || (moved < 0 && errno != EAGAIN)) {
+        if (moved < 0)
+            note_fault(relay, output->fd);
         close_fd(&output->fd);
+    }
     grow_if_busy(output->fd, moved, &output->grown);
     batch_if_bulk(output, moved);
     return MAX(moved, 0);
@@ -203,7 +221,7 @@ int relay_finish(Relay *relay, SandboxError *error)
         if (output->fault)
             return cordon_fail(error, CORDON_E_IO, output->fault, "write the command's output");
     }
-    return 0;
+    return relay->fault ? cordon_fail(error, CORDON_E_IO, relay->fault, "carry the command's input and output") : 0;
 }
 
 void relay_close(Relay *relay)

@@ -23,6 +23,7 @@ typedef struct Relay {
     int input;  /* to the command */
     int source; /* the request's descriptor, until it ends */
     int control;
+    int fault; /* errno of a read, or of a write to the command, by which bytes were lost */
     bool input_grown;
     char last; /* the last byte of input */
     const char *pending;
@@ -40,7 +41,7 @@ int relay_open(Relay *relay, const SandboxRequest *request, int fds[3]);
 int relay_wait(Relay *relay, int watched, int64_t deadline, SandboxControl *control);
 
 /* Delivers what the command wrote before it ended, without waiting for processes that it left behind. Their streams
- * stay open in `outputs`. Fails if output was lost. */
+ * stay open in `outputs`. Fails if input or output was lost. */
 int relay_finish(Relay *relay, SandboxError *error);
 
 void relay_close(Relay *relay);

@@ -77,6 +77,19 @@ ssize_t system_splice(int from, int to, size_t size)
     return -1;
 }
 
+int system_open_unnamed(int directory)
+{
+    (void)directory;
+    errno = ENOTSUP;
+    return -1;
+}
+
+int system_name_file(int fd, int directory, const char *name)
+{
+    (void)fd, (void)name;
+    return system_open_unnamed(directory);
+}
+
 /* The kernel grows a busy pipe by itself. */
 void system_grow_pipe(int fd)
 {

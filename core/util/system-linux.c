@@ -3,6 +3,7 @@
 #include "util/system.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/socket.h>
@@ -31,6 +32,18 @@ int system_open_terminal(int *master, int *slave)
         return -1;
     *master = take_fd(&fd);
     return 0;
+}
+
+int system_open_unnamed(int directory)
+{
+    return openat(directory, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+}
+
+int system_name_file(int fd, int directory, const char *name)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    return linkat(AT_FDCWD, path, directory, name, AT_SYMLINK_FOLLOW);
 }
 
 void system_close_from(int first)

@@ -24,6 +24,11 @@ void system_default_signal(int number);
 ssize_t system_splice(int from, int to, size_t size);
 void system_grow_pipe(int fd);
 
+/* A file with no name, of which a kill leaves nothing; and the call that names it, where that name is free. Not every
+ * file system has them. */
+int system_open_unnamed(int directory);
+int system_name_file(int fd, int directory, const char *name);
+
 /* Bytes of memory that this process may use. */
 uint64_t system_memory(void);
 uint64_t system_peak_memory(const struct rusage *usage);

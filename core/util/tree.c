@@ -21,9 +21,10 @@ DIR *tree_list(int directory, const char *name)
 const struct dirent *tree_next(DIR *listing)
 {
     const struct dirent *entry;
-    do
+    do {
+        errno = 0;
         entry = readdir(listing);
-    while (entry && (text_equal(entry->d_name, ".") || text_equal(entry->d_name, "..")));
+    } while (entry && (text_equal(entry->d_name, ".") || text_equal(entry->d_name, "..")));
     return entry;
 }
 

@@ -12,7 +12,7 @@ DEFINE_SCOPE(dir, DIR *, closedir)
 
 /* Does not follow a final link. */
 DIR *tree_list(int directory, const char *name);
-/* Skips "." and "..". */
+/* Skips "." and "..". With NULL, errno is 0 unless the listing was cut short. */
 const struct dirent *tree_next(DIR *listing);
 
 /* Makes each missing directory on the way to `path`, but not `path` itself. */
