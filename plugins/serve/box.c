@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { CANCEL_AGAIN_MS = 1000 };
+enum { CANCELS = 3, CANCEL_AGAIN_MS = 1000 };
 
 Box *box_new(Server *server, const Template *origin, SandboxError *error)
 {
@@ -121,14 +121,13 @@ static void *finish(void *context)
 {
     Box *box = context;
     pthread_mutex_lock(&box->lock);
-    /* Again and again, since a cancel can be lost. */
-    for (int64_t due = 0; box->visits; thread_wait(&box->changed, &box->lock, due)) {
-        if (clock_us() < due)
-            continue;
-        due = deadline_after(CANCEL_AGAIN_MS);
+    /* A cancel can be lost. But each one renews a backend's patience with a sandbox that hangs, so they must end. */
+    for (int left = CANCELS; box->visits; left--) {
         for (const Visit *visit = box->visits; visit; visit = visit->next)
             if (visit->cancel)
                 visit->cancel(visit->context);
+        for (int64_t due = left > 1 ? deadline_after(CANCEL_AGAIN_MS) : NEVER; box->visits && clock_us() < due;)
+            thread_wait(&box->changed, &box->lock, due);
     }
     pthread_mutex_unlock(&box->lock);
     close_sandbox(box);
