@@ -1,6 +1,7 @@
 #include "tools/front-matter.h"
 #include "util/ascii.h"
 #include "util/io.h"
+#include "util/path.h"
 #include "util/text.h"
 
 #include <fcntl.h>
@@ -20,16 +21,23 @@ static bool is_fence(const char *line)
     return rest && strchr("\n", rest[strspn(rest, BLANKS)]);
 }
 
-int document_read(Arena *arena, int directory, const char *name, size_t limit, Document *document)
+static int read_regular(int directory, const char *name, size_t limit, Buffer *content, struct stat *status)
 {
     AUTO_FD int fd = openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    AUTO_BUFFER Buffer content = {0};
-    struct stat status;
-    if (fd < 0 || fstat(fd, &status) < 0)
+    if (fd < 0 || fstat(fd, status) < 0)
         return -1;
     errno = EINVAL;
-    if (!S_ISREG(status.st_mode) || io_read_all(fd, &content, limit) < 0)
+    return S_ISREG(status->st_mode) ? io_read_all(fd, content, limit) : -1;
+}
+
+int document_read(Arena *arena, int directory, const char *name, size_t limit, Document *document)
+{
+    AUTO_BUFFER Buffer content = {0};
+    struct stat status;
+    if (read_regular(directory, name, limit, &content, &status) < 0) {
+        path_doubt(arena);
         return -1;
+    }
     const char *text = text_skip_bom(arena_text(arena, buffer_text(&content))), *line = next_line(text);
     *document = (Document){"", text, status.st_mtime};
     while (is_fence(text) && *line && !is_fence(line))

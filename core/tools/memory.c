@@ -5,6 +5,7 @@
 #include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
+#include "util/path.h"
 #include "util/system.h"
 #include "util/text.h"
 #include "util/tree.h"
@@ -75,7 +76,7 @@ static int read_notes(Arena *arena, const char *folder, const char *only, Notes 
     int count = 0;
     if (!listing && errno != ENOENT)
         return cordon_fail(error, CORDON_E_IO, errno, "read the memory in '%s'", folder);
-    for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
+    for (const struct dirent *entry; (entry = path_next(arena, listing));) {
         const char *suffix = strrchr(entry->d_name, '.');
         if (*entry->d_name == '.' || !suffix || ascii_compare(suffix, SUFFIX) != 0)
             continue;
@@ -88,7 +89,7 @@ static int read_notes(Arena *arena, const char *folder, const char *only, Notes 
         LIST_ADD(arena, notes, note);
     }
     sort_notes(notes);
-    return arena->failed ? fail_memory(error) : count;
+    return path_check(arena, "notes", error) < 0 ? -1 : count;
 }
 
 static const char *folder_of(const SandboxTools *tools)
@@ -121,6 +122,7 @@ void memory_describe(const SandboxTools *tools, Buffer *text)
     }
     if (left_out)
         buffer_format(text, "\n- and %zu more", left_out);
+    text->failed |= arena.failed;
 }
 
 static int check_name(const char *name, SandboxError *error)

@@ -236,8 +236,8 @@ static void finish(Plan *plan)
     json_begin(&use->json, "changes", '[');
     for (size_t i = 0; i < plan->targets.count; i++) {
         const Target *target = plan->targets.items[i];
-        if (target->backup)
-            cordon_remove_file(use->sandbox, target->backup, 0, NULL);
+        if (target->backup && cordon_remove_file(use->sandbox, target->backup, 0, NULL) < 0)
+            use_note(use, "[could not remove '%s', which holds the old text]", target->backup);
         if (!has_effect(target))
             continue;
         int kind = !target->exists ? CORDON_DELETED : target->spot.entry.type ? CORDON_MODIFIED : CORDON_ADDED;

@@ -196,8 +196,10 @@ static int send_input(Session *session, Use *use, const char *data, size_t size,
     for (size_t done = 0; done < size && !use->call->cancelled;) {
         ssize_t put = RETRY(write(session->input, data + done, size - done));
         /* The command has ended, which the result will say. */
-        if (put < 0 && errno != EAGAIN)
+        if (put < 0 && errno == EPIPE)
             break;
+        if (put < 0 && errno != EAGAIN)
+            return cordon_fail(error, CORDON_E_IO, errno, "write to the command");
         if (put > 0) {
             done += (size_t)put;
             deadline = deadline_after(TYPING_MS);

@@ -30,6 +30,7 @@ static const char *read_skill(SandboxTools *tools, Skill *skill, int directory, 
                                 : "its SKILL.md cannot be read";
     const char *name = document_field(&tools->arena, &document, "name");
     const char *description = document_field(&scratch, &document, "description");
+    tools->arena.failed |= scratch.failed;
     if (!name || !*name || !description || !*description)
         return "its SKILL.md needs a `name` and a `description` between two lines of ---";
     if (strlen(name) > LONGEST_NAME || *name == '.' || strchr(name, '/'))
@@ -59,7 +60,9 @@ static void scan(SandboxTools *tools, const char *path, bool listed)
     Skill skill = {direct_leaf(path), .directory = path};
     Strings inner = {0};
     AUTO_DIR DIR *listing = opendir(path);
-    for (const struct dirent *entry; listing && (entry = tree_next(listing));) {
+    if (!listing)
+        path_doubt(arena);
+    for (const struct dirent *entry; (entry = path_next(arena, listing));) {
         if (ascii_compare(entry->d_name, "SKILL.md") == 0) {
             skill.fault = read_skill(tools, &skill, dirfd(listing), entry->d_name);
             add(tools, skill);
@@ -82,7 +85,7 @@ int skills_scan(SandboxTools *tools, SandboxError *error)
     const cJSON *paths = config_value(tools->config, "skills"), *path;
     cJSON_ArrayForEach(path, paths)
         scan(tools, path->valuestring, true);
-    return tools->arena.failed ? fail_memory(error) : 0;
+    return path_check(&tools->arena, "skills", error);
 }
 
 void skills_describe(const SandboxTools *tools, Buffer *text)

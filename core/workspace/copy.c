@@ -172,7 +172,8 @@ static bool steers_git(const Spot *top, const char *path)
         EACH_STRING(name, names)
             steers |= git && ascii_compare(parts.items[i], *name) == 0;
     }
-    return arena.failed || (steers && fstatat(top->area.fd, git, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0);
+    return arena.failed || (steers && (fstatat(top->area.fd, git, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0 ||
+                                       !path_is_absent(errno)));
 }
 
 /* What no grant of the directory would let a command change, nor then may a copy into it. */
@@ -256,7 +257,8 @@ int cordon_copy_changes(Sandbox *sandbox, SandboxResult *result, const char *dir
         return cordon_fail(error, CORDON_E_INVALID, 0, "the result has no list of changes");
     if (text_equal(path_join(&host.arena, top->area.root, top->path), sandbox->spec.abi.workspace))
         return 0;
-    AUTO(writer_scope) Writer *writer = direct_open_writer(top, (WriteStyle){.find_holes = area->fd < 0}, error);
+    AUTO(writer_scope)
+    Writer *writer = direct_open_writer(top, (WriteStyle){.find_holes = area->fd < 0, .atomic = true}, error);
     Export export = {writer, result};
     Area guarded = guarded_area(&host.arena, sandbox, top);
     for (const SandboxChange *change = result->changes; change < result->changes + result->change_count; change++) {
@@ -270,8 +272,8 @@ int cordon_copy_changes(Sandbox *sandbox, SandboxResult *result, const char *dir
         else
             strings_add(&host.arena, &export.paths, change->path);
     }
-    if (!writer || host.arena.failed)
-        return fail_memory(error);
+    if ((writer ? path_check(&host.arena, "the files that a copy must leave alone", error) : fail_memory(error)) < 0)
+        return -1;
     Walk walk = {take_changed, &export, .contents = true, .hard_links = true, .whole = true};
     if (route_of(area)->pick(area, &export.paths, &walk, error) < 0 || writer->finish(writer, error) < 0)
         return -1;

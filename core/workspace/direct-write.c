@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-enum { HOLE_SIZE = 4096 };
+enum { HOLE_SIZE = 4096, SPARE_SIZE = 32 };
 
 typedef struct Direct {
     Writer writer;
@@ -97,16 +97,42 @@ static int create(Direct *self, const char *name, const Item *item, int *fd)
                      AT_SYMLINK_NOFOLLOW);
 }
 
+static const char *name_spare(char spare[static SPARE_SIZE])
+{
+    uint64_t random = 0;
+    system_random(&random, sizeof random);
+    snprintf(spare, SPARE_SIZE, ".cordon-%016" PRIx64, random);
+    return spare;
+}
+
+/* The file gets a name only once it is whole, so a kill leaves no part of it. */
+static int fill_unnamed(const Direct *self, int fd, const char *name, Item *item, SandboxError *error)
+{
+    int parent = self->parent.fd;
+    char spare[SPARE_SIZE];
+    if (fill(self, fd, item, error) < 0)
+        return -1;
+    if (system_name_file(fd, parent, name) == 0)
+        return 0;
+    if (errno != EEXIST || system_name_file(fd, parent, name_spare(spare)) < 0)
+        return file_fail(error, errno, "write", self->path.data);
+    if (renameat(parent, spare, parent, name) == 0)
+        return 0;
+    file_fail(error, errno, "write", self->path.data);
+    unlinkat(parent, spare, 0);
+    return -1;
+}
+
 static int make_leaf(Direct *self, const char *name, Item *item, SandboxError *error)
 {
     AUTO_FD int fd = -1;
-    char spare[32] = "";
-    int made = self->style.atomic ? -1 : create(self, name, item, &fd);
-    if (made < 0 && (self->style.atomic || errno == EEXIST)) {
-        uint64_t random = 0;
-        system_random(&random, sizeof random);
-        snprintf(spare, sizeof spare, ".cordon-%016" PRIx64, random);
-        made = create(self, spare, item, &fd);
+    char spare[SPARE_SIZE] = "";
+    bool has_content = item->entry.type == CORDON_FILE && !item->same_as, aside = self->style.atomic && has_content;
+    int made = aside ? -1 : create(self, name, item, &fd);
+    if (made < 0 && (aside || errno == EEXIST)) {
+        if (has_content && (fd = system_open_unnamed(self->parent.fd)) >= 0)
+            return fill_unnamed(self, fd, name, item, error);
+        made = create(self, name_spare(spare), item, &fd);
     }
     if (made < 0)
         return file_fail(error, errno, "write", self->path.data);

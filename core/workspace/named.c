@@ -48,6 +48,8 @@ int cordon_named_list(char **text, SandboxError *error)
     Strings names = {0};
     for (const struct dirent *entry; listing && (entry = tree_next(listing));)
         strings_add(&arena, &names, arena_text(&arena, entry->d_name));
+    if (listing && errno)
+        return file_fail(error, errno, "list", parent);
     strings_sort(&names);
     JsonWriter json = {.buffer.failed = arena.failed};
     json_begin(&json, NULL, '{');

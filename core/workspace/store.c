@@ -102,9 +102,12 @@ static int draft_record(const Store *store)
     return text ? tree_make_file(store->fd, "new/" RECORD, text, strlen(text), 0600) : -1;
 }
 
-static bool has(const Store *store, const char *name)
+/* 1, 0, or -1: what is taken for absent gets swept away. */
+static int has(const Store *store, const char *name)
 {
-    return fstatat(store->fd, name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0;
+    return fstatat(store->fd, name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0 ? 1
+           : errno == ENOENT || errno == ENOTDIR                                 ? 0
+                                                                                 : -1;
 }
 
 /* A command may have closed the directory, which could then be neither entered nor moved. */
@@ -129,6 +132,8 @@ static int flush_each(int directory, const char *name, int *budget)
     int done = fd >= 0 && (listing || !S_ISDIR(status.st_mode));
     for (const struct dirent *entry; done > 0 && listing && (entry = tree_next(listing));)
         done = flush_each(fd, entry->d_name, budget);
+    if (done > 0 && listing && errno)
+        return 0;
     return done > 0 && system_sync_file(fd) < 0 ? -1 : done;
 }
 
@@ -142,16 +147,17 @@ static int flush_new(const Store *store)
 /* Every step can be repeated, wherever a kill came. The flushes keep their order through a power cut. */
 static int move_into_place(const Store *store)
 {
-    bool ready = has(store, "ready");
-    if (ready && system_sync_file(store->fd) < 0)
+    int ready = has(store, "ready");
+    if (ready < 0 || (ready && system_sync_file(store->fd) < 0))
         return -1;
     EACH_STRING(part, parts) {
         char fresh[32], old[32];
         snprintf(fresh, sizeof fresh, "ready/%s", *part);
         snprintf(old, sizeof old, "ready/old-%s", *part);
         reopen(store, *part);
-        if (has(store, fresh) && ((renameat(store->fd, *part, store->fd, old) < 0 && errno != ENOENT) ||
-                                  renameat(store->fd, fresh, store->fd, *part) < 0))
+        int replaced = has(store, fresh);
+        if (replaced < 0 || (replaced && ((renameat(store->fd, *part, store->fd, old) < 0 && errno != ENOENT) ||
+                                          renameat(store->fd, fresh, store->fd, *part) < 0)))
             return -1;
     }
     if ((renameat(store->fd, "ready/" RECORD, store->fd, RECORD) < 0 && errno != ENOENT) ||
@@ -301,9 +307,14 @@ int store_open(Store *store, const char *name, bool make, SandboxError *error)
 {
     if (lock(store, name, make, error) < 0)
         return -1;
+    int record = has(store, RECORD), ready = has(store, "ready/" RECORD);
+    int files = has(store, "workspace"), mark = has(store, "incomplete");
+    if (record < 0 || ready < 0 || files < 0 || mark < 0) {
+        close_fd(&store->lock);
+        return cordon_fail(error, CORDON_E_IO, 0, "cannot tell what '%s' holds; try again", store->path);
+    }
     /* Files with neither a record nor the mark are damaged, and are not ours to sweep. */
-    store->exists =
-        has(store, RECORD) || has(store, "ready/" RECORD) || (has(store, "workspace") && !has(store, "incomplete"));
+    store->exists = record || ready || (files && !mark);
     if (!store->exists && !make)
         return absent(name, error);
     const char *real = path_real(&store->arena, store->path);

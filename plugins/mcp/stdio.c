@@ -30,6 +30,7 @@ typedef struct Transport {
     Buffer input;
     size_t start, scanned; /* of the next line; how far it is known to have no end */
     bool at_end;
+    _Atomic int fault; /* errno of a read or a wait that ended the connection */
 
     pthread_mutex_t writing;
     pthread_mutex_t lock; /* for the rest */
@@ -50,7 +51,9 @@ static int events[2] = {-1, -1};
 static void tell(char event)
 {
     int saved = errno;
-    io_write_all(events[1], &event, 1);
+    /* Only a kernel that is short of memory refuses this, and the main thread must hear it. */
+    while (io_write_all(events[1], &event, 1) < 0)
+        poll(NULL, 0, LOOK_MS);
     errno = saved;
 }
 
@@ -85,10 +88,16 @@ static bool fill(Transport *transport)
     struct pollfd watched[] = {{STDIN_FILENO, POLLIN}, {transport->closing[0], POLLIN}};
     ssize_t got = -1;
     do {
-        if (!room || RETRY(poll(watched, COUNT(watched), -1)) < 0 || watched[1].revents)
+        int ready = room ? RETRY(poll(watched, COUNT(watched), -1)) : -1;
+        if (watched[1].revents)
             return false;
-    } while ((got = read(STDIN_FILENO, room, CHUNK)) < 0 && (errno == EAGAIN || errno == EINTR));
-    buffer_commit(&transport->input, got > 0 ? (size_t)got : 0);
+        got = ready < 0 ? -1 : read(STDIN_FILENO, room, CHUNK);
+    } while (room && got < 0 && (errno == EAGAIN || errno == EINTR));
+    if (got < 0 && errno != ECONNRESET)
+        transport->fault = errno;
+    if (got < 0)
+        return false;
+    buffer_commit(&transport->input, (size_t)got);
     return got > 0;
 }
 
@@ -193,8 +202,11 @@ static void await_end(Transport *transport)
         struct pollfd watched[] = {{events[0], POLLIN}, {deadline == NEVER ? -1 : STDOUT_FILENO}};
         bool opening = deadline != NEVER && cordon_tools_is_opening(transport->tools);
         deadline = opening ? deadline_after(GRACE_MS) : deadline;
-        if (RETRY(poll(watched, COUNT(watched), opening ? LOOK_MS : deadline_left_ms(deadline))) == 0 && opening)
+        int ready = RETRY(poll(watched, COUNT(watched), opening ? LOOK_MS : deadline_left_ms(deadline)));
+        if (ready == 0 && opening)
             continue;
+        if (ready < 0)
+            transport->fault = errno;
         if (!watched[0].revents || RETRY(read(events[0], &event, 1)) != 1)
             event = STOP;
         if (event == INPUT_ENDED)
@@ -223,7 +235,9 @@ static int serve(Transport *transport, SandboxError *error)
     if (!started)
         return cordon_fail(error, CORDON_E_SETUP, errno, "start a thread");
     await_end(transport);
-    return transport->input.failed ? fail_memory(error) : 0;
+    if (transport->input.failed)
+        return fail_memory(error);
+    return transport->fault ? cordon_fail(error, CORDON_E_IO, transport->fault, "read the client's messages") : 0;
 }
 
 static int run(SandboxConfig *config, int argc, char **argv, SandboxError *error)
