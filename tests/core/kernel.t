@@ -3,12 +3,13 @@
 import errno
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from tap import PREFIX, Skip, build, contains, cordon, equal, host, main, output, sh, test, write
+from tap import PREFIX, Skip, build, contains, cordon, equal, host, main, output, refused, result, sh, test, write
 
 CALLS = build("tests/core/calls.c", "calls", "-D_GNU_SOURCE")
 SHOW = ["--read", os.path.dirname(CALLS), "--read", str(PREFIX)]
@@ -23,6 +24,32 @@ EXPECTED = {
 
 def outcomes(text):
     return {name: int(number) for name, number in map(str.split, text.splitlines())}
+
+
+@test
+def no_option_makes_auto_leave_the_namespace_backend():
+    """Other tests name no backend, and would pass on a stand-in if this one were broken."""
+    write("secret", "")
+    choices = "--network all", "--workspace . --hide secret", "--read .", "--user root", "--pids 9", "--disk 9M"
+    for flags in *choices, "--workspace . --dry-run", "--allow-host example.test", "--name kept", "--tty", "":
+        equal((flags, result("true", *flags.split())["backend"]), (flags, "namespace"))
+
+
+@test
+def commands_get_the_callers_processors():
+    mine = os.sched_getaffinity(0)
+    for allowed in mine, {max(mine)}:
+        os.sched_setaffinity(0, allowed)
+        code = "import os; print(sorted(os.sched_getaffinity(0)), os.sched_getscheduler(0))"
+        equal(output(f"python3 -c '{code}'"), f"{sorted(allowed)} {os.sched_getscheduler(0)}\n")
+
+
+@test
+def a_guest_that_cannot_start_is_named():
+    os.mkdir("plugins")
+    shutil.copy(PREFIX / "lib/cordon/namespace.so", "plugins")
+    write("plugins/cordon-guest", "not a program", 0o755)
+    refused(["--backend", "plugins/namespace.so"], "plugins/cordon-guest' in new namespaces", "Exec format error")
 
 
 @test

@@ -5,7 +5,23 @@ import shutil
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from tap import USER, build, conform, contains, cordon, data, equal, main, output, refused, result, sh, test, write
+from tap import (
+    PREFIX,
+    USER,
+    build,
+    conform,
+    contains,
+    cordon,
+    data,
+    equal,
+    main,
+    output,
+    refused,
+    result,
+    sh,
+    test,
+    write,
+)
 
 
 def plugin(source, name, *flags):
@@ -87,6 +103,21 @@ def wrappers_take_their_steps_in_order():
         "prepare:greeter prepare:second create:second create:greeter "
         "execute:greeter execute:second dispose:greeter dispose:second ",
     )
+
+
+@test(users=[USER])
+def the_first_backend_is_warmed_and_always_released():
+    os.environ.update(STEPS="steps", PLAIN=os.getcwd())
+    for backend, flags, status, steps in [
+        ("plain", "--unconfined", 0, "warm create release"),
+        ("plain", "--unconfined --network all", 0, "warm:online create release"),
+        ("plain", "--unconfined --read absent", 125, "warm release"),
+        (["plain", "namespace"], "", 0, "warm release"),
+        (["namespace", "plain"], "", 0, ""),
+    ]:
+        write("steps", "")
+        os.environ["CORDON_PLUGIN_PATH"] = str(PREFIX / "lib/cordon")
+        equal((sh("true", *config(backend=backend), *flags.split()).returncode, open("steps").read()), (status, steps))
 
 
 @test(users=[USER])
