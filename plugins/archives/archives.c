@@ -333,7 +333,11 @@ static SandboxArchive *open_writer(int fd, int format, SandboxError *error)
 static int write_bytes(SandboxArchive *self, const void *data, uint64_t size, SandboxError *error)
 {
     self->done += size;
-    return check_written(self, archive_write_data(self->archive, data, size), error);
+    la_ssize_t written = archive_write_data(self->archive, data, size);
+    /* Refused memory for a member's list of holes, libarchive leaves its bytes out and reports nothing. */
+    if (written >= 0 && (uint64_t)written < size && self->done <= (uint64_t)archive_entry_size(self->entry))
+        return fail_memory(error);
+    return check_written(self, written, error);
 }
 
 static int write_hole(SandboxArchive *self, uint64_t end, SandboxError *error)

@@ -167,7 +167,7 @@ static int hide_children(Layer *layer, int directory, const char *name, const ch
         if (arena.failed || hide(layer, dirfd(listing), child) < 0)
             return -1;
     }
-    return listing || errno == ENOTDIR || errno == ELOOP ? 0 : -1;
+    return !errno || errno == ENOTDIR || errno == ELOOP ? 0 : -1;
 }
 
 /* A whiteout hides what earlier layers made, wherever it stands among the members of its own. */
@@ -316,7 +316,7 @@ int layer_apply(Unpacking *unpacking, int archive, SandboxError *error)
 {
     AUTO(layer_end) Layer layer = {unpacking, .parent = -1};
     AUTO_DIR DIR *listing = tree_list(unpacking->root, ".");
-    layer.first = listing && !tree_next(listing);
+    layer.first = listing && !tree_next(listing) && !errno;
     if (!(layer.archives = cordon_service(unpacking->order->config, "archives", sizeof *layer.archives, error)) ||
         !(layer.archive = layer.archives->open_reader(archive, CORDON_ARCHIVE_ANY, 0, error)))
         return -1;
