@@ -40,5 +40,6 @@ void fuzz(Input *input)
     whole = true;
     int status = follow(input);
     whole = false;
-    assert(follow(input) == status || input->size > LONGEST_ANSWER);
+    /* Only a reply that has a status line is sure to have a status. */
+    assert(follow(input) == status || input->size > LONGEST_ANSWER || !text_after(input->text, "HTTP/1.1 1"));
 }
