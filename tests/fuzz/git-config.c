@@ -1,4 +1,4 @@
-/* Git's config. Every file that it includes is the same one again. */
+/* Git's config. Every file that it includes is the same one again. A value that we write reads back the same. */
 #include "fuzz.h"
 
 #include <fcntl.h>
@@ -15,4 +15,14 @@ void fuzz(Input *input)
     file = input;
     const char *value = git_config_value(input->arena, "/project/.git/config", "core.hookspath", "/project/.git");
     assert(!value || strlen(value) < input->size);
+    Strings included = git_config_includes(input->arena, "/project/.git/config");
+    EACH_STRING(path, included.items)
+        assert(**path == '/');
+
+    AUTO_BUFFER Buffer written = {0};
+    put(&written, "user", "name", input->text);
+    file = &(Input){written.data, .size = written.size};
+    assert(strpbrk(input->text, "\r\n") ||
+           text_equal(git_config_value(input->arena, "/config", "user.name", NULL), input->text));
+    assert(strchr(strchr(written.data, '\n') + 1, '\n') == written.data + written.size - 1);
 }
