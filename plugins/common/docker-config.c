@@ -29,7 +29,11 @@ cJSON *docker_config_read(const char *name, SandboxError *error)
     AUTO_BUFFER Buffer text = {0};
     const char *directory = docker_config_directory(&arena),
                *path = directory ? path_join(&arena, directory, name) : "";
-    if (access(path, F_OK) == 0 && io_read_file(AT_FDCWD, path, &text, LARGEST_FILE) < 0) {
+    if (arena.failed) {
+        fail_memory(error);
+        return NULL;
+    }
+    if ((access(path, F_OK) == 0 || !path_is_absent(errno)) && io_read_file(AT_FDCWD, path, &text, LARGEST_FILE) < 0) {
         cordon_fail(error, CORDON_E_CONFIG, errno, "read '%s'", path);
         return NULL;
     }
