@@ -50,6 +50,8 @@ static int apply_options(Server *server, cJSON *settings, char **arguments, Sand
         }
         const char *equals = strchr(*arguments, '=');
         const char *name = arena_bytes(&server->arena, *arguments, strcspn(*arguments, "="));
+        if (server->arena.failed)
+            return fail_memory(error);
         const Key *key = text_after(name, "--") ? schema_find(keys, name + 2) : NULL;
         if (!key)
             return cordon_fail(error, CORDON_E_INVALID, 0, "unexpected argument '%s'; see `cordon serve --help`", name);
