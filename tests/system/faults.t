@@ -1,29 +1,40 @@
 #!/usr/bin/python3
-"""Every fault in turn, and load."""
+"""Every fault in turn, in every scene; and load."""
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from faults import Scene, fail_allocations, fail_calls, kill_at_random
+import faults
+from fault_scenes import SCENES, Docker, builder
+from fault_servers import SERVERS
 from tap import equal, main, output, test
 
-BACKENDS = ["namespace", "bwrap"]
+docker = builder.engine.start(builder.engine.Docker)
+ALL = {**SCENES, **SERVERS, "docker": lambda: Docker(docker())}
+# Each of their runs takes a second or more.
+SAMPLES = {"pip": 60, "npm": 20, "docker": 150}
 
 
-@test(each=BACKENDS, seconds=600)
-def each_allocation_fails(backend):
-    fail_allocations(Scene(backend))
+@test(each=ALL, seconds=3600)
+def each_fault(name):
+    scene = ALL[name]()
+    for sweep in scene.sweeps:
+        sweep(scene, SAMPLES.get(name))
+    scene.finish()
 
 
-@test(seconds=600)
-def each_system_call_fails():
-    fail_calls(Scene())
+@test(each=ALL, seconds=1800)
+def the_disk_fills(name):
+    with faults.on_small_disk():
+        faults.the_disk_fills(scene := ALL[name](), SAMPLES.get(name))
+        scene.finish()
 
 
-@test(each=BACKENDS, seconds=600)
-def cordon_is_killed(backend):
-    kill_at_random(Scene(backend), 500)
+@test(each=["run", "bwrap", "landlock"], seconds=900)
+def each_system_call_fails_in_the_guest(name):
+    faults.guest_calls_fail(scene := ALL[name]())
+    scene.finish()
 
 
 @test(seconds=900)
