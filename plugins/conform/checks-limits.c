@@ -36,24 +36,34 @@ static void pids(Trial *trial)
                         "started\n");
 }
 
-/* The share of one processor that a busy shell got, from the shell's own account, such as "0m0.250s 0m0.010s". */
-static double share_used(Trial *trial, Sandbox *sandbox)
+typedef struct Effort {
+    double share; /* of one processor, by the shell's own account */
+    double pace;  /* rounds of a loop in each microsecond */
+} Effort;
+
+/* A busy shell gives its rounds, and then its parent two lines such as "0m0.250s 0m0.010s". */
+static Effort measure_effort(Trial *trial, Sandbox *sandbox)
 {
-    const SandboxResult *result = trial_sh(trial, sandbox, "(" SPIN ") & sleep 1; kill $!; wait; times", 100000000);
-    const char *at = strchr(result->out, '\n');
-    double seconds = 0;
+    const SandboxResult *result =
+        trial_sh(trial, sandbox,
+                 "(trap 'echo rounds $i; exit' TERM; " SPIN ") & sleep 1; kill $!; wait; echo times; times", 100000000);
+    const char *at = strstr(result->out, "times\n");
+    double seconds = 0, elapsed = result->elapsed_us ? (double)result->elapsed_us : 1;
+    at = at ? strchr(at + strlen("times\n"), '\n') : NULL;
     for (char *end; at && (at = strchr(at, 'm')); at = end)
         seconds += strtod(at + 1, &end);
-    return result->elapsed_us ? seconds * 1e6 / (double)result->elapsed_us : 0;
+    return (Effort){seconds * 1e6 / elapsed, (double)text_number_after(result->out, "rounds ") / elapsed};
 }
 
+/* A kernel of the sandbox's own, such as gVisor's, also counts the time for which it was held back. The work that was
+ * done then tells. */
 static void cpus(Trial *trial)
 {
-    double limited = share_used(trial, trial_open(trial, "{\"limits\": {\"cpus\": 0.05}}"));
-    trial_expect(trial, limited < 0.09, NULL,
-                 arena_format(&trial->arena, "0.05 of a processor, and got %.2f", limited));
-    trial_expect(trial, share_used(trial, trial_open_control(trial, "{}")) > 0.09, NULL,
-                 "the control to get more; is the machine busy?");
+    Effort limited = measure_effort(trial, trial_open(trial, "{\"limits\": {\"cpus\": 0.05}}"));
+    Effort control = measure_effort(trial, trial_open_control(trial, "{}"));
+    trial_expect(trial, limited.share < 0.09 || (limited.pace > 0 && limited.pace * 8 < control.pace), NULL,
+                 arena_format(&trial->arena, "0.05 of a processor, and got %.2f", limited.share));
+    trial_expect(trial, control.share > 0.09, NULL, "the control to get more; is the machine busy?");
 }
 
 static void cpu_time(Trial *trial)

@@ -39,6 +39,7 @@ FAULTS = {
     "claims-files": ("not granted", "a command read it", "stop claiming CORDON_ENFORCES_FILES"),
     "claims-network": ("a listener on the host", "no connection", "stop claiming CORDON_ENFORCES_NETWORK"),
     "claims-pids": ("pids:", "under a limit of 20", "stop claiming CORDON_ENFORCES_PIDS"),
+    "claims-cpus": ("cpus:", "0.05 of a processor", "stop claiming CORDON_ENFORCES_CPUS"),
     "shared-workspace": ("files last", 'stdout "note', "stop claiming CORDON_CAN_STATE"),
     "timeout-as-signal": ("its deadline", "expected outcome timeout", "got outcome signaled"),
 }

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-extern char **environ; /* NOLINT(readability-redundant-declaration) */
+extern char **environ;    /* NOLINT(readability-redundant-declaration) */
 static char options[256]; /* a copy, since several sandboxes may be open */
 
 static int has(const char *fault)
@@ -103,7 +103,8 @@ static int probe(SandboxSetup *setup, SandboxError *error)
     setup->facts->guarantees =
         CORDON_ENFORCES_TIMEOUT | (has("claims-files") ? CORDON_ENFORCES_FILES : 0) |
         (has("claims-network") ? CORDON_ENFORCES_NETWORK : 0) | (has("claims-pids") ? CORDON_ENFORCES_PIDS : 0) |
-        (has("claims-image") ? CORDON_ENFORCES_IMAGE : 0) | (has("claims-the-future") ? CORDON_BIT(63) : 0);
+        (has("claims-cpus") ? CORDON_ENFORCES_CPUS : 0) | (has("claims-image") ? CORDON_ENFORCES_IMAGE : 0) |
+        (has("claims-the-future") ? CORDON_BIT(63) : 0);
     setup->facts->abilities = has("no-abilities") ? 0 : CORDON_SPAWN_ABILITIES;
     setup->facts->abilities |= has("shared-workspace") ? CORDON_CAN_STATE : 0;
     return has("silent-probe") ? -1 : 0;
