@@ -223,6 +223,8 @@ void root_build(const GuestSetup *setup, RootWork *work)
     }
     if (!(setup->flags & GUEST_IMAGE) && mount_restrict(work->root, MOUNT_ATTR_RDONLY, 0) < 0)
         guest_fail("close the root");
+    if (KERNEL(umount2, ".", UNMOUNT_LAZILY) < 0)
+        guest_fail("drop the host's tree");
 }
 
 void root_help(const GuestSetup *setup, RootWork *work)
@@ -237,7 +239,4 @@ void root_help(const GuestSetup *setup, RootWork *work)
     sem_post(&work->helped);
     if (!follows)
         isolate_await(&work->entered);
-    /* This sleeps until every processor has passed a quiet point. */
-    if (KERNEL(umount2, ".", UNMOUNT_LAZILY) < 0)
-        guest_fail("drop the host's tree");
 }
