@@ -30,6 +30,7 @@ typedef struct Invocation {
     LIST(Given) options;
     Strings words; /* the other arguments */
     bool json;
+    SandboxResult *result; /* of a command that ran; an error that comes after it carries it */
 } Invocation;
 
 typedef struct Command {
@@ -73,6 +74,8 @@ const char *code_read(Invocation *invocation, SandboxError *error);
  * status from `show`, or -1. */
 int print_data(const Invocation *invocation, char *text, int (*show)(const cJSON *data, bool quiet),
                SandboxError *error);
+/* The error object, with the invocation's result if there is one. Free it. */
+char *print_failure_json(const Invocation *invocation, const SandboxError *error);
 /* Prints the text with each control character but line breaks and tabs made harmless: it may be a sandbox's. */
 void print_plain(FILE *stream, const char *text);
 /* "cordon: FIRST: SECOND" on standard error, where the second may be empty. */

@@ -121,11 +121,12 @@ int main(int argc, char **argv)
     if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
         status = cordon_fail(&error, CORDON_E_IO, errno, "write to standard output");
     if (status < 0) {
-        AUTO_FREE char *json = invocation.json ? cordon_error_json(&error) : NULL;
+        AUTO_FREE char *json = invocation.json ? print_failure_json(&invocation, &error) : NULL;
         if (json)
             puts(json);
         print_line(error.message, "");
     }
+    cordon_result_free(invocation.result);
     cordon_config_free(invocation.config);
     arena_free(&invocation.arena);
     return status < 0 ? STATUS_CORDON_FAILED : status;

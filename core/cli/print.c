@@ -14,6 +14,16 @@ int print_data(const Invocation *invocation, char *text, int (*show)(const cJSON
     return show(data, invocation->json);
 }
 
+char *print_failure_json(const Invocation *invocation, const SandboxError *error)
+{
+    AUTO_FREE char *failure = cordon_error_json(error);
+    AUTO_FREE char *result = failure && invocation->result ? cordon_result_json(invocation->result) : NULL;
+    char *both;
+    if (!result || asprintf(&both, "%.*s,\"result\":%s}", (int)strlen(failure) - 1, failure, result) < 0)
+        return TAKE(failure);
+    return both;
+}
+
 void print_plain(FILE *stream, const char *text)
 {
     /* It allocates nothing, since it must also say that memory has run out. */

@@ -102,17 +102,17 @@ static int execute(Invocation *invocation, SandboxRequest *request, SandboxResul
 static int run(Invocation *invocation, SandboxError *error)
 {
     AUTO(request_scope) SandboxRequest *request = cordon_request_new();
-    AUTO(result_scope) SandboxResult *result = NULL;
     AUTO_FD int result_file = -1;
     if (!request)
         return fail_memory(error);
     if (read_request(invocation, request, error) < 0 || open_result_file(invocation, &result_file, error) < 0)
         return -1;
-    if (execute(invocation, request, &result, error) < 0) {
+    if (execute(invocation, request, &invocation->result, error) < 0) {
         if (result_file >= 0)
-            write_line(result_file, cordon_error_json(error), NULL);
+            write_line(result_file, print_failure_json(invocation, error), NULL);
         return -1;
     }
+    const SandboxResult *result = invocation->result;
     if ((result_file >= 0 && write_line(result_file, cordon_result_json(result), error) < 0) ||
         (invocation->json && write_line(STDOUT_FILENO, cordon_result_json(result), error) < 0))
         return -1;

@@ -217,4 +217,13 @@ def each_header_stands_alone_in_c_and_cpp():
             host(compiler, *flags, f"-I{PREFIX}/include", "-x", language, "-", input=f"#include <cordon/{header.name}>")
 
 
+@test
+def an_error_after_the_command_keeps_its_result():
+    os.makedirs("out/taken")
+    done = sh("echo said; echo 1 >taken; exit 3", "--out", "out", "--json", "--result", "result.json")
+    for got in json.loads(done.stdout), json.load(open("result.json")):
+        equal((done.returncode, got["result"]["stdout"], got["result"]["exit_code"]), (125, "said\n", 3))
+        contains(got["error"]["message"], "--out", "taken")
+
+
 main()
