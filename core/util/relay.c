@@ -160,9 +160,14 @@ static ssize_t move_output(Relay *relay, RelayOutput *output, size_t most)
 static bool read_control(Relay *relay, SandboxControl *control)
 {
     if (io_read_exactly(relay->control, control, sizeof *control) < 0) {
-        if (errno != EAGAIN)
-            relay->control = -1;
-        return false;
+        if (errno == EAGAIN)
+            return false;
+        /* A command that could no longer be cancelled must not go on. */
+        int earlier = relay->fault;
+        note_fault(relay, relay->control);
+        relay->control = -1;
+        *control = (SandboxControl){CORDON_CONTROL_CANCEL};
+        return relay->fault != earlier;
     }
     if (control->kind == CORDON_CONTROL_RESIZE && relay->terminal)
         terminal_resize(relay->outputs[0].fd, control->rows, control->columns);
