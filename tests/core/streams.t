@@ -168,8 +168,10 @@ def the_callers_terminal_cannot_be_typed_into():
     attempt = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSTI, b'x')"
     terminal = Terminal([CORDON, "run", "python3", "-c", attempt])
     terminal.expect("Operation not permitted")
+    equal(terminal.status(), 1)
     terminal = Terminal([CORDON, "run", "--no-tty", "sh", "-c", "echo x >/dev/tty"])
     terminal.expect("No such device")
+    equal(terminal.status(), 2)
 
 
 @test
