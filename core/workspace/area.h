@@ -169,7 +169,9 @@ static inline size_t plain_parent_size(const char *path)
 
 /* item.c */
 Item item_from_memory(const void *data, size_t size, uint32_t mode);
-/* The content of `fd`, read through `chunk`, which has CHUNK_SIZE bytes. */
+/* CHUNK_SIZE bytes, to be freed; or NULL. */
+void *item_new_chunk(void);
+/* The content of `fd`, read through such a chunk. */
 void item_attach(Item *item, int fd, void *chunk);
 void item_describe(Item *item, const struct stat *status);
 /* Finds the file's next run of data from `offset`. Returns false if there is none. */

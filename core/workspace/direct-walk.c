@@ -324,7 +324,7 @@ static int walk_from(Walker *walker, const char *path, bool required)
 static int walk_paths(const Area *area, const char *const *paths, bool picking, const Walk *walk, SandboxError *error)
 {
     AUTO(walker_end) Walker walker = {.area = *area, .walk = walk, .parent.fd = -1, .error = error};
-    if (walk->contents && !(walker.chunk = malloc(CHUNK_SIZE)))
+    if (walk->contents && !(walker.chunk = item_new_chunk()))
         return fail_memory(error);
     /* Root needs no loan, and so also reads what a manifest's other users made. */
     bool everything = walk->whole && area->ours;

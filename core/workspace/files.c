@@ -142,7 +142,7 @@ int cordon_write_file(Sandbox *sandbox, const char *path, const void *data, size
 
 int cordon_write_file_from(Sandbox *sandbox, const char *path, int fd, uint32_t mode, int flags, SandboxError *error)
 {
-    AUTO_FREE void *chunk = malloc(CHUNK_SIZE);
+    AUTO_FREE void *chunk = item_new_chunk();
     Item item = {.entry.path = path};
     struct stat status;
     if (!chunk)

@@ -84,6 +84,12 @@ static int read_descriptor(Item *item, SandboxBlock *block, SandboxError *error)
     return size > 0;
 }
 
+/* malloc() would put it 16 bytes into a page, where the kernel's copy runs at half speed on AMD's processors. */
+void *item_new_chunk(void)
+{
+    return aligned_alloc(4096, CHUNK_SIZE);
+}
+
 void item_attach(Item *item, int fd, void *chunk)
 {
     item->read = read_descriptor;
