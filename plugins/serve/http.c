@@ -279,6 +279,7 @@ static ssize_t read_stream(void *context, uint64_t position, char *data, size_t 
             buffer_free(out);
         out->size = call->sent = 0;
         call->flow = call->produce(call, out);
+        out->failed |= call->arena.failed;
         if (!out->size && call->flow == FLOW_MORE && call_abandoned(call))
             call->flow = FLOW_DROP;
         restart_clock(call);
