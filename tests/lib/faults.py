@@ -188,7 +188,8 @@ class Scene:
         if not (self.is_right(done) if done.returncode == 0 else allowed):
             lines = difflib.unified_diff(self.right.splitlines(), done.stdout.splitlines(), n=0)
             wrong = [line for line in list(lines)[2:] if line[0] in ("+" if done.returncode else "+-")]
-            raise AssertionError(f"status {done.returncode}, {wrong}, {done.stderr[-300:]!r}")
+            report = re.findall(r"(?:Sanitizer|runtime error): .*|#[0-4] \S+ in .*", done.stderr)[:6]
+            raise AssertionError(f"status {done.returncode}, {wrong}, {report or done.stderr[-300:]!r}")
         if killed:
             self.drop_spares()
         self.check(done)
