@@ -20,7 +20,7 @@ typedef struct Endpoint {
 static const char *existing(Arena *arena, const char *directory, const char *name)
 {
     const char *path = directory ? path_join(arena, directory, name) : NULL;
-    return path && access(path, F_OK) == 0 ? path : NULL;
+    return path && (access(path, F_OK) == 0 || !path_is_absent(errno)) ? path : NULL;
 }
 
 /* A context's folder is named by a hash of its name, which the file in it repeats. */
