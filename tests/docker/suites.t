@@ -9,7 +9,7 @@ import egress_suite
 import engine
 import file_suite
 from manual import check_guarantees
-from tap import USER, conform, data, equal, main, need, output, test
+from tap import ROOT, USER, conform, data, equal, main, need, output, test
 
 docker, podman = engine.start(engine.Docker), engine.start(engine.Podman)
 OTHER_IMAGE = "localhost/cordon-other:1"
@@ -25,7 +25,7 @@ def by_both_routes(check):
         list(threads.map(check, ["guest", "api"]))
 
 
-@test(seconds=400)
+@test(users=[USER], seconds=400)
 def every_claim_is_proved_by_both_routes():
     docker().load(OTHER_IMAGE, engine.busybox_tree("etc/other-note"))
 
@@ -34,6 +34,13 @@ def every_claim_is_proved_by_both_routes():
         flags = docker().flags(route)
         equal((route, conform("docker", *flags, "--other-image", OTHER_IMAGE)), (route, claimed(flags)))
         check_guarantees("docker, local" if route == "guest" else "docker, API", claimed(flags))
+
+
+@test(users=[ROOT])
+def roots_sandbox_keeps_the_rules_for_files():
+    """tests/system/engines.t runs the rest."""
+    proved = conform("docker", *docker().flags("guest"), "files:", "_paths:", "user:", "descriptor shows")
+    equal(proved, {"files", "host_paths", "protected_paths", "user"})
 
 
 @test

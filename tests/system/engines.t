@@ -1,11 +1,11 @@
 #!/usr/bin/python3
-"""The whole conformance suite on Podman and gVisor, of which tests/docker/suites.t runs a part."""
+"""The whole conformance suite on Podman, on gVisor, and as root on Docker, where tests/docker/suites.t runs a part."""
 import os
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import engine
-from tap import USER, conform, data, equal, main, need, test
+from tap import ROOT, USER, conform, data, equal, main, need, test
 
 docker, podman = engine.start(engine.Docker), engine.start(engine.Podman)
 
@@ -15,6 +15,11 @@ def unproved(server, **options):
     server.load(other, engine.busybox_tree("etc/other-note"))
     claimed = next(row["enforces"] for row in data("backends", *flags)["backends"] if row["name"] == "docker")
     return set(claimed) - conform("docker", *flags, "--other-image", other)
+
+
+@test(users=[ROOT], each=["guest", "api"], seconds=600)
+def docker_proves_every_claim(route):
+    equal(unproved(docker(), route=route), set())
 
 
 @test(each=["guest", "api"], seconds=600)
