@@ -95,6 +95,8 @@ static void pin_parents(Arena *arena, MountPlan *plan, MountPlan *around, const 
     for (const char *slash = target + strlen(above.target); (slash = strchr(slash + 1, '/'));) {
         MountStep pin = above;
         pin.target = arena_bytes(arena, target, (size_t)(slash - target));
+        if (arena->failed)
+            return;
         pin.source = arena_format(arena, "%s%s", above.source, pin.target + strlen(above.target));
         pin.flags |= MOUNT_ON_HOST;
         LIST_ADD(arena, plan, pin);

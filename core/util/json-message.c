@@ -65,8 +65,11 @@ cJSON *message_parse(const char *text, size_t size, SandboxError *error)
     if ((copy ? prepare(copy, text, text + size, error) : fail_memory(error)) < 0)
         return NULL;
     const char *end = copy;
+    errno = 0;
     cJSON *value = cJSON_ParseWithOpts(copy, &end, true);
-    if (!value)
+    if (!value && errno == ENOMEM)
+        fail_memory(error);
+    else if (!value)
         cordon_fail(error, CORDON_E_INVALID, 0,
                     "not valid JSON near byte %zu; look for a missing comma, quote or bracket, or nesting over 1000",
                     (size_t)(end - copy));

@@ -66,8 +66,10 @@ const char *path_absolute(Arena *arena, const char *base, const char *path)
 const char *path_real(Arena *arena, const char *path)
 {
     char real[PATH_MAX];
-    if (realpath(path, real))
-        return arena_text(arena, real);
+    /* Never the arena's empty text, beneath which every path would lie. */
+    const char *copy = realpath(path, real) ? arena_text(arena, real) : "";
+    if (*copy)
+        return copy;
     path_doubt(arena);
     return NULL;
 }
