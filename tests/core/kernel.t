@@ -1,5 +1,6 @@
 #!/usr/bin/python3
 """What a sandbox may ask of the kernel, and of its guest."""
+import contextlib
 import errno
 import json
 import os
@@ -42,6 +43,15 @@ def commands_get_the_callers_processors():
         os.sched_setaffinity(0, allowed)
         code = "import os; print(sorted(os.sched_getaffinity(0)), os.sched_getscheduler(0))"
         equal(output(f"python3 -c '{code}'"), f"{sorted(allowed)} {os.sched_getscheduler(0)}\n")
+
+
+@test
+def the_first_command_has_all_of_its_pids():
+    """On one processor, the thread that built the root is often still on its way out."""
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    with contextlib.suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    equal({cordon("run", "--pids", "1", "true").stderr for _ in range(20)}, {""})
 
 
 @test

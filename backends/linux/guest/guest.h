@@ -29,6 +29,8 @@ void guest_report(int socket, uint32_t flags, const char *format, ...) CORDON_PR
 
 /* isolate.c: receives the setup and the limits, makes the namespaces and the root, and calls confine_calls(). */
 void isolate(GuestSetup *setup, bool online);
+/* The rest, which must come before the first command. */
+void isolate_finish(void);
 void isolate_become_user(const GuestSetup *setup);
 void isolate_await(sem_t *event);
 

@@ -36,6 +36,7 @@ void isolate_become_user(const GuestSetup *setup)
 }
 
 static sem_t setup_known;
+static long builder_id;
 static RootWork work = {PTHREAD_MUTEX_INITIALIZER, .root = -1, .proc = -1};
 
 void isolate_await(sem_t *event)
@@ -47,6 +48,7 @@ void isolate_await(sem_t *event)
 static void *build_root(void *context)
 {
     GuestSetup *setup = context;
+    builder_id = syscall(SYS_gettid);
     /* Where the two share a processor, the host should finish the cgroups before this thread runs. */
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
     Arena *arena = guest_receive_setup(setup);
@@ -109,4 +111,12 @@ void isolate(GuestSetup *setup, bool online)
     if ((errno = pthread_join(builder, NULL)))
         guest_fail("wait for the root");
     close_fd(&work.root);
+}
+
+void isolate_finish(void)
+{
+    launch_reset_signals();
+    /* A thread that has been joined counts against --pids until the kernel has released it. */
+    while (syscall(SYS_tgkill, getpid(), builder_id, 0) == 0)
+        usleep(1);
 }

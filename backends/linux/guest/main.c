@@ -141,6 +141,6 @@ int main(int argc, char **argv)
     close_fd(&workspace);
     /* This can wait until the host is busy with its first request. */
     if (mode)
-        launch_reset_signals();
+        isolate_finish();
     serve(&setup);
 }
