@@ -3,6 +3,7 @@
 #include "util/system.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <string.h>
@@ -28,6 +29,7 @@ static void dispose(SandboxBackend *self)
     if (local->setup->host_exits && (guest_is_empty(&local->guest) || guest_leave(&local->guest)))
         close_fd(&local->child.pidfd);
     close_fd(&local->far);
+    close_fd(&local->mounts);
     guest_close(&local->guest);
     child_end(&local->child);
     limits_close(&local->limits);
@@ -110,6 +112,7 @@ static Local *begin(const LocalKind *kind, SandboxSetup *setup, SandboxError *er
         return NULL;
     }
     *local = (Local){{execute, dispose}, kind, setup, *setup->spec, .far = -1, .guest = GUEST_NONE, .child.pidfd = -1};
+    local->mounts = -1;
     limits_init(&local->limits);
     int ends[2];
     if (!(local->program = guest_program(&local->arena, error)))
@@ -127,15 +130,27 @@ static Local *begin(const LocalKind *kind, SandboxSetup *setup, SandboxError *er
 /* If this fails, `create` tries again, and reports. */
 void local_warm(const LocalKind *kind, SandboxSetup *setup)
 {
-    setup->state = kind->begin ? begin(kind, setup, &(SandboxError){0}) : NULL;
+    AUTO_FD int mounts = kind->begin ? open("/proc/thread-self/mountinfo", O_RDONLY | O_CLOEXEC) : -1;
+    Local *local = mounts < 0 ? NULL : begin(kind, setup, &(SandboxError){0});
+    if (local)
+        local->mounts = take_fd(&mounts);
+    setup->state = local;
     setup->release = discard;
+}
+
+/* It may have waited through a download. Its copy of the mounts must be what the host sees as it plans. */
+static bool still_serves(Local *local)
+{
+    AUTO_FD int mounts = take_fd(&local->mounts);
+    struct pollfd changes[] = {{mounts, POLLPRI}, {local->child.pidfd, POLLIN}};
+    return local->limited.network == local->setup->spec->network && poll(changes, COUNT(changes), 0) == 0;
 }
 
 int local_create(const LocalKind *kind, SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)
 {
     AUTO_JSON cJSON *options = read_options(kind, setup, error);
     AUTO(local_scope) Local *local = TAKE(setup->state);
-    if (local && local->limited.network != setup->spec->network)
+    if (local && !still_serves(local))
         discard(TAKE(local));
     if (!options || (!local && !(local = begin(kind, setup, error))))
         return -1;

@@ -32,6 +32,7 @@ struct Local {
     Arena arena;
     const char *program; /* the guest's */
     int far;             /* its end of the control socket */
+    int mounts;          /* between `warm` and `create`: tells of a change in the host's */
     Guest guest;
     Child child;
     Limits limits;

@@ -6,6 +6,7 @@ import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 from tap import (
+    CORDON,
     PREFIX,
     USER,
     build,
@@ -14,6 +15,7 @@ from tap import (
     cordon,
     data,
     equal,
+    host,
     main,
     output,
     refused,
@@ -31,6 +33,7 @@ def plugin(source, name, *flags):
 STATELESS = plugin("stateless", "stateless")
 PLAIN = plugin("plain", "plain")
 GREETER = plugin("greeter", "greeter")
+plugin("meddler", "meddler")
 plugin("greeter", "second", '-DNAME="second"', "-DPORT=8")
 LATER = plugin("stateless", "odd/later.v", "-DSIZE=sizeof(SandboxPlugin)+64")
 SHORT = plugin("stateless", "odd/short", "-DSIZE=24")
@@ -118,6 +121,20 @@ def the_first_backend_is_warmed_and_always_released():
         write("steps", "")
         os.environ["CORDON_PLUGIN_PATH"] = str(PREFIX / "lib/cordon")
         equal((sh("true", *config(backend=backend), *flags.split()).returncode, open("steps").read()), (status, steps))
+
+
+@test(users=[USER])
+def a_mount_that_comes_after_warming_is_seen():
+    write("shown/file", "beneath")
+    os.environ["MEDDLE"] = "sleep 0.1; mount -t tmpfs none shown && printf above >shown/file"
+    argv = [CORDON, "run", *config(wrappers=["meddler"]), "--read", "shown", "cat", os.path.abspath("shown/file")]
+    equal(host("unshare", "--map-root-user", "--mount", *argv), "above")
+
+
+@test
+def a_guest_that_ends_after_warming_is_replaced():
+    os.environ["MEDDLE"] = "for pid in $(pgrep -P $PPID); do [ $pid = $$ ] || kill -KILL $pid; done; sleep 0.1"
+    equal(result("true", *config(wrappers=["meddler"])).get("backend"), "namespace")
 
 
 @test(users=[USER])
