@@ -3,6 +3,7 @@
 #include "util/ascii.h"
 #include "util/error.h"
 #include "util/io.h"
+#include "util/path.h"
 #include "util/percent.h"
 #include "util/text.h"
 
@@ -68,8 +69,11 @@ Strings settings_lines(Arena *arena, const char *path)
 {
     AUTO_BUFFER Buffer text = {0};
     AUTO_FD int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC) : -1;
-    if (fd < 0 || io_read_all(fd, &text, LARGEST_FILE) < 0)
+    if (fd < 0 || io_read_all(fd, &text, LARGEST_FILE) < 0) {
+        if (path)
+            path_doubt(arena);
         return (Strings){0};
+    }
     return strings_split(arena, text_skip_bom(buffer_text(&text)), "\r\n");
 }
 

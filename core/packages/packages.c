@@ -57,6 +57,7 @@ static void add_interpreter(Buffer *key, Arena *arena, const Spec *spec, const c
             buffer_format(key, "interpreter %s %jd %jd\n", path, (intmax_t)status.st_size, (intmax_t)status.st_mtime);
             return;
         }
+        path_doubt(arena);
     }
 }
 
@@ -106,8 +107,10 @@ static int find_set(Sandbox *sandbox, const char *backend, const Manager *manage
     if (manager->read_settings(&job.recipe, error) < 0)
         return -1;
     make_key(&key, &job);
-    if (key.failed || arena.failed)
-        return fail_memory(error);
+    arena.failed |= key.failed;
+    /* Settings that were missed would send the install to the public index. */
+    if (path_check(&arena, "the package manager's settings", error) < 0)
+        return -1;
     const char *path;
     int hold =
         cache_hold(&arena, &(CacheOrder){"packages", key.data, install_packages, install_waiting, &job}, &path, error);

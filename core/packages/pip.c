@@ -58,7 +58,7 @@ static void read_files(Arena *arena, Sections *sections)
     EACH_STRING(directory, directories.items)
         read_file(arena, path_join(arena, *directory, "pip/pip.conf"), sections);
     read_file(arena, "/etc/pip.conf", sections);
-    if (!chosen || access(chosen, F_OK) < 0) {
+    if (!chosen || (access(chosen, F_OK) < 0 && path_is_absent(errno))) {
         read_file(arena, path_absolute(arena, NULL, "~/.pip/pip.conf"), sections);
         read_file(arena, path_xdg(arena, "XDG_CONFIG_HOME", ".config", "pip/pip.conf"), sections);
         read_file(arena, path_absolute(arena, NULL, "~/Library/Application Support/pip/pip.conf"), sections);
