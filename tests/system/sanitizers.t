@@ -68,6 +68,8 @@ chmod 755 "$shared" && mkdir -m 1777 "$reports"
 # The tests' stand-in resolver unlocks mutexes that it does not hold.
 echo 'mutex:libnss_wrapper.so' | install -m 644 /dev/stdin "$shared/suppressions"
 export ASAN_OPTIONS=log_path=$reports/address UBSAN_OPTIONS=print_stacktrace=1:log_path=$reports/undefined
+# Up to GCC 13, the look for leaks crashes if a plugin's thread-local data happens to start 16 bytes into a page.
+export LSAN_OPTIONS=intercept_tls_get_addr=0
 export TSAN_OPTIONS=log_path=$reports/thread:atexit_sleep_ms=0:die_after_fork=0:suppressions=$shared/suppressions
 [ "${1-}" = address ] || check thread "$threaded"
 [ "${1-}" = thread ] || check address,undefined '.*'
