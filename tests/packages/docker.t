@@ -17,7 +17,9 @@ def node_image():
     node, npm = (os.path.realpath(shutil.which(name)) for name in ("node", "npm"))
     archive = io.BytesIO(engine.busybox_tree())
     with tarfile.open(fileobj=archive, mode="a", dereference=True) as tar:
-        for path in node, os.path.dirname(os.path.dirname(npm)), *set(engine.libraries(node)):
+        # In a sanitizer build the tree has some of the libraries, and the engine refuses a name that comes twice.
+        libraries = set(engine.libraries(node)) - {f"/{name}" for name in tar.getnames()}
+        for path in node, os.path.dirname(os.path.dirname(npm)), *libraries:
             tar.add(path, path[1:])
         link = tarfile.TarInfo("bin/npm")
         link.type, link.linkname = tarfile.SYMTYPE, npm

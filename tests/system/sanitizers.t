@@ -65,8 +65,12 @@ shared=$(mktemp -d)
 trap 'rm -rf "$shared"' EXIT
 reports=$shared/reports
 chmod 755 "$shared" && mkdir -m 1777 "$reports"
+install -m 644 /dev/stdin "$shared/suppressions" <<'END'
 # The tests' stand-in resolver unlocks mutexes that it does not hold.
-echo 'mutex:libnss_wrapper.so' | install -m 644 /dev/stdin "$shared/suppressions"
+mutex:libnss_wrapper.so
+# dlopen() writes a plugin's name and dladdr() hands it out under the dynamic linker's lock, which TSan cannot see.
+race:path_of_object
+END
 export ASAN_OPTIONS=log_path=$reports/address UBSAN_OPTIONS=print_stacktrace=1:log_path=$reports/undefined
 # Up to GCC 13, the look for leaks crashes if a plugin's thread-local data happens to start 16 bytes into a page.
 export LSAN_OPTIONS=intercept_tls_get_addr=0
