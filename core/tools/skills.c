@@ -106,6 +106,8 @@ static const char *place(Use *use, const Skill *skill, SandboxError *error)
     if (inside)
         return *inside ? inside : ".";
     const char *path = arena_format(&use->arena, SKILLS_DIRECTORY "/%s", skill->name);
+    if (path_check(&use->arena, "the skill's files", error) < 0)
+        return NULL;
     HOLD(&use->tools->editing);
     /* So that the copies stay out of the user's repository. */
     if (cordon_write_file(use->sandbox, SKILLS_DIRECTORY "/.gitignore", "*\n", 2, 0, 0, error) < 0 ||

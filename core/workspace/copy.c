@@ -67,6 +67,8 @@ int host_open(HostSpot *host, const Sandbox *sandbox, const char *path, bool sou
     if (!real || arena->failed)
         return file_fail(error, cause, action, path);
     const char *parent = path_parent(arena, real);
+    if (arena->failed)
+        return fail_memory(error);
     AUTO_FD int top = open("/", OPEN_SEARCH);
     if (top < 0 || (host->fd = direct_open(top, parent + 1, strlen(parent + 1), false)) < 0)
         return file_fail(error, errno, action, path);
