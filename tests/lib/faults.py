@@ -216,8 +216,13 @@ class Scene:
                 raise AssertionError(f"still running: {names}")
 
     def is_tidy(self):
-        groups = glob.glob("/sys/fs/cgroup/**/cordon-[0-9]*", recursive=True)
-        return not any(int(path.split("cordon-")[-1].split("-")[0]) in self.owners for path in groups)
+        """Process ids come round again, so a group of another user or PID namespace may bear one of ours."""
+        space = os.stat("/proc/self/ns/pid").st_ino
+        for path in glob.glob(f"/sys/fs/cgroup/**/cordon-[0-9]*-{space}", recursive=True):
+            with contextlib.suppress(FileNotFoundError):
+                if int(Path(path).name.split("-")[1]) in self.owners and os.stat(path).st_uid == os.geteuid():
+                    return False
+        return True
 
     def finish(self):
         def tidied():
