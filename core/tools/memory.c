@@ -76,7 +76,7 @@ static int read_notes(Arena *arena, const char *folder, const char *only, Notes 
     int count = 0;
     if (!listing && errno != ENOENT)
         return cordon_fail(error, CORDON_E_IO, errno, "read the memory in '%s'", folder);
-    for (const struct dirent *entry; (entry = path_next(arena, listing));) {
+    for (const struct dirent *entry; listing && (entry = path_next(arena, listing));) {
         const char *suffix = strrchr(entry->d_name, '.');
         if (*entry->d_name == '.' || !suffix || ascii_compare(suffix, SUFFIX) != 0)
             continue;

@@ -62,7 +62,7 @@ static void scan(SandboxTools *tools, const char *path, bool listed)
     AUTO_DIR DIR *listing = opendir(path);
     if (!listing)
         path_doubt(arena);
-    for (const struct dirent *entry; (entry = path_next(arena, listing));) {
+    for (const struct dirent *entry; listing && (entry = path_next(arena, listing));) {
         if (ascii_compare(entry->d_name, "SKILL.md") == 0) {
             skill.fault = read_skill(tools, &skill, dirfd(listing), entry->d_name);
             add(tools, skill);
