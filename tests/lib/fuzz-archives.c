@@ -2,7 +2,7 @@
 #include "fuzz.h"
 
 #define cordon_plugin_v1 archives_plugin
-#include "archives/archives.c"
+#include "archives/archives.c" /* NOLINT(bugprone-suspicious-include) */
 
 #include <ctype.h>
 
