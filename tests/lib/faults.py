@@ -73,6 +73,15 @@ def children():
     return set(Path(f"/proc/self/task/{os.getpid()}/children").read_text().split())
 
 
+def cgroups():
+    return set(glob.glob("/sys/fs/cgroup/**/cordon-[0-9]*", recursive=True))
+
+
+def sanitizer_options(leaks):
+    """The injector must come before ASan. The look for leaks needs descriptors, and ptrace for itself."""
+    return {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + f":verify_asan_link_order=0:detect_leaks={leaks:d}"}
+
+
 class Fault:
     """No fault. Each kind changes how the program starts, or acts on it while `striking()` lasts."""
 
@@ -105,6 +114,7 @@ class Scene:
         LIBC.prctl(PR_SET_CHILD_SUBREAPER, 1)
         self.argv, self.owners, self.servers = [str(word) for word in argv], set(), children()
         self.top, self.pristine = Path.cwd().parent, own_files() / "pristine"
+        self.older_groups = cgroups()
         self.pristine.mkdir()
         host("cp", "-a", "home", "work", "tmp", self.pristine, cwd=self.top)
         self.before = self.state()
@@ -162,7 +172,7 @@ class Scene:
 
     def start(self, fault, **options):
         options = {"stdin": -1, "stdout": -1, "stderr": -1, "text": True, "errors": "replace", **options}
-        variables = {**os.environ, **fault.variables}
+        variables = {**os.environ, **fault.variables, **sanitizer_options(leaks=not (fault.prefix or fault.kills))}
         process = subprocess.Popen([*fault.prefix, *self.argv], env=variables, preexec_fn=fault.preexec, **options)
         self.owners.add(process.pid)
         fault.started(process)
@@ -216,13 +226,8 @@ class Scene:
                 raise AssertionError(f"still running: {names}")
 
     def is_tidy(self):
-        """Process ids come round again, so a group of another user or PID namespace may bear one of ours."""
-        space = os.stat("/proc/self/ns/pid").st_ino
-        for path in glob.glob(f"/sys/fs/cgroup/**/cordon-[0-9]*-{space}", recursive=True):
-            with contextlib.suppress(FileNotFoundError):
-                if int(Path(path).name.split("-")[1]) in self.owners and os.stat(path).st_uid == os.geteuid():
-                    return False
-        return True
+        # Process ids come round again, so an older group may bear one of ours.
+        return not any(int(Path(path).name.split("-")[1]) in self.owners for path in cgroups() - self.older_groups)
 
     def finish(self):
         def tidied():
@@ -450,7 +455,7 @@ def the_disk_fills(scene, sample=None):
 def guest_calls_fail(scene, sample=None):
     """Fails the Nth system call of each kind until the command starts. Unlike a preload, this reaches the guest."""
     need("strace")
-    host("strace", "-f", "-qq", "-o", own_files() / "trace", *scene.argv)
+    host("strace", "-f", "-qq", "-o", own_files() / "trace", *scene.argv, env=os.environ | sanitizer_options(False))
     trace = (own_files() / "trace").read_text()
     start = re.search(r'^(\d+) +execve\("\S*/sh"', trace, re.M)
     calls, all_calls = (
