@@ -80,7 +80,8 @@ static int send_setup(Bwrap *sandbox, SandboxError *error)
     Local *local = &sandbox->local;
     AUTO(isolated_close) Isolated isolated = {.setup.flags = GUEST_MAPPED};
     GuestSetup *setup = &isolated.setup;
-    if (isolated_plan(&isolated, local, sandbox->monitor.pid, error) < 0)
+    if (isolated_plan(&isolated, local, error) < 0 ||
+        isolated_assign(&isolated, local, sandbox->monitor.pid, error) < 0)
         return -1;
     if (geteuid() == 0) {
         wire_send(local->guest.control, (WireMessage){WIRE_IDS, (int32_t)setup->host_uid, (int32_t)setup->host_gid},

@@ -3,7 +3,9 @@
 #define CORDON_LINUX_CHILD_H
 
 #include "linux/client.h"
+#include "linux/placement.h"
 
+#include <pthread.h>
 #include <sys/types.h>
 
 typedef struct Child {
@@ -11,27 +13,23 @@ typedef struct Child {
     int pidfd;
 } Child;
 
-typedef struct ChildStack {
-    _Alignas(16) char bytes[2048];
-} ChildStack;
-
-/* The new process runs in this until its exec, so it must last until the guest is ready or has been ended. */
 typedef struct GuestStart {
     const char *program;
     bool online;
-    int control;
+    int control; /* which is taken over */
+    Child *child;
 
     const char *name;
-    int directory;
-    _Atomic int cause;
-    ChildStack stack;
+    int directory, cause, exec_cause;
+    Placement placement;
+    bool placed, running;
+    pthread_t thread;
 } GuestStart;
 
-/* start.c. Starts the guest as PID 1 of new user, PID and mount namespaces, with all capabilities in them. It does not
- * wait for the exec. */
-int start_guest(GuestStart *start, Child *child, SandboxError *error);
-/* Once the guest is lost: replaces the error, if it never got as far as its program. */
-void start_explain(const GuestStart *start, SandboxError *error);
+/* start.c. Starts the guest as PID 1 of new user, PID and mount namespaces, with all capabilities in them. A thread on
+ * another processor does that, so `child` is set only once start_await() has returned. */
+int start_guest(GuestStart *start, SandboxError *error);
+int start_await(GuestStart *start, SandboxError *error);
 /* Returns the descriptor of a user namespace with those two maps and no process, or -1. */
 int start_user_namespace(const char *uid_map, const char *gid_map);
 /* Writes the id maps of a child's user namespace. */

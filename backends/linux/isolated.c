@@ -14,7 +14,7 @@ uint64_t isolated_guarantees(const SandboxSetup *setup, uint64_t limits)
     return bits | (setup->spec->account_count ? 0 : CORDON_ENFORCES_PIDS);
 }
 
-int isolated_plan(Isolated *isolated, Local *local, pid_t pid, SandboxError *error)
+int isolated_plan(Isolated *isolated, Local *local, SandboxError *error)
 {
     GuestSetup *setup = &isolated->setup;
     SandboxFacts *facts = local->setup->facts;
@@ -25,6 +25,13 @@ int isolated_plan(Isolated *isolated, Local *local, pid_t pid, SandboxError *err
     if (!(isolated->mounts = arena_alloc(&local->arena, setup->plan.count * sizeof(int))))
         return fail_memory(error);
     memset(isolated->mounts, -1, setup->plan.count * sizeof(int));
+    return 0;
+}
+
+int isolated_assign(Isolated *isolated, Local *local, pid_t pid, SandboxError *error)
+{
+    GuestSetup *setup = &isolated->setup;
+    SandboxFacts *facts = local->setup->facts;
     if (identity_assign(&local->arena, setup, pid, isolated->mounts, error) < 0)
         return -1;
     if (!(setup->flags & GUEST_MAP_SELF)) {

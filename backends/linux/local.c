@@ -124,16 +124,16 @@ static Local *begin(const LocalKind *kind, SandboxSetup *setup, SandboxError *er
     local->guest.control = ends[0];
     local->guest.spec = setup->spec;
     local->far = ends[1];
+    local->started = kind->begin;
     return kind->begin && kind->begin(local, error) < 0 ? NULL : TAKE(local);
 }
 
 /* If this fails, `create` tries again, and reports. */
 void local_warm(const LocalKind *kind, SandboxSetup *setup)
 {
-    AUTO_FD int mounts = kind->begin ? open("/proc/thread-self/mountinfo", O_RDONLY | O_CLOEXEC) : -1;
-    Local *local = mounts < 0 ? NULL : begin(kind, setup, &(SandboxError){0});
-    if (local)
-        local->mounts = take_fd(&mounts);
+    Local *local = kind->begin ? begin(kind, setup, &(SandboxError){0}) : NULL;
+    if (local && (local->mounts = open("/proc/thread-self/mountinfo", O_RDONLY | O_CLOEXEC)) < 0)
+        discard(TAKE(local));
     setup->state = local;
     setup->release = discard;
 }
@@ -142,7 +142,7 @@ void local_warm(const LocalKind *kind, SandboxSetup *setup)
 static bool still_serves(Local *local)
 {
     AUTO_FD int mounts = take_fd(&local->mounts);
-    struct pollfd changes[] = {{mounts, POLLPRI}, {local->child.pidfd, POLLIN}};
+    struct pollfd changes[] = {{mounts, POLLPRI}, {local->guest.control, POLLIN}};
     return local->limited.network == local->setup->spec->network && poll(changes, COUNT(changes), 0) == 0;
 }
 

@@ -17,7 +17,8 @@ typedef struct LocalKind {
     uint64_t (*guarantees)(const SandboxSetup *setup, uint64_t limits);
     /* Starts `program` with `far` as its socket, closes that, sets `child`, and ends in local_finish(). */
     int (*start)(Local *local, const cJSON *options, SandboxError *error);
-    /* Optional. Ends what only this kind has, once `start` has been called, and before the guest is killed. */
+    /* Optional. Ends what only this kind has, once `begin` or `start` has been called, and before the guest is killed.
+     */
     void (*stop)(Local *local);
     /* Optional. The part of `start` that needs only the spec's `network`, and so can come before the policy is known.
      */
@@ -80,8 +81,9 @@ typedef struct Isolated {
     int *mounts; /* by step; -1 where the guest is to make the mount */
 } Isolated;
 
-/* Plans the root and picks the host's ids, by `pid`. Set any flags first. */
-int isolated_plan(Isolated *isolated, Local *local, pid_t pid, SandboxError *error);
+/* In turn: plans the root, for which any flags must be set; and picks the host's ids, by `pid`. */
+int isolated_plan(Isolated *isolated, Local *local, SandboxError *error);
+int isolated_assign(Isolated *isolated, Local *local, pid_t pid, SandboxError *error);
 void isolated_close(Isolated *isolated);
 
 /* Adds the likely mend to an error that says that namespaces are forbidden. Returns -1. */

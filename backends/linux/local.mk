@@ -6,7 +6,7 @@ liblinux_la_SOURCES = \
 	backends/linux/client.h backends/linux/mounts.c backends/linux/mounts.h backends/linux/plan-system.c \
 	backends/linux/plan.c backends/linux/plan.h backends/linux/setup.c backends/linux/setup.h \
 	backends/linux/wire.c backends/linux/wire.h backends/linux/isolated.c backends/linux/local.c backends/linux/local.h \
-	backends/linux/bare-call.h backends/linux/placement.h \
+	backends/linux/placement.h \
 	backends/linux/child.h backends/linux/identity.c backends/linux/start.c backends/linux/plan-overlay.c
 
 # Its own rule, because it may have its own C library.

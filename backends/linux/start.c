@@ -1,9 +1,8 @@
-/* Makes processes in new namespaces. Each shares the caller's memory until it execs or ends, so that a large host pays
- * nothing for its size. Until then it makes bare system calls only, with every signal blocked. */
-#include "linux/bare-call.h"
+/* Makes processes in new namespaces. Each shares the caller's memory until it execs or ends, as after vfork, so that
+ * a large host pays nothing for its size. Until then it makes system calls only. */
 #include "linux/child.h"
-#include "linux/placement.h"
 #include "util/io.h"
+#include "util/thread.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -14,6 +13,7 @@
 #include <string.h>
 #include <sys/pidfd.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define ON_BORROWED_STACK __attribute__((no_sanitize_address, no_sanitize_thread))
@@ -24,19 +24,24 @@ __typeof__(clone) __clone;
 #define clone __clone
 #endif
 
+enum { STACK_SIZE = 32768 };
+
 /* An exec would drop the capabilities of a process whose uid is not yet mapped, unless they are ambient. */
-ON_BORROWED_STACK static long keep_capabilities(void)
+ON_BORROWED_STACK static int keep_capabilities(void)
 {
     static const int needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_SETUID,       CAP_SETGID,
                                  CAP_CHOWN,     CAP_KILL,      CAP_SYS_RESOURCE, CAP_DAC_OVERRIDE};
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[2] = {0};
-    long status = BARE(capget, &header, sets, 0);
+    struct __user_cap_data_struct sets[2];
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return -1;
     sets[0].inheritable = sets[0].permitted;
-    status = status < 0 ? status : BARE(capset, &header, sets, 0);
-    for (size_t i = 0; status >= 0 && i < COUNT(needed); i++)
-        status = BARE(prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, needed[i]);
-    return status;
+    if (syscall(SYS_capset, &header, sets) < 0)
+        return -1;
+    for (size_t i = 0; i < COUNT(needed); i++)
+        if (syscall(SYS_prctl, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, needed[i], 0, 0) < 0)
+            return -1;
+    return 0;
 }
 
 /* The guest is run through the sandbox's own copy of the mounts, so that it can later close the way to its file. */
@@ -44,22 +49,22 @@ ON_BORROWED_STACK static int exec_guest(void *context)
 {
     GuestStart *start = context;
     const char *const argv[] = {"cordon-guest", start->online ? "--isolate-online" : "--isolate", NULL};
-    long status = BARE(fchdir, start->directory, 0, 0);
-    status = status < 0 ? status : BARE(unshare, CLONE_NEWNS, 0, 0);
-    status = status < 0 ? status : keep_capabilities();
-    if (status >= 0)
-        status = start->control == GUEST_CONTROL_FD ? BARE(fcntl, GUEST_CONTROL_FD, F_SETFD, 0)
-                                                    : BARE(dup3, start->control, GUEST_CONTROL_FD, 0);
-    start->cause = (int)-(status < 0 ? status : BARE(execve, start->name, argv, argv + 2));
+    if (fchdir(start->directory) == 0 && unshare(CLONE_NEWNS) == 0 && keep_capabilities() == 0 &&
+        (start->control == GUEST_CONTROL_FD ? syscall(SYS_fcntl, GUEST_CONTROL_FD, F_SETFD, 0)
+                                            : syscall(SYS_dup3, start->control, GUEST_CONTROL_FD, 0)) >= 0)
+        syscall(SYS_execve, start->name, argv, argv + 2);
+    start->exec_cause = errno;
     return 1;
 }
 
-static int start_child(int (*body)(void *), void *context, int flags, ChildStack *stack, Child *child)
+static int start_child(int (*body)(void *), void *context, int flags, Child *child)
 {
+    _Alignas(16) char stack[STACK_SIZE];
     sigset_t all, old;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &old);
-    child->pid = clone(body, stack + 1, CLONE_VM | CLONE_PIDFD | CLONE_NEWUSER | flags, context, &child->pidfd);
+    child->pid = clone(body, stack + sizeof stack, CLONE_VM | CLONE_VFORK | CLONE_PIDFD | CLONE_NEWUSER | flags,
+                       context, &child->pidfd);
     int cause = errno;
     pthread_sigmask(SIG_SETMASK, &old, NULL);
     if (child->pid < 0)
@@ -68,30 +73,51 @@ static int start_child(int (*body)(void *), void *context, int flags, ChildStack
     return child->pid < 0 ? -1 : 0;
 }
 
-int start_guest(GuestStart *start, Child *child, SandboxError *error)
+static void *start_and_wait(void *context)
 {
+    GuestStart *start = context;
+    if ((start->placed && sched_setaffinity(0, sizeof(cpu_set_t), &start->placement.all) < 0) ||
+        start_child(exec_guest, start, CLONE_NEWPID, start->child) < 0)
+        start->cause = errno;
+    close(start->control);
+    close(start->directory);
+    return NULL;
+}
+
+int start_guest(GuestStart *start, SandboxError *error)
+{
+    AUTO_FD int control = start->control;
     start->name = strrchr(start->program, '/') + 1;
     AUTO_FREE char *path = strndup(start->program, (size_t)(start->name - start->program));
     AUTO_FD int directory = start->directory = path ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     if (directory < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "open the directory of '%s'", start->program);
-    if (start_child(exec_guest, start, CLONE_NEWPID, &start->stack, child) < 0) {
-        bool forbidden = errno == EPERM || errno == EACCES || errno == ENOSPC || errno == EINVAL || errno == ENOSYS;
-        return cordon_fail(error, forbidden ? CORDON_E_UNAVAILABLE : CORDON_E_SETUP, errno, "make a user namespace");
-    }
-    Placement placement;
-    if (placement_find(&placement) && sched_setaffinity(child->pid, sizeof(cpu_set_t), &placement.others) == 0 &&
-        sched_setaffinity(child->pid, sizeof(cpu_set_t), &placement.all) < 0)
-        return cordon_fail(error, CORDON_E_SETUP, errno, "give the sandbox its processors");
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    start->placed = placement_find(&start->placement) &&
+                    pthread_attr_setaffinity_np(&attributes, sizeof(cpu_set_t), &start->placement.others) == 0;
+    start->running = thread_start_as(&start->thread, &attributes, start_and_wait, start) == 0;
+    pthread_attr_destroy(&attributes);
+    if (!start->running)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "start a thread");
+    take_fd(&control);
+    take_fd(&directory);
     return 0;
 }
 
-void start_explain(const GuestStart *start, SandboxError *error)
+int start_await(GuestStart *start, SandboxError *error)
 {
+    if (start->running)
+        pthread_join(start->thread, NULL);
+    start->running = false;
     int cause = start->cause;
+    bool forbidden = cause == EPERM || cause == EACCES || cause == ENOSPC || cause == EINVAL || cause == ENOSYS;
     if (cause)
-        cordon_fail(error, cause == EPERM ? CORDON_E_UNAVAILABLE : CORDON_E_SETUP, cause,
-                    "start '%s' in new namespaces", start->program);
+        return cordon_fail(error, forbidden ? CORDON_E_UNAVAILABLE : CORDON_E_SETUP, cause, "make a user namespace");
+    if (start->exec_cause)
+        return cordon_fail(error, start->exec_cause == EPERM ? CORDON_E_UNAVAILABLE : CORDON_E_SETUP, start->exec_cause,
+                           "start '%s' in new namespaces", start->program);
+    return 0;
 }
 
 int child_map(pid_t pid, const char *uid_map, const char *gid_map)
@@ -106,7 +132,7 @@ int child_map(pid_t pid, const char *uid_map, const char *gid_map)
 
 ON_BORROWED_STACK static int open_own_namespace(void *context)
 {
-    *(int *)context = (int)BARE(openat, AT_FDCWD, "/proc/self/ns/user", O_RDONLY | O_CLOEXEC);
+    *(int *)context = (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/ns/user", O_RDONLY | O_CLOEXEC);
     return 0;
 }
 
@@ -115,13 +141,10 @@ ON_BORROWED_STACK static int open_own_namespace(void *context)
 int start_user_namespace(const char *uid_map, const char *gid_map)
 {
     AUTO_FD int fd = -1;
-    ChildStack stack;
     AUTO(child_end) Child child = {.pidfd = -1};
-    if (start_child(open_own_namespace, &fd, CLONE_FILES | CLONE_VFORK, &stack, &child) < 0)
+    if (start_child(open_own_namespace, &fd, CLONE_FILES, &child) < 0 || child_map(child.pid, uid_map, gid_map) < 0)
         return -1;
-    if (fd < 0)
-        errno = -fd;
-    return fd < 0 || child_map(child.pid, uid_map, gid_map) < 0 ? -1 : take_fd(&fd);
+    return take_fd(&fd);
 }
 
 void child_end(Child *child)

@@ -4,12 +4,12 @@
 #include <sys/param.h>
 #include <time.h>
 
-int thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+int thread_start_as(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument)
 {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int cause = pthread_create(thread, NULL, run, argument);
+    int cause = pthread_create(thread, attributes, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     errno = cause;
     return cause ? -1 : 0;

@@ -10,7 +10,26 @@ import subprocess
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from tap import PREFIX, Skip, build, contains, cordon, equal, host, main, output, refused, result, sh, test, write
+from tap import (
+    CORDON,
+    PREFIX,
+    SANITIZE,
+    USER,
+    Skip,
+    build,
+    contains,
+    cordon,
+    equal,
+    host,
+    main,
+    need,
+    output,
+    refused,
+    result,
+    sh,
+    test,
+    write,
+)
 
 CALLS = build("tests/core/calls.c", "calls", "-D_GNU_SOURCE")
 SHOW = ["--read", os.path.dirname(CALLS), "--read", str(PREFIX)]
@@ -60,6 +79,19 @@ def a_guest_that_cannot_start_is_named():
     shutil.copy(PREFIX / "lib/cordon/namespace.so", "plugins")
     write("plugins/cordon-guest", "not a program", 0o755)
     refused(["--backend", "plugins/namespace.so"], "plugins/cordon-guest' in new namespaces", "Exec format error")
+
+
+@test(users=[USER])
+def a_host_can_be_debugged():
+    need("gdb", "valgrind")
+    if SANITIZE:
+        raise Skip("the sanitizers run under neither")
+    argv = [CORDON, "run", "--backend", "namespace", "sh", "-c", "echo $((6 * 7))"]
+    steps = ["-ex", "break cordon_execute", "-ex", "run", "-ex", "continue"]
+    contains(
+        host("gdb", "--batch", "--readnever", *steps, "--args", *argv), "Breakpoint 1, ", "42\n", "exited normally"
+    )
+    equal(host("valgrind", "--tool=none", *argv), "42\n")
 
 
 @test
