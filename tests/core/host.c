@@ -165,6 +165,37 @@ static void nothing_leaks(void)
     EXPECT(waitpid(-1, NULL, WNOHANG | __WALL) < 0 && errno == ECHILD);
 }
 
+static void *replace_git_config(void *delay_us)
+{
+    FILE *next = fopen("next", "w");
+    usleep(*(const unsigned *)delay_us);
+    return next && fclose(next) == 0 && rename("next", ".git/config") == 0 ? delay_us : NULL;
+}
+
+/* During the start, or in every third round just after it. The file then stays guarded, or else nothing runs. */
+static void a_guard_that_is_undone_early_is_noticed(void)
+{
+    SandboxConfig *guarded = cordon_config_new();
+    EXPECT(system("git init -q") == 0 && cordon_config_set(guarded, "workspace", ".", NULL, NULL) == 0); /* NOLINT */
+    const char *const append[] = {"sh", "-c", "echo >>.git/config", NULL};
+    for (unsigned round = 0; round < 150; round++) {
+        Sandbox *sandbox;
+        SandboxResult *result = NULL;
+        pthread_t thread;
+        unsigned delay_us = round * 30;
+        bool during = round % 3 && pthread_create(&thread, NULL, replace_git_config, &delay_us) == 0;
+        FILE *next = during ? NULL : fopen("next", "w");
+        bool opened = cordon_open(guarded, &sandbox, NULL) == 0;
+        void *done = NULL;
+        EXPECT(during ? pthread_join(thread, &done) == 0 && done
+                      : opened && rename("next", ".git/config") == 0 && fclose(next) == 0);
+        EXPECT(!opened || cordon_run(sandbox, append, &result, NULL) < 0 || result->exit_code != 0);
+        cordon_result_free(result);
+        cordon_close(sandbox);
+    }
+    cordon_config_free(guarded);
+}
+
 int main(int argc, char **argv)
 {
     config = cordon_config_new();
@@ -180,6 +211,7 @@ int main(int argc, char **argv)
     if (strcmp(argv[1], "process") != 0) {
         RUN(a_server_left_in_the_background_may_go_on_logging);
         RUN(a_process_cannot_shed_its_command);
+        RUN(a_guard_that_is_undone_early_is_noticed);
     }
     cordon_config_free(config);
     return tap_done();

@@ -44,6 +44,8 @@ typedef struct RootWork {
 } RootWork;
 
 void root_build(const GuestSetup *setup, RootWork *work);
+/* Returns the mount table, to poll, once it has seen that each guard still stands. */
+int root_watch(const MountPlan *plan);
 void root_help(const GuestSetup *setup, RootWork *work);
 
 /* `options` are names and values in turn, where an empty value makes a flag. */
@@ -101,7 +103,8 @@ void guest_receive_limits(GuestSetup *setup);
 int guest_join(const GuestSetup *setup);
 
 /* serve.c */
-_Noreturn void serve(const GuestSetup *setup);
+/* `mounts` is the mount table to watch, or -1. */
+_Noreturn void serve(const GuestSetup *setup, int mounts);
 
 /* A command that the host has not yet let go of. */
 typedef struct Command {

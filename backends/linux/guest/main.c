@@ -132,6 +132,8 @@ int main(int argc, char **argv)
         guest_receive_limits(&setup);
     }
     umask(mask);
+    /* The host may undo a guard as soon as we are ready. */
+    int mounts = setup.flags & GUEST_WATCH_MOUNTS ? root_watch(&setup.plan) : -1;
     AUTO_FD int workspace = open(setup.workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (workspace < 0)
         guest_fail("open the workspace '%s'", setup.workspace);
@@ -142,5 +144,5 @@ int main(int argc, char **argv)
     /* This can wait until the host is busy with its first request. */
     if (mode)
         isolate_finish();
-    serve(&setup);
+    serve(&setup, mounts);
 }

@@ -240,3 +240,27 @@ void root_help(const GuestSetup *setup, RootWork *work)
     if (!follows)
         isolate_await(&work->entered);
 }
+
+/* Errs toward yes where we may not look, since no command may either. Not every libc declares statx. */
+static bool is_mounted(const char *path)
+{
+    enum { ATTRIBUTES = 1, MOUNT_ROOT = 0x2000 };
+    uint64_t status[32] = {0};
+    return KERNEL(statx, AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, 0, status) < 0 ? errno == EACCES
+                                                                             : status[ATTRIBUTES] & MOUNT_ROOT;
+}
+
+/* The table tells only of changes that come after it is opened. */
+int root_watch(const MountPlan *plan)
+{
+    int mounts = open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC);
+    if (mounts < 0)
+        guest_fail("watch the sandbox");
+    for (const MountStep *step = plan->items; step < plan->items + plan->count; step++)
+        if ((step->kind == MOUNT_BIND || step->kind == MOUNT_HIDE) && (step->flags & MOUNT_ON_HOST) &&
+            !is_mounted(step->target)) {
+            errno = 0;
+            guest_fail("the host replaced '%s' as the sandbox started, which undid its guard; run again", step->target);
+        }
+    return mounts;
+}

@@ -258,18 +258,17 @@ static void wait_and_dispatch(Server *server, int64_t wake)
         take_request(server);
 }
 
-void serve(const GuestSetup *setup)
+void serve(const GuestSetup *setup, int mounts)
 {
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
-    bool watch = setup->flags & GUEST_WATCH_MOUNTS;
     Server server = {.setup = setup,
                      .fixed = {[CONTROL] = {GUEST_CONTROL_FD, POLLIN},
                                [CHILDREN] = {signalfd(-1, &children, SFD_CLOEXEC), POLLIN},
-                               [MOUNTS] = {watch ? open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC) : -1, POLLPRI}}};
-    if (server.fixed[CHILDREN].fd < 0 || (watch && server.fixed[MOUNTS].fd < 0))
+                               [MOUNTS] = {mounts, POLLPRI}}};
+    if (server.fixed[CHILDREN].fd < 0)
         guest_fail("watch the sandbox");
     for (;;) {
         bool more = reap(&server);
