@@ -73,10 +73,10 @@ uint64_t limits_predict(const SandboxSpec *spec, const char *parent, bool survey
 
 /* The file that joins a cgroup is also its lock, which passes to the guest with the descriptor. A thread that moves
  * only itself, through `tasks`, skips a lock of the kernel's that costs milliseconds. */
-static int open_join(int group, bool unified, int lock)
+static int open_join(int group, bool unified)
 {
     AUTO_FD int fd = openat(group, unified ? "cgroup.procs" : "tasks", O_WRONLY | O_CLOEXEC);
-    return fd < 0 || RETRY(flock(fd, lock)) < 0 ? -1 : take_fd(&fd);
+    return fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 ? -1 : take_fd(&fd);
 }
 
 /* A name starts with its maker's pid, which spares most a look at the lock; but that pid may be of another namespace.
@@ -92,7 +92,7 @@ static void clear_abandoned(const CgroupPlace *parent)
         if (owner <= 0 || owner == self || kill(owner, 0) == 0 || errno != ESRCH)
             continue;
         AUTO_FD int group = openat(dirfd(listing), entry->d_name, O_PATH | O_DIRECTORY | O_CLOEXEC);
-        AUTO_FD int lock = open_join(group, parent->unified, LOCK_EX | LOCK_NB);
+        AUTO_FD int lock = open_join(group, parent->unified);
         if (lock >= 0)
             unlinkat(dirfd(listing), entry->d_name, AT_REMOVEDIR);
     }
@@ -151,9 +151,9 @@ static int make_group(Limits *limits, Arena *arena, int kind, const CgroupPlace 
             continue;
         }
         AUTO_FD int group = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-        AUTO_FD int join = group < 0 ? -1 : open_join(group, place->unified, LOCK_EX);
+        AUTO_FD int join = group < 0 ? -1 : open_join(group, place->unified);
         bool whole = join >= 0 && faccessat(group, "cgroup.procs", F_OK, 0) == 0;
-        if (!whole && errno == ENOENT)
+        if (!whole && (errno == ENOENT || errno == EWOULDBLOCK))
             continue;
         limits->made[kind] = path;
         limits->joins[kind] = take_fd(&join);
