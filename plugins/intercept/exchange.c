@@ -309,6 +309,10 @@ static void conclude(Exchange *exchange, CURLcode code)
 {
     Request *request = exchange->request;
     Buffer *body = &request->download.buffer;
+    if (code == CURLE_OK && !upgraded(exchange))
+        scrub_add(&exchange->frames.scrubber, "", 0, true, body);
+    /* Or what is left of the body would be sent as all of it. */
+    code = code == CURLE_OK && body->failed ? CURLE_OUT_OF_MEMORY : code;
     if (upgraded(exchange) && !exchange->fault.code) {
         deliver(exchange);
     } else if (!exchange->begun && (code != CURLE_OK || !exchange->status || request->arena.failed)) {
@@ -316,7 +320,6 @@ static void conclude(Exchange *exchange, CURLcode code)
     } else if (code != CURLE_OK) {
         request->ending = request->suspended ? 0 : MHD_CONTENT_READER_END_WITH_ERROR;
     } else {
-        scrub_add(&exchange->frames.scrubber, "", 0, true, body);
         bool bodiless = text_equal(request->method, "HEAD") || exchange->status == MHD_HTTP_NOT_MODIFIED;
         if (exchange->begun || client_respond(exchange->session, request, (int)exchange->status, &exchange->headers,
                                               bodiless ? promised_length(exchange) : (int64_t)body->size) == 0)
