@@ -73,7 +73,8 @@ static int open_spool(Call *call)
     const char *directory = system_variable("TMPDIR");
     char *path = (char *)arena_format(&call->arena, "%s/cordon-upload-XXXXXX", directory ? directory : "/tmp");
     call->spool = call->arena.failed ? -1 : mkostemp(path, O_CLOEXEC);
-    return call->spool < 0 ? -1 : unlink(path);
+    call->spool_name = call->spool >= 0 && unlink(path) < 0 ? path : NULL;
+    return call->spool < 0 ? -1 : 0;
 }
 
 int call_spool(Call *call, const void *data, size_t size)
@@ -120,6 +121,8 @@ static void end_call(void *server, struct MHD_Connection *connection, void **slo
         MHD_destroy_response(call->response);
     call->client->begun = false;
     call->client->deadline = deadline_after(((Server *)server)->patience_ms);
+    if (call->spool_name)
+        unlink(call->spool_name);
     cJSON_Delete(call->json);
     buffer_free(&call->out);
     arena_free(&call->arena);

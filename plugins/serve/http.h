@@ -55,6 +55,7 @@ struct Call {
 
     Buffer body;
     int spool;
+    const char *spool_name; /* only if it could not be removed at once */
     uint64_t size, spooled;
     cJSON *json;
 
