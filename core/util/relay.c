@@ -190,6 +190,7 @@ int relay_wait(Relay *relay, int watched, int64_t deadline, SandboxControl *cont
         }
         if (RETRY(poll(fds, COUNT(fds), deadline_left_ms(deadline))) < 0)
             return -1;
+        int earlier = relay->fault;
         for (int i = OUT; i <= ERR; i++) {
             if (fds[i].revents == POLLHUP && !relay->outputs[i].terminal && !relay->outputs[i].full)
                 close_fd(&relay->outputs[i].fd);
@@ -200,6 +201,11 @@ int relay_wait(Relay *relay, int watched, int64_t deadline, SandboxControl *cont
             move_input(relay);
         if (fds[WATCHED].revents)
             return RELAY_WATCHED;
+        /* Whoever waits for the bytes that were lost would wait for ever. */
+        if (relay->fault != earlier) {
+            *control = (SandboxControl){CORDON_CONTROL_CANCEL};
+            return RELAY_CONTROL;
+        }
         if (fds[CONTROL].revents && read_control(relay, control))
             return RELAY_CONTROL;
         if (deadline != NEVER && clock_us() >= deadline)
