@@ -1,5 +1,3 @@
-libutil_la_SOURCES += core/util/ascii.h core/util/percent.h
-
 include plugins/common/registry.mk
 
 plugin_LTLIBRARIES += docker.la

@@ -1,7 +1,5 @@
 # Installed on macOS alone. Elsewhere the tests build it around a stand-in for sandbox-exec, which confines nothing.
 if !LINUX
-libutil_la_SOURCES += core/util/system-darwin.c
-
 plugin_LTLIBRARIES += seatbelt.la
 seatbelt_la_SOURCES = \
 	backends/seatbelt/profile.c backends/seatbelt/profile.h backends/seatbelt/rules.c backends/seatbelt/rules.h \

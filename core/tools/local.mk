@@ -1,8 +1,4 @@
 cordoninclude_HEADERS += core/include/cordon/pool.h core/include/cordon/tools.h
-libutil_la_SOURCES += \
-	core/util/base64.c core/util/base64.h core/util/cache.c core/util/cache.h \
-	core/util/json-message.c core/util/json-message.h core/util/thread.c \
-	core/util/thread.h
 libcordon_la_SOURCES += \
 	core/tools/arguments.c core/tools/clip.c core/tools/clip.h core/tools/commands.c core/tools/files.c \
 	core/tools/front-matter.c core/tools/front-matter.h core/tools/instructions.c core/tools/keys.c \

@@ -1,4 +1,3 @@
-libutil_la_SOURCES += core/util/journal.c core/util/journal.h
 noinst_LTLIBRARIES += libwrapperlog.la
 libwrapperlog_la_SOURCES = plugins/common/wrapper-log.c plugins/common/wrapper-log.h
 

@@ -1,5 +1,3 @@
-libutil_la_SOURCES += core/util/carrier.h
-
 plugin_LTLIBRARIES += egress.la
 egress_la_SOURCES = \
 	plugins/egress/connection.c plugins/egress/dial.c plugins/egress/doors.c plugins/egress/egress.c \
