@@ -10,7 +10,7 @@ LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver
 T_LOG_DRIVER = $(LOG_DRIVER)
 # GCC 12's LeakSanitizer can crash at exit if it tracks the thread storage of plugins.
 AM_TESTS_ENVIRONMENT = export CORDON_BUILD='$(abs_builddir)' CORDON_SANITIZE='$(SANITIZE)' PYTHONDONTWRITEBYTECODE=1 \
-	LSAN_OPTIONS=intercept_tls_get_addr=0 DOCKER_HOST='unix://$(abs_builddir)/no-engine';
+	LSAN_OPTIONS=intercept_tls_get_addr=0:print_suppressions=0 DOCKER_HOST='unix://$(abs_builddir)/no-engine';
 
 # Those that are quick enough to run a second time, under the sanitizers.
 SANITIZED_TESTS =

@@ -45,6 +45,25 @@ static const char *unquote(Arena *arena, const char *raw)
     return value ? arena_bytes(arena, value, (size_t)(kept - value)) : "";
 }
 
+/* A backslash continues a line, but not in a comment. */
+static const char *join_lines(Arena *arena, const char *text)
+{
+    char *joined = arena_alloc(arena, strlen(text) + 1), *end = joined;
+    for (bool quoted = false, comment = false; joined && *text; text++) {
+        bool escape = *text == '\\' && !comment && text[1];
+        if (escape && text[1 + (text[1] == '\r')] == '\n') {
+            text = strchr(text, '\n');
+            continue;
+        }
+        comment = *text != '\n' && (comment || (!quoted && strchr("#;", *text)));
+        quoted = *text != '\n' && quoted != (*text == '"' && !comment);
+        if (escape)
+            *end++ = *text++;
+        *end++ = *text;
+    }
+    return joined ? joined : "";
+}
+
 /* `section` is such as: includeIf "gitdir:~/work/" */
 static bool includes(const Lookup *lookup, const char *section, const char *directory)
 {
@@ -73,7 +92,7 @@ static void scan(Lookup *lookup, const char *file)
         return;
     }
     const char *section = "", *directory = path_parent(arena, file);
-    Strings lines = strings_split(arena, text_skip_bom(buffer_text(&text)), "\r\n");
+    Strings lines = strings_split(arena, join_lines(arena, text_skip_bom(buffer_text(&text))), "\r\n");
     EACH_STRING(each, lines.items) {
         const char *line = *each + strspn(*each, " \t");
         if (*line == '[' && strchr(line, ']')) {

@@ -159,6 +159,16 @@ def hooks_hold_wherever_they_are():
     fails("echo x >.husky/pre-commit", *HERE)
 
 
+@test(each=["LF", "CRLF"])
+def a_continued_line_of_gits_config_is_read_as_git_reads_it(ending):
+    repository()
+    write("my hooks/pre-commit", "")
+    with open(".git/config", "a", newline="\n" if ending == "LF" else "\r\n") as config:
+        config.write('[core]\neditor = "a;b\\\n[ x ] c\\\\" # \\\nhooksPath = my h\\\nooks\n')
+    equal(host("git", "config", "core.hooksPath"), "my hooks\n")
+    fails("echo x >'my hooks/pre-commit'", *HERE)
+
+
 @test
 def what_hooks_and_config_lead_to_in_the_tree_holds():
     repository()

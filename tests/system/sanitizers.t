@@ -72,8 +72,6 @@ mutex:libnss_wrapper.so
 race:path_of_object
 END
 export ASAN_OPTIONS=log_path=$reports/address UBSAN_OPTIONS=print_stacktrace=1:log_path=$reports/undefined
-# Up to GCC 13, the look for leaks crashes if a plugin's thread-local data happens to start 16 bytes into a page.
-export LSAN_OPTIONS=intercept_tls_get_addr=0:print_suppressions=0
 export TSAN_OPTIONS=log_path=$reports/thread:atexit_sleep_ms=0:die_after_fork=0:suppressions=$shared/suppressions
 [ "${1-}" = address ] || check thread "$threaded"
 [ "${1-}" = thread ] || check address,undefined '.*'
