@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -15,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <unwind.h>
 
@@ -35,7 +37,9 @@ __attribute__((constructor)) static void start(void)
     void *shared = mmap(NULL, sizeof *control, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     close(fd);
     unsetenv("LD_PRELOAD");
-    owner = getpid();
+    /* The guest makes these two before its exec, where a kill of the host would leave dlsym()'s lock held for ever. */
+    unshare(0);
+    owner = (pid_t)syscall(SYS_getpid);
     control = shared == MAP_FAILED ? NULL : shared;
 }
 
