@@ -105,6 +105,14 @@ static const char *name_spare(char spare[static SPARE_SIZE])
     return spare;
 }
 
+/* Naming it goes through /proc, which a host may lack, or lose with its first thread. Trying a name that is taken shows
+ * that before any content is spent. */
+static int open_unnamed(int parent)
+{
+    AUTO_FD int fd = system_open_unnamed(parent);
+    return fd >= 0 && system_name_file(fd, parent, ".") < 0 && errno == EEXIST ? take_fd(&fd) : -1;
+}
+
 /* The file gets a name only once it is whole, so a kill leaves no part of it. */
 static int fill_unnamed(const Direct *self, int fd, const char *name, Item *item, SandboxError *error)
 {
@@ -130,7 +138,7 @@ static int make_leaf(Direct *self, const char *name, Item *item, SandboxError *e
     bool has_content = item->entry.type == CORDON_FILE && !item->same_as, aside = self->style.atomic && has_content;
     int made = aside ? -1 : create(self, name, item, &fd);
     if (made < 0 && (aside || errno == EEXIST)) {
-        if (has_content && (fd = system_open_unnamed(self->parent.fd)) >= 0)
+        if (has_content && (fd = open_unnamed(self->parent.fd)) >= 0)
             return fill_unnamed(self, fd, name, item, error);
         made = create(self, name_spare(spare), item, &fd);
     }

@@ -34,6 +34,31 @@ def threads_share_a_sandbox_and_their_calls_overlap():
         equal(list(said), [f"{number}\n" for number in range(8)])
 
 
+WITHOUT_FIRST_THREAD = """
+import cordon, ctypes, os, threading, time
+
+def work():
+    try:
+        while os.path.exists("/proc/self/fd/1"):
+            time.sleep(0.01)
+        with cordon.Sandbox() as box:
+            for text in "one", "two":
+                box.write_file("a", text)
+                print(box.run(["sh", "-c", "cat a; ls -A"]).stdout, end="", flush=True)
+    finally:
+        os._exit(0)
+
+threading.Thread(target=work).start()
+ctypes.CDLL(None).pthread_exit(None)
+"""
+
+
+@test
+def files_are_written_after_the_first_thread_has_ended():
+    done = subprocess.run([sys.executable, "-c", WITHOUT_FIRST_THREAD], env=environment(), stdout=subprocess.PIPE)
+    equal(done.stdout, b"onea\ntwoa\n")
+
+
 @test
 def closing_cancels_the_calls_under_way():
     box = cordon.Sandbox()
