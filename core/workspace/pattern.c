@@ -175,7 +175,9 @@ static void put_character(Reader *reader, const char *character, size_t size, bo
     bool folds = reader->pattern->folds;
     bool cased = size > 1 || (ascii_lower(*character) >= 'a' && ascii_lower(*character) <= 'z');
     add_atom(reader, arena_bytes(reader->arena, character, size), !(folds && cased));
-    if ((may_repeat && !is_certain(reader->at)) || (folds && size > 1)) {
+    /* Clues fold only ASCII, but in UTF-8 the long s and the dotless i have capitals there. */
+    bool beyond = size > 1 || (reader->pattern->wide && strchr("is", ascii_lower(*character)));
+    if ((may_repeat && !is_certain(reader->at)) || (folds && beyond)) {
         end_run(reader);
         return;
     }

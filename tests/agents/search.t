@@ -79,6 +79,13 @@ def searches_read_patterns_as_perl_does(kind):
 
 
 @test(users=ONCE)
+def a_line_matches_without_case_whatever_lines_are_near_it():
+    write("a", ("x" * 200 + "\nılık su ç\n") * 3)
+    with Client("--workspace", ".") as client:
+        equal(found(client, "a", "ILIK SU Ç", ignore_case=True), [2, 4, 6])
+
+
+@test(users=ONCE)
 def a_match_is_found_wherever_a_long_line_is_cut():
     patterns = "ÉTÉ", "été", r"\bx+ÉT.x{9}y*", "x{9}[ÉÈ][A-Z].x", "start.*É.*end$", "xend$", "^start"
     with Client("--workspace", ".") as client:
