@@ -17,6 +17,7 @@ typedef struct Target {
     Buffer content;
     uint32_t mode;
     const char *staged, *backup; /* set while such a file is there */
+    bool linked;                 /* the backup was made as a second name */
     bool placed;
 } Target;
 
@@ -172,13 +173,17 @@ static int write_target(Use *use, const Target *target, const char *path, Sandbo
                              error);
 }
 
+/* A file that is replaced keeps its name throughout, in case of a kill, wherever it can have a second one. */
 static int swap_in(Use *use, Target *target, const char *backup, SandboxError *error)
 {
-    if (target->spot.entry.type && cordon_move_file(use->sandbox, target->spot.path, backup, 0, error) < 0)
+    const Spot *old = &target->spot;
+    target->linked = target->staged && old->entry.type == CORDON_FILE &&
+                     route_of(&old->area)->link(old, direct_leaf(backup), NULL) == 0;
+    if (old->entry.type && !target->linked && cordon_move_file(use->sandbox, old->path, backup, 0, error) < 0)
         return -1;
-    target->backup = target->spot.entry.type ? backup : NULL;
+    target->backup = old->entry.type ? backup : NULL;
     if (target->staged &&
-        cordon_move_file(use->sandbox, target->staged, target->spot.path, CORDON_EXCLUSIVE, error) < 0)
+        cordon_move_file(use->sandbox, target->staged, old->path, target->linked ? 0 : CORDON_EXCLUSIVE, error) < 0)
         return -1;
     target->placed = TAKE(target->staged) != NULL;
     return 0;
@@ -202,10 +207,12 @@ static int commit(Plan *plan, SandboxError *error)
         if (write_target(use, targets[i], targets[i]->staged, error) < 0)
             return cordon_fail_within(error, "%.200s", targets[i]->spot.path);
     }
-    for (size_t i = 0; i < plan->targets.count; i++)
-        if (has_effect(targets[i]) &&
-            swap_in(use, targets[i], name_beside(use, targets[i], token, i, "old"), error) < 0)
-            return cordon_fail_within(error, "%.200s", targets[i]->spot.path);
+    /* Removals come last, so that a file that moves has one of its two names at all times. */
+    for (int removing = 0; removing < 2; removing++)
+        for (size_t i = 0; i < plan->targets.count; i++)
+            if (has_effect(targets[i]) && targets[i]->exists != removing &&
+                swap_in(use, targets[i], name_beside(use, targets[i], token, i, "old"), error) < 0)
+                return cordon_fail_within(error, "%.200s", targets[i]->spot.path);
     return 0;
 }
 
@@ -217,10 +224,11 @@ static const Target *undo(Plan *plan)
     for (size_t i = plan->targets.count; i-- > 0;) {
         const Target *target = plan->targets.items[i];
         const char *path = target->spot.path;
-        if (target->staged)
-            cordon_remove_file(sandbox, target->staged, 0, NULL);
-        if (target->backup ? cordon_move_file(sandbox, target->backup, path, 0, NULL) < 0
-                           : target->placed && cordon_remove_file(sandbox, path, 0, NULL) < 0)
+        /* While the new text is still beside it, a file that was linked is as it was. */
+        if (target->staged && cordon_remove_file(sandbox, target->staged, 0, NULL) == 0 && target->linked)
+            cordon_remove_file(sandbox, target->backup, 0, NULL);
+        else if (target->backup ? cordon_move_file(sandbox, target->backup, path, 0, NULL) < 0
+                                : target->placed && cordon_remove_file(sandbox, path, 0, NULL) < 0)
             stuck = target;
         for (size_t size; (size = plain_parent_size(path)) > target->spot.present;) {
             path = arena_bytes(&plan->use->arena, path, size);

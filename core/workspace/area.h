@@ -96,6 +96,8 @@ typedef struct Route {
     int (*pick)(const Area *area, const Strings *paths, const Walk *walk, SandboxError *error);
     Writer *(*open_writer)(const Spot *spot, WriteStyle style, SandboxError *error);
     int (*move)(const Spot *from, const Spot *to, SandboxError *error);
+    /* Gives a regular file a further name in its own directory. */
+    int (*link)(const Spot *spot, const char *name, SandboxError *error);
     int (*remove)(const Spot *spot, bool recursive, SandboxError *error);
     /* From the last entry to the first, since a closed directory bars the way to what it holds. */
     int (*set_modes)(const Area *area, const SandboxEntry *entries, size_t count, SandboxError *error);

@@ -120,6 +120,15 @@ static int move(const Spot *from, const Spot *to, SandboxError *error)
     return file_fail(error, errno, "move", from->path);
 }
 
+static int link_spot(const Spot *spot, const char *name, SandboxError *error)
+{
+    AS_OWNER(&spot->area);
+    AUTO_FD int parent = open_parent(spot, false);
+    if (parent < 0 || linkat(parent, direct_leaf(spot->path), parent, name, 0) < 0)
+        return file_fail(error, errno, "link", spot->path);
+    return 0;
+}
+
 static int remove_spot(const Spot *spot, bool recursive, SandboxError *error)
 {
     AS_OWNER(&spot->area);
@@ -144,4 +153,5 @@ static int set_modes(const Area *area, const SandboxEntry *entries, size_t count
     return 0;
 }
 
-const Route direct_route = {probe, direct_walk, direct_pick, direct_open_writer, move, remove_spot, set_modes};
+const Route direct_route = {probe, direct_walk, direct_pick, direct_open_writer,
+                            move,  link_spot,   remove_spot, set_modes};

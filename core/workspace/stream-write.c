@@ -163,6 +163,11 @@ static int move(const Spot *from, const Spot *to, SandboxError *error)
     return run_at(from, to->path, body, "move", error);
 }
 
+static int link_spot(const Spot *spot, const char *name, SandboxError *error)
+{
+    return run_at(spot, name, "enter \"$1\"; exec ln \"./$2\" \"./$4\"", "link", error);
+}
+
 static int remove_spot(const Spot *spot, bool recursive, SandboxError *error)
 {
     static const char whole[] = "enter \"$1\"; rm -rf \"./$2\" 2>/dev/null && exit\n"
@@ -174,4 +179,5 @@ static int remove_spot(const Spot *spot, bool recursive, SandboxError *error)
     return run_at(spot, "", body, "remove", error);
 }
 
-const Route stream_route = {stream_probe, stream_walk, stream_pick, open_writer, move, remove_spot, set_modes};
+const Route stream_route = {stream_probe, stream_walk, stream_pick, open_writer,
+                            move,         link_spot,   remove_spot, set_modes};

@@ -1,9 +1,11 @@
 #!/usr/bin/python3
 """`apply_patch`: its grammar, where hunks land, and that it applies whole or not at all."""
+import ctypes
 import difflib
 import os
 import random
 import shutil
+import struct
 from pathlib import Path
 
 from client import ONCE, Client, patch
@@ -181,6 +183,24 @@ def a_patch_made_from_a_diff_gives_the_new_files_and_a_damaged_one_all_or_nothin
                 equal((steps, {path: data for path, data in tree().items() if data is not True}), (steps, wanted))
             assert not list(Path().rglob(".cordon-*"))
     assert refused > 10
+
+
+@test
+def no_file_is_without_a_name_at_any_moment_of_a_patch():
+    libc, moved_from, moved_to, deleted = ctypes.CDLL(None), 0x40, 0x80, 0x200
+    write("a", "a\n")
+    write("b", "b\n")
+    with Client("--workspace", ".") as client, open(libc.inotify_init1(os.O_CLOEXEC), "rb", 0) as watch:
+        libc.inotify_add_watch(watch.fileno(), b".", moved_from | moved_to | deleted)
+        steps = "*** Update File: a", "*** Move to: c", "*** Update File: b", "-b", "+B"
+        client.call("apply_patch", patch=patch(*steps))
+        data, events = watch.read(1 << 16), []
+    while data:
+        _, kind, _, size = struct.unpack_from("iIII", data)
+        events.append((data[16:][:size].rstrip(b"\0").decode(), kind))
+        data = data[16:][size:]
+    equal([event for event in events if event[0][0] != "."], [("c", moved_to), ("b", moved_to), ("a", moved_from)])
+    equal({name: Path(name).read_text() for name in os.listdir()}, {"b": "B\n", "c": "a\n"})
 
 
 main()

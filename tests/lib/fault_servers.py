@@ -116,7 +116,7 @@ class Mcp(Talk):
         yield self.command(process, "write_stdin", session_id=session, chars="typed\n", yield_time_ms=20000)["stdout"]
 
     def judge(self, fault):
-        # A kill may come between the renames of a patch, and the user then finds each old text beside its file.
+        # A kill may come between the renames of a patch, and each file then has its old text or its new.
         self.cut = fault.kills
         return super().judge(fault)
 
@@ -124,9 +124,8 @@ class Mcp(Talk):
         is_one_of("project/page", b"old\n", b"new\n" * 2000)
         is_one_of(Path.home() / "memory/fact.md", b"An earlier fact.\n")
         if getattr(self, "cut", False):
-            for number, name in enumerate(["one", "two"]):
-                kept = [*Path("project").glob(name), *Path("project").glob(f".cordon-*-{number}.old")]
-                is_one_of(kept[0], b"old\n", b"new\n")
+            for name in "one", "two":
+                is_one_of(f"project/{name}", b"old\n", b"new\n")
                 write(f"project/{name}", "new\n")
             for path in Path("project").glob(".cordon-*-*"):
                 path.unlink()
