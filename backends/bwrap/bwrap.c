@@ -135,7 +135,7 @@ static int start(Local *local, const cJSON *options, SandboxError *error)
     AUTO_FD int info = ends[0];
     int fds[FD_COUNT] = {complaints, take_fd(&local->far), -1, -1};
     /* As its own reader, bubblewrap gets no SIGPIPE if we are killed. Its child would then wait for it for ever. */
-    const char *both_ends = arena_format(&local->arena, "/proc/self/fd/%d", ends[1]);
+    const char *both_ends = arena_format(&local->arena, "/proc/thread-self/fd/%d", ends[1]);
     if (status == 0 && (fds[INFO] = open(both_ends, O_RDWR | O_CLOEXEC)) < 0)
         status = cordon_fail(error, CORDON_E_SETUP, errno, "make a pipe for bubblewrap");
     close_fd(&ends[1]);

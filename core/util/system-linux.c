@@ -41,8 +41,8 @@ int system_open_unnamed(int directory)
 
 int system_name_file(int fd, int directory, const char *name)
 {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    char path[48];
+    snprintf(path, sizeof path, "/proc/thread-self/fd/%d", fd);
     return linkat(AT_FDCWD, path, directory, name, AT_SYMLINK_FOLLOW);
 }
 
