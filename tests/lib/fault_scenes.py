@@ -188,12 +188,14 @@ class Network(Audit):
 
     def perform(self, fault):
         del self.secure.seen[:], self.plain.seen[:]
+        self.fault = fault
         return super().perform(fault)
 
     def is_right(self, done):
-        """One request may fail, if its client can tell, and need not wait for that."""
+        """One request may fail, if its client can tell. It need not wait for that, unless libssl itself stalls."""
         lines = done.stdout.replace("placeholder", "")
-        failures = len(re.findall(r"^curl: \((?!28)", done.stderr, re.M))
+        stalls = "/libssl." in getattr(self.fault, "log", "")
+        failures = len(re.findall(r"^curl: \(" + ("" if stalls else "(?!28)"), done.stderr, re.M))
         return lines == "\n\n\n\n\nend\n" and failures >= 5 - done.stdout.count("placeholder")
 
     def is_partial(self, done):
