@@ -94,12 +94,14 @@ static int send_setup(Bwrap *sandbox, SandboxError *error)
 }
 
 /* Bubblewrap writes its object in pieces. */
-static int find_guest(int info, Child *guest, SandboxError *error)
+static int find_guest(int info, const Child *monitor, Child *guest, SandboxError *error)
 {
     char text[1024] = "";
     int64_t deadline = deadline_after(START_MS);
     for (size_t size = 0; !strchr(text, '}');) {
-        ssize_t more = io_wait(info, POLLIN, deadline) > 0 ? RETRY(read(info, text + size, sizeof text - 1 - size)) : 0;
+        struct pollfd events[] = {{info, POLLIN}, {monitor->pidfd, POLLIN}};
+        bool told = RETRY(poll(events, COUNT(events), deadline_left_ms(deadline))) > 0 && events[0].revents;
+        ssize_t more = told ? RETRY(read(info, text + size, sizeof text - 1 - size)) : 0;
         if (more <= 0)
             return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "bubblewrap did not start the sandbox");
         size += (size_t)more;
@@ -146,7 +148,7 @@ static int start(Local *local, const cJSON *options, SandboxError *error)
     AUTO_FD int guest_file = fds[GUEST_FILE];
     if (status < 0)
         return -1;
-    if (send_setup(sandbox, error) < 0 || find_guest(info, &local->child, error) < 0 ||
+    if (send_setup(sandbox, error) < 0 || find_guest(info, &sandbox->monitor, &local->child, error) < 0 ||
         local_finish(local, options, error) < 0)
         return explain(complaints, error);
     /* As the guest does for the host's tree, so that no command can run /proc/self/exe. */
@@ -164,11 +166,13 @@ static void stop(Local *local)
         return;
     }
     guest_close(&local->guest);
-    if (local->child.pidfd >= 0)
+    if (local->child.pidfd >= 0) {
         child_end(&local->child);
-    /* Also if the guest was never found: bubblewrap's child would wait for ever for a parent that is killed early. */
-    if (monitor->pidfd >= 0)
         io_wait(monitor->pidfd, POLLIN, deadline_after(START_MS));
+    } else if (monitor->pidfd >= 0) {
+        /* Bubblewrap's child would wait for ever for a parent that ended early. They share a process group. */
+        kill(-monitor->pid, SIGKILL);
+    }
     child_end(monitor);
 }
 

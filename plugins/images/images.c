@@ -81,10 +81,11 @@ static int hold(Image *image, const char *key, SandboxError *error)
 static void remember(Image *image, const char *link)
 {
     const char *target = arena_format(&image->arena, "../" KIND "%s", strrchr(image->entry, '/'));
-    const char *fresh = arena_format(&image->arena, "%s.%d", link, (int)gettid());
-    if (!image->arena.failed && tree_make_parents(AT_FDCWD, link, 0700) == 0 && symlink(target, fresh) == 0 &&
-        rename(fresh, link) < 0)
-        unlink(fresh);
+    if (image->arena.failed || text_equal(path_link(&image->arena, link), target))
+        return;
+    unlink(link);
+    if (tree_make_parents(AT_FDCWD, link, 0700) == 0)
+        (void)!symlink(target, link);
 }
 
 static int from_registry(Image *image, SandboxError *error)

@@ -464,6 +464,8 @@ def guest_calls_fail(scene, sample=None):
     # These cannot fail, or have done their work when they do; and the command makes the rest too.
     never = "brk close exit exit_group futex getcpu getegid geteuid getgid getpid gettid getuid rseq umask arch_prctl"
     never += " execve mmap mprotect munmap rt_sigaction rt_sigprocmask set_robust_list set_tid_address"
+    # Bubblewrap does not check the write that wakes its child, and Cordon then gives up only after a minute.
+    never += " write" * ("bwrap" in scene.argv)
     faults = sorted({(name, n + 1) for (_, name), count in calls.items() for n in range(count)})
     own = {pid for pid, _ in calls} - {start[1]}
     shared = {(name, n + 1) for (pid, name), count in all_calls.items() if pid not in own for n in range(count)}
