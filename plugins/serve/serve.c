@@ -74,7 +74,7 @@ static const char *settle_address(Server *server, int listener)
                         server->certificate ? "https" : "http", host, port);
 }
 
-static void announce(const Server *server, const char *url)
+static int announce(const Server *server, const char *url, SandboxError *error)
 {
     JsonWriter json = {0};
     json_begin(&json, NULL, '{');
@@ -83,7 +83,9 @@ static void announce(const Server *server, const char *url)
         json_put_text(&json, "api_key", server->key);
     json_end(&json, '}');
     AUTO_FREE char *text = json_finish(&json);
-    if (server->print_json && text)
+    if (!text)
+        return fail_memory(error);
+    if (server->print_json)
         puts(text);
     else if (server->key_generated)
         printf("Listening on %s\nThe key is shown only now; CORDON_API_KEY sets a lasting one. For E2B's clients:\n"
@@ -92,6 +94,7 @@ static void announce(const Server *server, const char *url)
     else
         printf("Listening on %s\n", url);
     fflush(stdout);
+    return 0;
 }
 
 static int run(Server *server, SandboxError *error)
@@ -106,14 +109,14 @@ static int run(Server *server, SandboxError *error)
     const char *url = settle_address(server, listener);
     if (http_start(server, take_fd(&listener), error) < 0)
         return -1;
-    announce(server, url);
-    while (io_wait(stop_pipe[0], POLLIN, deadline_after(TICK_MS)) <= 0) {
+    int status = announce(server, url, error);
+    while (status == 0 && io_wait(stop_pipe[0], POLLIN, deadline_after(TICK_MS)) <= 0) {
         boxes_expire(server);
         clients_expire(server);
     }
     boxes_end_all(server);
     MHD_stop_daemon(server->daemon);
-    return 0;
+    return status;
 }
 
 static int serve(SandboxConfig *config, int argc, char **argv, SandboxError *error)
