@@ -1,6 +1,7 @@
 /* Start and shutdown. */
 #include "serve/box.h"
 #include "serve/http.h"
+#include "util/error.h"
 #include "util/io.h"
 #include "util/system.h"
 #include "util/text.h"
