@@ -74,11 +74,6 @@ const char *path_real(Arena *arena, const char *path)
     return NULL;
 }
 
-bool path_is_absent(int cause)
-{
-    return cause == ENOENT || cause == ENOTDIR || cause == EACCES;
-}
-
 /* Only causes that a sandbox cannot leave behind in its files, where they would stop every later run. */
 void path_doubt(Arena *arena)
 {

@@ -36,7 +36,10 @@ const char *path_find_program(Arena *arena, const char *name);
 const char *path_of_object(Arena *arena, const void *address);
 
 /* Whether a look that failed with this errno shows that nothing is there to reach. A passing fault does not. */
-bool path_is_absent(int cause);
+static inline bool path_is_absent(int cause)
+{
+    return cause == ENOENT || cause == ENOTDIR || cause == EACCES;
+}
 
 /* Whoever plans from what is on the host takes a failed look for absence, and then asks path_check() whether that was
  * so. Each call here leaves a passing fault in the arena for it; after any other failed look, call path_doubt(). */

@@ -4,6 +4,7 @@
 #include "linux/guest/guest.h"
 #include "linux/mounts.h"
 #include "util/io.h"
+#include "util/path.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -75,7 +76,7 @@ static void make_file_rules(const GuestSetup *setup)
         }
         AUTO_FD int fd = step->flags & (MOUNT_GRANTED | MOUNT_EXACT) ? mount_open_exact(AT_FDCWD, step->source)
                                                                      : open(step->source, O_PATH | O_CLOEXEC);
-        if (fd < 0 && !(step->flags & MOUNT_GRANTED))
+        if (fd < 0 && !(step->flags & MOUNT_GRANTED) && (path_is_absent(errno) || errno == ELOOP))
             continue;
         if (fd < 0 || fstat(fd, &status) < 0 ||
             allow(file_rules, fd, rights_of(step) & (S_ISDIR(status.st_mode) ? handled : handled & OF_FILES)) < 0)
