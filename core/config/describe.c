@@ -25,8 +25,9 @@ static bool is_credential(const Key *key, const char *name)
 static void put_value(JsonWriter *json, const char *name, const Key *key, const cJSON *value)
 {
     bool object = cJSON_IsObject(value);
-    if (text_equal(value->string, "value") && (!key || key->type == KEY_ANY)) {
-        /* As in {"api_key": {"value": TEXT}}, where the telling name is one level up. */
+    /* As in {"api_key": {"value": TEXT}}, where the telling name is one level up. */
+    bool literal = text_equal(value->string, "value") && (!key || key->type == KEY_ANY);
+    if (literal || (cJSON_IsString(value) && is_credential(key, value->string))) {
         json_put_text(json, name, "(hidden)");
     } else if (object && key && key->shorthand && cJSON_GetArraySize(value) == 1 &&
                json_member(value, key->shorthand)) {
@@ -40,8 +41,6 @@ static void put_value(JsonWriter *json, const char *name, const Key *key, const 
             put_value(json, object ? item->string : NULL, member, item);
         }
         json_end(json, object ? '}' : ']');
-    } else if (cJSON_IsString(value) && is_credential(key, value->string)) {
-        json_put_text(json, name, "(hidden)");
     } else {
         json_put_value(json, name, value);
     }

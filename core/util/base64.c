@@ -20,8 +20,8 @@ static size_t decode_groups(const signed char *values, const unsigned char *text
 {
     size_t count = 0;
     for (; count < size / 4; count++, text += 4) {
-        int a = values[text[0]], b = values[text[1]], c = values[text[2]], d = values[text[3]];
-        if ((a | b | c | d) < 0)
+        unsigned char a = values[text[0]], b = values[text[1]], c = values[text[2]], d = values[text[3]];
+        if ((a | b | c | d) > 63)
             break;
         *bytes++ = (char)(a << 2 | b >> 4);
         *bytes++ = (char)(b << 4 | c >> 2);

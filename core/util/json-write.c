@@ -34,7 +34,7 @@ static size_t put_escape(char *out, unsigned char c)
 {
     static const char letters[] = {['"'] = '"', ['\\'] = '\\', ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't'};
     static const char hex[] = "0123456789abcdef";
-    char escape[] = {'\\', letters[c] ? letters[c] : 'u', '0', '0', hex[c >> 4], hex[c & 15]};
+    char escape[] = {'\\', (char)(letters[c] ? letters[c] : 'u'), '0', '0', hex[c >> 4], hex[c & 15]};
     memcpy(out, escape, sizeof escape);
     return letters[c] ? 2 : sizeof escape;
 }

@@ -211,8 +211,10 @@ int main(int argc, char **argv)
     if (strcmp(argv[1], "process") != 0) {
         RUN(a_server_left_in_the_background_may_go_on_logging);
         RUN(a_process_cannot_shed_its_command);
-        RUN(a_guard_that_is_undone_early_is_noticed);
     }
+    /* The others guard no file within a grant. */
+    if (strcmp(argv[1], "namespace") == 0 || strcmp(argv[1], "bwrap") == 0)
+        RUN(a_guard_that_is_undone_early_is_noticed);
     cordon_config_free(config);
     return tap_done();
 }

@@ -116,7 +116,9 @@ def bwrap_builds_the_namespace_backends_sandbox():
     kinds = "cgroup ipc mnt net pid user uts".split()
     inside = output(f"cd /proc/self/ns; readlink {' '.join(kinds)}", "--backend", "bwrap").split()
     assert len(inside) == len(kinds) and not set(inside) & {os.readlink(f"/proc/self/ns/{kind}") for kind in kinds}
-    script = "id; hostname; cut -d' ' -f5,6 /proc/self/mountinfo; cat /proc/sys/net/ipv4/ip_unprivileged_port_start"
+    script = "id; hostname; cat /proc/sys/net/ipv4/ip_unprivileged_port_start"
+    # Two threads make the mounts, so their order varies.
+    script += "; cut -d' ' -f5,6 /proc/self/mountinfo | sort"
     equal(*(output(script, "--workspace", ".", "--backend", name) for name in ("bwrap", "namespace")))
     assert sh("ls /proc/1/fd/", "--backend", "bwrap").returncode not in (0, 125)
     equal(cordon("run", "--backend", "bwrap", "/proc/self/exe").returncode, 126)
