@@ -7,6 +7,7 @@
 #include "util/system.h"
 #include "util/text.h"
 
+#include <stdio.h>
 #include <sys/param.h>
 
 /* A refused body is read and dropped up to this size, since a client that is still sending would miss the answer. */
@@ -305,6 +306,15 @@ int reply_stream(Call *call, unsigned status, const char *type, uint64_t size, F
     return 0;
 }
 
+/* libmicrohttpd cannot go on after this, and would abort. Sandboxes end with the process. */
+static _Noreturn void give_up(void *unused, const char *file, unsigned line, const char *reason)
+{
+    (void)unused, (void)file, (void)line;
+    reason = reason ? reason : "it gave no reason";
+    fprintf(stderr, "cordon: the HTTP server failed: %.*s\n", (int)strcspn(reason, "\n"), reason);
+    _exit(125);
+}
+
 int http_start(Server *server, int listener, SandboxError *error)
 {
     struct MHD_OptionItem options[] = {
@@ -321,6 +331,7 @@ int http_start(Server *server, int listener, SandboxError *error)
         {MHD_OPTION_END}};
     unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_ALLOW_UPGRADE |
                      (server->certificate ? MHD_USE_TLS : 0);
+    MHD_set_panic_func(give_up, NULL);
     server->daemon =
         MHD_start_daemon(flags, 0, NULL, NULL, take_request, server, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
     if (server->daemon)

@@ -8,14 +8,18 @@
 
 #include <curl/curl.h>
 #include <netdb.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/resource.h>
 
+/* The pipe only cuts the wait for the next tick short. */
+static atomic_bool stopping;
 static int stop_pipe[2];
 
 static void ask_to_stop(int number)
 {
     int saved = errno;
+    stopping = true;
     (void)!write(stop_pipe[1], &number, 1);
     errno = saved;
 }
@@ -57,14 +61,17 @@ static int open_listener(Server *server, SandboxError *error)
 }
 
 /* Returns the server's URL. The port may have been the kernel's choice. */
-static const char *settle_address(Server *server, int listener)
+static const char *settle_address(Server *server, int listener, SandboxError *error)
 {
     struct sockaddr_storage address;
     socklen_t size = sizeof address;
     char host[64] = "", port[8] = "";
-    getsockname(listener, (struct sockaddr *)&address, &size);
-    getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
-                NI_NUMERICHOST | NI_NUMERICSERV);
+    if (getsockname(listener, (struct sockaddr *)&address, &size) < 0 ||
+        getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV)) {
+        cordon_fail(error, CORDON_E_SETUP, errno, "find the address that %s gave", server->listen);
+        return NULL;
+    }
     if (!server->domain)
         server->domain = arena_format(&server->arena, "localhost:%s", port);
     if (!server->certificate && !text_after(host, "127.") && !text_equal(host, "::1"))
@@ -107,11 +114,12 @@ static int run(Server *server, SandboxError *error)
     AUTO_FD int listener = open_listener(server, error);
     if (listener < 0 || templates_try(server, error) < 0 || catch_signals(error) < 0)
         return -1;
-    const char *url = settle_address(server, listener);
-    if (http_start(server, take_fd(&listener), error) < 0)
+    const char *url = settle_address(server, listener, error);
+    if (!url || http_start(server, take_fd(&listener), error) < 0)
         return -1;
     int status = announce(server, url, error);
-    while (status == 0 && io_wait(stop_pipe[0], POLLIN, deadline_after(TICK_MS)) <= 0) {
+    while (status == 0 && !stopping) {
+        io_wait(stop_pipe[0], POLLIN, deadline_after(TICK_MS));
         boxes_expire(server);
         clients_expire(server);
     }
