@@ -9,6 +9,7 @@
 #include "util/tree.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 enum { PLAIN_PORT = 2375, TLS_PORT = 2376 };
 
@@ -21,6 +22,13 @@ static const char *existing(Arena *arena, const char *directory, const char *nam
 {
     const char *path = directory ? path_join(arena, directory, name) : NULL;
     return path && (access(path, F_OK) == 0 || !path_is_absent(errno)) ? path : NULL;
+}
+
+/* A file that is out of reach, or a broken link, must not turn TLS off or bring the system's authorities in. */
+static const char *tls_path(Arena *arena, const char *directory, const char *name)
+{
+    const char *path = directory ? path_join(arena, directory, name) : NULL;
+    return path && (lstat(path, &(struct stat){0}) == 0 || errno != ENOENT) ? path : NULL;
 }
 
 /* A context's folder is named by a hash of its name, which the file in it repeats. */
@@ -36,7 +44,7 @@ static int read_context(Arena *arena, const char *name, Endpoint *endpoint, Sand
             continue;
         *endpoint =
             (Endpoint){arena_text(arena, host),
-                       existing(arena, directory, arena_format(arena, "contexts/tls/%s/docker", entry->d_name))};
+                       tls_path(arena, directory, arena_format(arena, "contexts/tls/%s/docker", entry->d_name))};
         return 0;
     }
     return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "there is no Docker context '%s'; see `docker context ls`",
@@ -97,9 +105,9 @@ static int use_tcp(Engine *engine, const char *address, const char *certificates
     bool has_port = strchr(strchr(address, ']') ? strchr(address, ']') : address, ':');
     http->base = arena_format(arena, "http%s://%s%s", certificates ? "s" : "", address,
                               has_port ? "" : arena_format(arena, ":%d", certificates ? TLS_PORT : PLAIN_PORT));
-    http->ca_file = existing(arena, certificates, "ca.pem");
-    http->cert_file = existing(arena, certificates, "cert.pem");
-    http->key_file = existing(arena, certificates, "key.pem");
+    http->ca_file = tls_path(arena, certificates, "ca.pem");
+    http->cert_file = tls_path(arena, certificates, "cert.pem");
+    http->key_file = tls_path(arena, certificates, "key.pem");
     return 0;
 }
 
