@@ -7,6 +7,7 @@
 #include "util/system.h"
 #include "util/text.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/param.h>
 
@@ -71,8 +72,13 @@ int call_reserve(Call *call, size_t size)
 
 static int open_spool(Call *call)
 {
-    const char *directory = system_variable("TMPDIR");
-    char *path = (char *)arena_format(&call->arena, "%s/cordon-upload-XXXXXX", directory ? directory : "/tmp");
+    const char *directory = system_variable("TMPDIR") ? system_variable("TMPDIR") : "/tmp";
+#ifdef O_TMPFILE
+    /* A kill leaves nothing of this, but not every file system has it. */
+    if ((call->spool = open(directory, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600)) >= 0)
+        return 0;
+#endif
+    char *path = (char *)arena_format(&call->arena, "%s/cordon-upload-XXXXXX", directory);
     call->spool = call->arena.failed ? -1 : mkostemp(path, O_CLOEXEC);
     call->spool_name = call->spool >= 0 && unlink(path) < 0 ? path : NULL;
     return call->spool < 0 ? -1 : 0;
