@@ -14,6 +14,7 @@ from tap import sh, test, wait_until, write
 
 BACKENDS = ["bwrap", "landlock"]
 CALLS = build("tests/core/calls.c", "calls", "-D_GNU_SOURCE")
+HEADLESS = build("tests/linux/headless.c", "headless")
 HOST = build("tests/core/host.c", "host", f"-I{SOURCE}/tests/lib", "-D_GNU_SOURCE")
 
 
@@ -43,6 +44,11 @@ def a_threaded_host_with_its_own_signals(backend):
     # It lists processes, and under Landlock those of other tests would be among them.
     apart = "unshare --map-current-user --pid --fork --mount-proc".split() if backend == "landlock" else []
     contains(host(*apart, HOST, backend), "ok 6 - nothing_leaks")
+
+
+@test(each=BACKENDS)
+def a_host_whose_first_thread_has_ended(backend):
+    equal(host(HEADLESS, backend), "ran\n")
 
 
 @test(each=BACKENDS)
