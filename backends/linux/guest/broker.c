@@ -134,9 +134,7 @@ static void *serve_calls(void *setup)
         if (ask(SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) {
             if (errno == ENOENT || errno == EINTR)
                 continue;
-            /* With no listener, the calls fail rather than wait. */
-            close_fd(&broker.listener);
-            return NULL;
+            guest_fail("wait for a command's system calls");
         }
         int verdict = answer(setup, &call);
         if (verdict == BROKER_ANSWERED)

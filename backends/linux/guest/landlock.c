@@ -98,7 +98,8 @@ static _Noreturn void keep(pid_t guest)
 {
     prctl(PR_SET_NAME, "sandbox-keeper", 0, 0, 0);
     confine_privileges(&(GuestSetup){0});
-    (void)RETRY(waitpid(guest, NULL, 0));
+    while (waitpid(guest, NULL, 0) < 0 && errno != ECHILD)
+        continue;
     processes_end_all();
     _exit(0);
 }
