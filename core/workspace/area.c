@@ -15,11 +15,18 @@ int file_fail(SandboxError *error, int cause, const char *action, const char *pa
                  {CORDON_E_INVALID, {EEXIST, ENOTEMPTY, EISDIR, ENOTDIR, ELOOP, EINVAL}},
                  {CORDON_E_LIMIT, {ENAMETOOLONG}},
                  {CORDON_E_MEMORY, {ENOMEM}}};
+    path = *path ? path : ".";
+    /* An idmapped mount has no number for such an owner, and the kernel's words for that tell nothing. */
+    if (cause == EOVERFLOW)
+        return cordon_fail(error, CORDON_E_DENIED, 0,
+                           "%s '%.400s': it has another owner or group than the granted directory, so a sandbox that "
+                           "root started cannot change it; chown it on the host",
+                           action, path);
     int code = CORDON_E_IO;
     for (size_t i = 0; i < COUNT(kinds); i++)
         for (const int *each = kinds[i].causes; *each; each++)
             code = *each == cause ? kinds[i].code : code;
-    return cordon_fail(error, code, cause, "%s '%.400s'", action, *path ? path : ".");
+    return cordon_fail(error, code, cause, "%s '%.400s'", action, path);
 }
 
 const char *plain_below(const char *path, const char *root)

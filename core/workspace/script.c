@@ -100,7 +100,7 @@ static int cause_in(const char *message)
     } causes[] = {{"No space left", ENOSPC},   {"Permission denied", EACCES}, {"Read-only file", EROFS},
                   {"not permitted", EPERM},    {"not empty", ENOTEMPTY},      {"Not a directory", ENOTDIR},
                   {"Is a directory", EISDIR},  {"File exists", EEXIST},       {"name too long", ENAMETOOLONG},
-                  {"No such file or", ENOENT}, {"resource busy", EBUSY}};
+                  {"No such file or", ENOENT}, {"resource busy", EBUSY},      {"Value too large", EOVERFLOW}};
     for (size_t i = 0; i < COUNT(causes); i++)
         if (strstr(message, causes[i].words))
             return causes[i].cause;

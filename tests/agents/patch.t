@@ -9,7 +9,7 @@ import struct
 from pathlib import Path
 
 from client import ONCE, Client, patch
-from tap import SANITIZE, USER, equal, main, test, write
+from tap import ROOT, SANITIZE, USER, contains, equal, main, test, write
 
 CLASSES = "class A:\n    def f():\n        x\nclass B:\n    def f():\n        x\n"
 UPDATES = [
@@ -183,6 +183,23 @@ def a_patch_made_from_a_diff_gives_the_new_files_and_a_damaged_one_all_or_nothin
                 equal((steps, {path: data for path, data in tree().items() if data is not True}), (steps, wanted))
             assert not list(Path().rglob(".cordon-*"))
     assert refused > 10
+
+
+@test(users=(ROOT,))
+def a_file_of_another_owner_is_named_as_the_cause():
+    write("a", "a\n")
+    write("b", "b\n", 0o666)
+    steps = "*** Update File: a", "-a", "+A", "*** Update File: b", "-b", "+B"
+    with Client("--workspace", ".") as client:
+        for owner in (4321, -1), (-1, 4321):
+            os.chown("b", *owner)
+            for attempt in steps, steps[3:], ["*** Delete File: b"]:
+                assert client.attempt("apply_patch", patch=patch(*attempt))["isError"]
+                contains(client.text, "no file was changed", "'b'", "another owner or group", "chown")
+                equal(tree(), {"a": b"a\n", "b": b"b\n"})
+            os.chown("b", os.stat("a").st_uid, os.stat("a").st_gid)
+        client.call("apply_patch", patch=patch(*steps))
+    equal(tree(), {"a": b"A\n", "b": b"B\n"})
 
 
 @test
