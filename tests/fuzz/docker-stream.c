@@ -5,15 +5,7 @@
 static Input rest;
 static bool whole;
 
-static ssize_t receive(char *room)
-{
-    Seed piece = whole ? (Seed){rest.data, rest.size} : fuzz_piece(&rest);
-    rest.size *= !whole;
-    memcpy(room, piece.data, piece.size);
-    return (ssize_t)piece.size;
-}
-
-#define http_stream_receive(stream, room, size) receive(room)
+#define http_stream_receive(stream, room, size) fuzz_receive(&rest, whole, room, size)
 #include "docker/exec.c"
 #define CHUNK ATTACHMENT_CHUNK
 #include "docker/attachment.c"

@@ -5,18 +5,10 @@
 static Input rest;
 static bool whole;
 
-static ssize_t receive(char *room)
-{
-    Seed piece = whole ? (Seed){rest.data, rest.size} : fuzz_piece(&rest);
-    rest.size *= !whole;
-    memcpy(room, piece.data, piece.size);
-    return (ssize_t)piece.size;
-}
-
 #include "common/http-client.c"
 #define http_stream_connect(...) 0
 #define http_stream_send(stream, data, size) ((ssize_t)(size))
-#define http_stream_receive(stream, room, size) receive(room)
+#define http_stream_receive(stream, room, size) fuzz_receive(&rest, whole, room, size)
 #include "docker/attachment.c"
 #include "docker/keeper.c"
 

@@ -6,17 +6,10 @@
 
 static Input rest;
 
-static ssize_t receive(char *room)
-{
-    Seed piece = fuzz_piece(&rest);
-    memcpy(room, piece.data, piece.size);
-    return (ssize_t)piece.size;
-}
-
 #undef CORDON_MCP_MESSAGE_MAX
 #define CORDON_MCP_MESSAGE_MAX 20
 #define poll(...) 1
-#define read(fd, room, size) receive((char *)(room))
+#define read(fd, room, size) fuzz_receive(&rest, false, room, size)
 #include "mcp/stdio.c"
 
 #define TIMES_8(text) text text text text text text text text

@@ -22,10 +22,7 @@ void fuzz(Input *input)
     static const Option own[] = {{"-c", "CODE", ""}, {0}};
     const Command *const commands[] = {&(Command){"run", .options = own, .wraps_command = true}, &(Command){"ls"},
                                        NULL};
-    Strings arguments = {0};
-    do
-        strings_add(input->arena, &arguments, fuzz_line(input));
-    while (input->size);
+    Strings arguments = fuzz_lines(input);
     size_t last = 0;
     while (last < arguments.count && !text_equal(arguments.items[last++], "--"))
         continue;

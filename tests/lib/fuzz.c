@@ -27,6 +27,15 @@ const char *fuzz_line(Input *input)
     return line;
 }
 
+Strings fuzz_lines(Input *input)
+{
+    Strings lines = {0};
+    do
+        strings_add(input->arena, &lines, fuzz_line(input));
+    while (input->size);
+    return lines;
+}
+
 Seed fuzz_piece(Input *input)
 {
     size_t size = input->size ? 1 + (input->size + (unsigned char)*input->data) % 23 : 0;
@@ -34,6 +43,15 @@ Seed fuzz_piece(Input *input)
     Seed piece = {memcpy(arena_alloc(input->arena, size), input->data, size), size};
     advance(input, size);
     return piece;
+}
+
+ssize_t fuzz_receive(Input *input, bool whole, void *room, size_t most)
+{
+    Seed piece = whole ? (Seed){input->data, input->size} : fuzz_piece(input);
+    advance(input, whole ? input->size : 0);
+    size_t size = piece.size < most ? piece.size : most;
+    memcpy(room, piece.data, size);
+    return (ssize_t)size;
 }
 
 int fuzz_file(const Input *input)
@@ -60,6 +78,12 @@ void fuzz_expect_json(const char *text)
     SandboxError error;
     AUTO_JSON cJSON *json = message_parse(text, strlen(text), &error);
     assert(utf8_valid(text, strlen(text)) && (json || strstr(error.message, "nest")));
+}
+
+void fuzz_expect_plain(const char *text, const char *allowed)
+{
+    for (; *text; text++)
+        assert((unsigned char)*text >= ' ' || strchr(allowed, *text));
 }
 
 int fuzz_directory(const char *path)

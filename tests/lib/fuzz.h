@@ -35,6 +35,10 @@ void fuzz(Input *input);
 /* Both take from the start of the input: a line without its break, and a few bytes in a block of just that size. */
 const char *fuzz_line(Input *input);
 Seed fuzz_piece(Input *input);
+/* As read(): gives such a piece, or the `whole` of what is left. What does not fit is dropped. */
+ssize_t fuzz_receive(Input *input, bool whole, void *room, size_t most);
+/* All the lines that are left, and at least one. */
+Strings fuzz_lines(Input *input);
 
 /* The rest of the input, as a file that has no name. */
 int fuzz_file(const Input *input);
@@ -63,5 +67,7 @@ int fuzz_collect(void *buffer, const void *data, size_t size);
 
 bool fuzz_same(const Buffer *a, const Buffer *b);
 void fuzz_expect_json(const char *text);
+/* It has no byte below a space, but for those in `allowed`. */
+void fuzz_expect_plain(const char *text, const char *allowed);
 
 #endif
