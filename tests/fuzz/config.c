@@ -7,7 +7,8 @@ SEEDS(
          "\"best_effort\": [\"memory\"]}, \"paths\": {\"read\": [{\"path\": \"~/a\", \"optional\": true}]}}"),
     SEED(
         "env\nA=b\n{\"env\": {\"CI\": \"true\"}, \"network\": {\"allow\": [\"@npm\"]}, \"secrets\": [\"KEY@a.test\"]}"),
-    SEED("paths.write\n/a:/b\n{\"runtimes\": {\"x\": {\"run\": [\"x\"]}}, \"plugins\": {\"audit\": {\"a\": 1}}}"),
+    SEED("paths.write\n/a:/b\n{\"runtimes\": {\"x\": {\"run\": [\"x\"], \"file\": \"a.x\"}}, \"plugins\": {\"audit\": "
+         "{\"a\": 1}}}"),
     SEED("network.publish\n80:8080\n{\"packages\": {\"pip\": [\"a==1\"]}, \"name\": \"box\", \"run_as\": \"me\"}"));
 
 void fuzz(Input *input)

@@ -1,5 +1,5 @@
-/* A Docker engine's address, then the head of its reply to a pull, and after an empty line the body. Nothing that it
- * says may bring a control character to the terminal. */
+/* A Docker engine's address or an image's id, then the head of its reply to a pull, and after an empty line the body.
+ * Nothing that it says may bring a control character to the terminal. */
 #include "docker/engine.h"
 #include "fuzz.h"
 
@@ -34,7 +34,9 @@ void fuzz(Input *input)
 {
     AUTO_JSON cJSON *options = cJSON_CreateObject();
     Engine engine;
-    cJSON_AddStringToObject(options, "host", fuzz_line(input));
+    const char *first = fuzz_line(input);
+    assert(!is_id(first) || !strpbrk(first, "/?#%"));
+    cJSON_AddStringToObject(options, "host", first);
     if (engine_locate(&engine, options, &input->error) == 0)
         assert(!strpbrk(text_after(engine.http.base, "http://"), "/@?# ") && engine.http.direct);
     arena_free(&engine.arena);

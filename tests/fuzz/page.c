@@ -1,9 +1,9 @@
 /* The lines that read_file picks: the first, how many and the budget, a byte each, and then the file. They are the
- * file's own, within the budget, and the same however the file is cut. */
+ * file's own, within the budget, and the same however the file is cut. It is also looked at as an image. */
 #include "fuzz.h"
 #include "tools/files.c"
 
-SEEDS(SEED("\2\2\x20one\r\ntwo\n\nfour"), SEED("\1\5\6é😀\xFF\tlong line\nb\n"));
+SEEDS(SEED("\2\2\x20one\r\ntwo\n\nfour"), SEED("\1\5\6é😀\xFF\tlong line\nb\n"), SEED("RIFF\0\0\0\0WEBP"));
 
 static Page read_page(Input file, const unsigned char *numbers, bool whole)
 {
@@ -21,6 +21,7 @@ static Page read_page(Input file, const unsigned char *numbers, bool whole)
 
 void fuzz(Input *input)
 {
+    assert(!image_type(input->text, input->size) || input->size >= 3);
     if (input->size < 3 || memchr(input->data + 3, 0, input->size - 3))
         return;
     Input file = {input->data + 3, input->text + 3, input->size - 3, input->arena};

@@ -6,7 +6,7 @@ SEEDS(SEED("{\"source\": \"1\", \"args\": [\"a\"]}\n{\"tools\": {\"deny\": [\"rm
            "\"routes\": {\"run\": {\"code\": \"source\", \"language\": \"python\"}}}}"),
       SEED("{\"cmd\": [\"ls\"], \"stdin\": \"\", \"workdir\": \"a\"}\n{\"network\": {\"allow\": [\"@npm\", {\"host\": "
            "\"a.test\", \"methods\": [\"GET\"], \"paths\": [\"/a/*\"]}], \"resolve\": {\"a.test\": \"192.0.2.1\"}}, "
-           "\"secrets\": [\"KEY@a.test\"]}"));
+           "\"secrets\": [\"KEY@a.test\", {\"env\": \"B\", \"hosts\": [\"a.test\"], \"prefix\": \"sk-\"}]}"));
 
 void fuzz(Input *input)
 {

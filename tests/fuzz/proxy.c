@@ -1,5 +1,15 @@
-/* A head that is sent to the explicit proxy, and the variables that name an upstream one. */
+/* The variables that name an upstream proxy, and then a head: as its reply, and as a request to the explicit proxy,
+ * which serves nobody without the token. */
+#include "egress/egress.h"
 #include "fuzz.h"
+
+static Input sent;
+
+#define connection_poll(...) 1
+#define socket_set(...) 0
+#define recv(fd, room, most, flags) fuzz_receive(&(Input){sent.data, sent.text, sent.size}, true, room, most)
+#define io_write_all(...) 0
+#include "egress/report.c"
 
 #define PATIENCE_MS UPSTREAM_PATIENCE_MS
 #include "egress/upstream.c"
@@ -8,7 +18,9 @@
 #include "egress/proxy.c"
 
 SEEDS(SEED("http://me:p%40ss@proxy.test:3128/\n.a.test, 10.0.0.0/8,*\nGET http://a.test?b HTTP/1.1\r\nUpgrade: a\r\n"
-           "Proxy-Authorization: Basic dG9rZW4=\r\n\r\n"));
+           "Proxy-Authorization: Basic dG9rZW4=\r\n\r\n"),
+      SEED("\n\nCONNECT [::1]:443 HTTP/1.1\r\nproxy-authorization: basic dG9rZW4=\r\n\r\n"),
+      SEED("\n\nHTTP/1.1 200 OK\r\n\r\n"));
 
 void fuzz(Input *input)
 {
@@ -20,12 +32,17 @@ void fuzz(Input *input)
     arena_free(&egress.arena);
     clearenv();
 
+    AUTO_BUFFER Buffer text = {0};
+    Connection connection = {.egress = &egress};
+    sent = *input;
+    if (upstream_connect(&connection, &(Upstream){.credentials = ""}, -1, "a.test", &input->error) == 0)
+        assert(text_after(input->text, "HTTP/") && memchr(input->data, '2', input->size));
+    if (proxy_read_request(&connection, &text) == 0)
+        assert(connection.to.port && memmem(text.data, text.size, "dG9rZW4=", strlen("dG9rZW4=")));
+
     size_t size = head_size(input->data, input->size);
     if (!size)
         return;
-    Head head = head_read(input->data, size);
-    for (Span name, value; head_next(&head, &name, &value) > 0;)
-        shows_token(&egress, value);
     AUTO_BUFFER Buffer rewritten = proxy_rewrite(&(Buffer){(char *)input->data, size});
     assert(head_size(rewritten.data, rewritten.size) == rewritten.size);
 }

@@ -23,8 +23,8 @@ void fuzz(Input *input)
 {
     const char *host = fuzz_line(input);
     Endpoint endpoint;
-    if (endpoint_parse(host, 1, &endpoint) && text_after(host, "127."))
-        assert(endpoint_is_loopback(&endpoint));
+    if (endpoint_parse(host, 1, &endpoint))
+        assert(endpoint_is_loopback(&endpoint) || !text_after(host, "127."));
 
     Spec spec = {.abi = {.files = &(SandboxFile){"other"}, .file_count = 1}};
     if (tell_git(&spec.abi, (const char *const[]){host, NULL}, "MARK", &input->error) == 0) {
