@@ -71,8 +71,13 @@ static int read_secret(Arena *arena, const Egress *egress, const cJSON *entries,
 static int check_variables(Arena *arena, const cJSON *variables, const SandboxInterceptSecret *secret,
                            SandboxError *error)
 {
-    const char *start = secret->value + strspn(secret->value, " \t\r\n");
-    const char *value = arena_bytes(arena, start, strcspn(start, "\r\n"));
+    /* As it will be sent: without a byte order mark, or space around it. */
+    const char *start = text_skip_bom(secret->value);
+    start += strspn(start, " \t\r\n");
+    size_t size = strcspn(start, "\r\n");
+    while (size && strchr(" \t", start[size - 1]))
+        size--;
+    const char *value = arena_bytes(arena, start, size);
     const cJSON *item;
     cJSON_ArrayForEach(item, variables) {
         const char *from = json_text(item, "env"), *given = from ? getenv(from) : json_text(item, "value");

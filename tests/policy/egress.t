@@ -251,6 +251,7 @@ if not os.fork():
 @test(users=[USER])
 def what_cannot_be_enforced_is_refused_before_anything_runs():
     busy = serve(read_all)
+    os.environ["SPACED"] = "\ufeffmade-up-value \t\r\n"
     for flags, *told in [
         (["--allow-host", "https://a.test/x"], "no scheme or path"),
         (["--allow-host", "a.*.test"], "is not a host"),
@@ -260,6 +261,7 @@ def what_cannot_be_enforced_is_refused_before_anything_runs():
         (["--allow-host", "a.test", "--backend", "process", "--unconfined"], "process", "'allowlist'"),
         (["--secret", "ABSENT@a.test"], "$ABSENT is not set"),
         (["--secret", "HOME@a.test", "--env", f"COPY={os.environ['HOME']}"], "would enter the sandbox in $COPY"),
+        (["--secret", "SPACED@a.test", "--env", "COPY=made-up-value"], "would enter the sandbox in $COPY"),
         (["--publish", "0"], "1 to 65535"),
         (["--publish", f"{busy}:80"], f"127.0.0.1:{busy}", "in use"),
         (["--publish", "8000", "--allow-host", "localhost:8000"], "cannot both be published"),
