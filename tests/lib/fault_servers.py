@@ -36,9 +36,9 @@ class Talk(Scene):
             self.refusal = str(refusal)
         return said
 
-    def converse(self, process):
+    def converse(self, process, patience):
         said = self.talk(process)
-        return said, process.communicate(timeout=PATIENCE)[1]
+        return said, process.communicate(timeout=patience)[1]
 
     def perform(self, fault):
         self.refusal = None

@@ -24,9 +24,10 @@ import threading
 import time
 from pathlib import Path
 
-from tap import TOP, Skip, build, equal, host, need, wait_until
+from tap import SANITIZE, TOP, Skip, build, equal, host, wait_until
 
 INJECTOR = build("tests/core/inject-fault.c", "inject-fault.so", "-D_GNU_SOURCE", "-O1", "-fno-sanitize=all")
+TRACER = build("tests/core/fail-system-call.c", "tracer", "-D_GNU_SOURCE", "-fno-sanitize=all", package="libseccomp")
 CLONE_NEWNS, CLONE_NEWNET, PR_SET_CHILD_SUBREAPER = 0x20000, 0x40000000, 36
 MNT_DETACH, SIOCSIFFLAGS, IFF_UP = 2, 0x8914, 1
 LIBC = ctypes.CDLL(None)
@@ -86,6 +87,7 @@ class Fault:
     """No fault. Each kind changes how the program starts, or acts on it while `striking()` lasts."""
 
     name, prefix, variables, preexec, kills = "no fault", (), {}, None, False
+    patience = PATIENCE
 
     @contextlib.contextmanager
     def striking(self, running=None):
@@ -146,8 +148,8 @@ class Scene:
     def is_partial(self, done):
         return self.right.startswith(done.stdout)
 
-    def converse(self, process):
-        return process.communicate("input\n", timeout=PATIENCE)
+    def converse(self, process, patience):
+        return process.communicate("input\n", timeout=patience)
 
     def recover(self):
         """What a user does after a failure."""
@@ -181,7 +183,7 @@ class Scene:
     def perform(self, fault):
         with fault.striking(), self.start(fault) as process:
             try:
-                output = self.converse(process)
+                output = self.converse(process, fault.patience)
             except BaseException:
                 process.kill()
                 raise
@@ -452,33 +454,43 @@ def the_disk_fills(scene, sample=None):
                 sweep(FullDisk(unit, spare))
 
 
-def guest_calls_fail(scene, sample=None):
-    """Fails the Nth system call of each kind until the command starts. Unlike a preload, this reaches the guest."""
-    need("strace")
-    host("strace", "-f", "-qq", "-o", own_files() / "trace", *scene.argv, env=os.environ | sanitizer_options(False))
-    trace = (own_files() / "trace").read_text()
-    start = re.search(r'^(\d+) +execve\("\S*/sh"', trace, re.M)
-    calls, all_calls = (
-        collections.Counter(re.findall(r"^(\d+) +(\w+)\(", text, re.M)) for text in (trace[: start.start()], trace)
-    )
-    # These cannot fail, or have done their work when they do; and the command makes the rest too.
-    never = "brk close exit exit_group futex getcpu getegid geteuid getgid getpid gettid getuid rseq umask arch_prctl"
-    never += " execve mmap mprotect munmap rt_sigaction rt_sigprocmask set_robust_list set_tid_address"
-    # Bubblewrap does not check the write that wakes its child, and Cordon then gives up only after a minute.
-    never += " write" * ("bwrap" in scene.argv)
-    faults = sorted({(name, n + 1) for (_, name), count in calls.items() for n in range(count)})
-    own = {pid for pid, _ in calls} - {start[1]}
-    shared = {(name, n + 1) for (pid, name), count in all_calls.items() if pid not in own for n in range(count)}
-    faults = [fault for fault in faults if fault[0] not in never.split()]
-    assert len(faults) > 100, faults
-    with Sweep(scene) as sweep:
-        for name, n in some(faults, sample):
-            sweep(Traced(name, n, everywhere=(name, n) not in shared))
-
-
 class Traced(Fault):
-    def __init__(self, call, turn, everywhere):
-        """A fault that the command would meet too goes to Cordon's own process alone."""
-        self.name = f"system call {call} {turn}"
-        order = [f"-etrace={call}", f"-einject={call}:error=EIO:when={turn}"]
-        self.prefix = ["strace", *["-f"] * everywhere, "-qq", "-o", "/dev/null", *order]
+    """Through tests/core/fail-system-call.c. Unlike a preload, this reaches the guest."""
+
+    # Bubblewrap does not check the write that wakes its child, and Cordon gives up on a start after a minute.
+    patience = 60 + PATIENCE
+
+    def __init__(self, call="none"):
+        self.name, self.call, self.path = f"system call {call}", call, own_files() / "trace"
+        self.prefix = [TRACER, self.path, call]
+
+    @contextlib.contextmanager
+    def striking(self, running=None):
+        self.log = []
+        yield
+        self.log = self.path.read_text().splitlines()
+
+
+def guest_calls_fail(scene, sample=None):
+    """Fails each system call of each process and thread in turn, until the command starts."""
+    assert scene.endure(recording := Traced())
+    scene.reset()
+    # These cannot fail, or have done their work when they do.
+    never = "brk close exit exit_group futex getcpu getegid geteuid getgid getpid gettid getuid rseq umask arch_prctl"
+    never += " munmap rt_sigaction rt_sigprocmask rt_sigreturn set_robust_list set_tid_address"
+    # A sanitizer makes these for itself, and cannot go on without.
+    never += " madvise mmap mprotect prlimit64 sched_getaffinity sigaltstack" * bool(SANITIZE)
+    calls, linking = [], {"1": True}
+    for line in recording.log:
+        task, call, _ = line.split()
+        if call in ("execve", "set_tid_address"):
+            linking[task] = call == "execve"
+        # The dynamic linker may crash when it gets no memory.
+        if call not in never.split() and not (call == "mmap" and linking.get(task)):
+            calls.append(line)
+    assert sum(not call.startswith("1 ") for call in calls) > 50, calls
+    faults = [Traced(call) for call in some(sorted(calls), sample)]
+    with Sweep(scene) as sweep:
+        for fault in faults:
+            sweep(fault)
+    assert sum(fault.log[-1:] != [fault.call] for fault in faults) <= 2 + len(faults) / 4, "the faults did not strike"

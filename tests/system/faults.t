@@ -31,8 +31,7 @@ def the_disk_fills(name):
         scene.finish()
 
 
-# Not landlock, whose guest also makes the command's own calls, and hides its start from an ordinary user's strace.
-@test(each=["run", "bwrap"], seconds=900)
+@test(each=["run", "bwrap", "landlock"], seconds=900)
 def each_system_call_fails_in_the_guest(name):
     faults.guest_calls_fail(scene := ALL[name]())
     scene.finish()
