@@ -2,7 +2,7 @@
  *
  * Becomes the program, and logs the system calls of all its threads and processes until one of them becomes `sh`. A
  * line is `TASK CALL TURN`, where the task 1.2 is the second that the first one started. The call whose line is FAULT
- * fails with EIO, and is the last in the log.
+ * fails with EIO, and the log ends there.
  *
  * strace would fail that turn in every process, so that the first one to reach it would shield the others. */
 #include <elf.h>
@@ -29,7 +29,6 @@ typedef struct Task {
     pid_t id;
     char name[64]; /* empty until its parent has reported it */
     bool held;     /* stopped meanwhile */
-    bool failing;
     int children, turns[MOST_CALLS];
 } Task;
 
@@ -69,12 +68,13 @@ static void spoil(pid_t id, bool entering)
     trace(PTRACE_SETREGSET, id, NT_PRSTATUS, (long)&all);
 }
 
-static void log_call(Task *task, int log, const char *fault)
+/* Returns whether this is the one to fail. */
+static bool log_call(Task *task, int log, const char *fault)
 {
     struct __ptrace_syscall_info call = {0};
     trace(PTRACE_GET_SYSCALL_INFO, task->id, sizeof call, (long)&call);
     if (call.op != PTRACE_SYSCALL_INFO_ENTRY)
-        return;
+        return false;
     int number = (int)(call.entry.nr % MOST_CALLS);
     char line[160], *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
     if (!name && asprintf(&name, "%d", number) < 0)
@@ -82,8 +82,7 @@ static void log_call(Task *task, int log, const char *fault)
     snprintf(line, sizeof line, "%s %s %d", task->name, name, ++task->turns[number]);
     free(name);
     dprintf(log, "%s\n", line);
-    if ((task->failing = !strcmp(line, fault)))
-        spoil(task->id, true);
+    return !strcmp(line, fault);
 }
 
 static void name_child(Task *parent)
@@ -120,17 +119,18 @@ static void follow(int log, const char *fault)
         Task *task = find(id);
         int event = status >> 16, number = WSTOPSIG(status);
         bool at_call = number == (SIGTRAP | 0x80);
-        if (task->failing) {
-            spoil(id, false);
-            return;
-        }
         if (event == PTRACE_EVENT_EXEC && is_shell(id))
             return;
         begun |= event == PTRACE_EVENT_EXEC;
         if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK || event == PTRACE_EVENT_CLONE)
             name_child(task);
-        if (at_call && begun)
-            log_call(task, log, fault);
+        if (at_call && begun && log_call(task, log, fault)) {
+            spoil(id, true);
+            trace(PTRACE_SYSCALL, id, 0, 0);
+            waitpid(id, NULL, __WALL);
+            spoil(id, false);
+            return;
+        }
         if (!(task->held = !*task->name))
             trace(PTRACE_SYSCALL, id, 0, event || at_call ? 0 : number);
     }

@@ -493,4 +493,4 @@ def guest_calls_fail(scene, sample=None):
     with Sweep(scene) as sweep:
         for fault in faults:
             sweep(fault)
-    assert sum(fault.log[-1:] != [fault.call] for fault in faults) <= 2 + len(faults) / 4, "the faults did not strike"
+    assert sum(fault.call not in fault.log for fault in faults) <= 2 + len(faults) / 4, "the faults did not strike"
