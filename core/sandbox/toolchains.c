@@ -42,7 +42,7 @@ static const char *first_word(Arena *arena, const char *file, const char *after)
 {
     char text[1024];
     io_read_setting(AT_FDCWD, file, text, sizeof text);
-    const char *at = strstr(text, after);
+    const char *at = strstr(text_skip_bom(text), after);
     Strings words = strings_split(arena, at ? at + strlen(after) : "", " \t\r\n\":");
     return words.count ? words.items[0] : NULL;
 }

@@ -191,7 +191,7 @@ def a_toolchain_under_the_home_runs_without_its_shims():
         '#!/bin/sh\nmkdir -p ~/.cache/x && echo real; touch "$0" 2>&-; echo $?',
         0o755,
     )
-    write("~/.pyenv/version", "3.99\r\n")
+    write("~/.pyenv/version", "\ufeff3.99\r\n")
     write("~/.cargo/credentials.toml", "token")
     write("~/.cargo/bin/cargo", "#!/bin/sh\necho proxy", 0o755)
     write("~/.rustup/settings.toml", 'default_toolchain = "stable-x"\n')
