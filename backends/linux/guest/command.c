@@ -35,8 +35,11 @@ static _Noreturn void lead_terminal(const GuestCommand *request)
 static _Noreturn void become(const GuestSetup *setup, const GuestCommand *request, const Streams *streams, uint64_t tag)
 {
     if (guest_join(setup) < 0 || (setup->landlock && landlock_enter(streams) < 0) || launch_attach(streams, -1) < 0 ||
-        tag_take(tag) < 0 || (setup->accounts && confine_account(request) < 0))
+        tag_take(tag) < 0 || (setup->accounts && confine_account(request) < 0)) {
+        /* Until the streams are attached, descriptor 2 is the control socket. After that, this one is closed. */
+        dup2(streams->inner[2] < 0 ? streams->inner[0] : streams->inner[2], 2);
         launch_fail(126, request->argv[0], "cannot set the process up");
+    }
     /* A backstop for each process; the guest samples their sum. */
     rlim_t seconds = request->cpu_time_ms / 1000 + 2;
     if (request->cpu_time_ms)
