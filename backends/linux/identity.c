@@ -12,11 +12,23 @@
 #define SPARE_IDS 0x70000000U
 enum { NOBODY = 65534, IDS_EACH = 64, RANGES = 4000000 };
 
+static uint32_t wanted_id(pid_t guest)
+{
+    return SPARE_IDS + (uint32_t)(guest % RANGES) * IDS_EACH;
+}
+
+/* Whether this is the machine's first user namespace, whose number is fixed. One look is quicker than two maps. */
+static bool has_all_ids(void)
+{
+    char name[32] = "";
+    return readlink("/proc/self/ns/user", name, sizeof name - 1) > 0 && text_equal(name, "user:[4026531837]");
+}
+
 /* In a container, only some ids exist. Returns 0 if there is no other than our own. */
 static uint32_t spare_id(const char *map_file, pid_t guest)
 {
     char text[1024], *at = text;
-    uint64_t wanted = SPARE_IDS + (uint64_t)(guest % RANGES) * IDS_EACH, best = 0;
+    uint64_t wanted = wanted_id(guest), best = 0;
     io_read_setting(AT_FDCWD, map_file, text, sizeof text);
     for (;;) {
         uint64_t first = strtoull(at, &at, 10);
@@ -101,8 +113,9 @@ static int run_as_owner(GuestSetup *setup, const MountStep *step, const struct s
 
 int identity_assign(Arena *arena, GuestSetup *setup, pid_t guest, int *mounts, SandboxError *error)
 {
-    setup->host_uid = geteuid() ? 0 : spare_id("/proc/self/uid_map", guest);
-    setup->host_gid = geteuid() ? 0 : spare_id("/proc/self/gid_map", guest);
+    bool root = geteuid() == 0, all = root && has_all_ids();
+    setup->host_uid = all ? wanted_id(guest) : root ? spare_id("/proc/self/uid_map", guest) : 0;
+    setup->host_gid = all ? wanted_id(guest) : root ? spare_id("/proc/self/gid_map", guest) : 0;
     if (!setup->host_uid || !setup->host_gid) {
         struct stat status;
         if (stat("/proc/sys", &status) == 0 && status.st_uid == geteuid())

@@ -12,7 +12,8 @@
 static int execute(SandboxBackend *self, const SandboxRequest *request, SandboxResult *result, SandboxError *error)
 {
     Local *local = (Local *)self;
-    LimitHits before = limits_hits(&local->limits);
+    /* A new cgroup's counts are 0. */
+    LimitHits before = local->guest.sent ? limits_hits(&local->limits) : (LimitHits){0};
     int status = guest_execute(&local->guest, request, result, error);
     if (status < 0 && error->code != CORDON_E_LOST)
         return -1;
@@ -96,6 +97,7 @@ int local_spawn(const char *const *argv, const int *fds, int count, Child *child
     return 0;
 }
 
+/* As `release`, it is also called when there is no state. */
 static void discard(void *local)
 {
     if (local)

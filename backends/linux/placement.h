@@ -5,6 +5,8 @@
 
 #include <sched.h>
 #include <stdbool.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 typedef struct Placement {
     cpu_set_t others, all; /* of the caller's processors; set them in this order */
@@ -13,10 +15,12 @@ typedef struct Placement {
 /* Returns whether there are others. */
 static inline bool placement_find(Placement *placement)
 {
-    if (sched_getaffinity(0, sizeof placement->all, &placement->all) < 0)
+    /* sched_getcpu() would first have to page the vDSO in. */
+    unsigned own;
+    if (sched_getaffinity(0, sizeof placement->all, &placement->all) < 0 || syscall(SYS_getcpu, &own, NULL, NULL) < 0)
         return false;
     placement->others = placement->all;
-    CPU_CLR(sched_getcpu(), &placement->others);
+    CPU_CLR(own, &placement->others);
     return CPU_COUNT(&placement->others) > 0;
 }
 

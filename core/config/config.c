@@ -91,8 +91,9 @@ int64_t config_amount(const SandboxConfig *config, const char *path)
         return (int64_t)(system_memory() >> 21 << 20);
     if (!key->fallback)
         return -1;
-    char text[32] = "";
-    sscanf(key->fallback + (*key->fallback == '"'), "%31[^\"]", text);
+    char text[32];
+    const char *start = key->fallback + (*key->fallback == '"');
+    snprintf(text, sizeof text, "%.*s", (int)strcspn(start, "\""), start);
     return schema_amount(key->type, &(cJSON){.type = cJSON_String, .valuestring = text});
 }
 

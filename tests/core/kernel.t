@@ -13,9 +13,10 @@ sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 from tap import (
     CORDON,
     PREFIX,
+    ROOT,
     SANITIZE,
-    USER,
     Skip,
+    USER,
     build,
     contains,
     cordon,
@@ -79,6 +80,31 @@ def a_guest_that_cannot_start_is_named():
     shutil.copy(PREFIX / "lib/cordon/namespace.so", "plugins")
     write("plugins/cordon-guest", "not a program", 0o755)
     refused(["--backend", "plugins/namespace.so"], "plugins/cordon-guest' in new namespaces", "Exec format error")
+
+
+@test(each=["namespace", "bwrap", "landlock"])
+def the_guest_is_found_through_links(backend):
+    need("bwrap")
+    os.symlink(PREFIX / "lib/cordon", "linked")
+    os.mkdir("alone")
+    os.symlink(PREFIX / f"lib/cordon/{backend}.so", f"alone/{backend}.so")
+    for directory in "linked", "alone":
+        environment = {**os.environ, "CORDON_PLUGIN_PATH": os.path.abspath(directory)}
+        equal(output("echo found", "--backend", backend, env=environment), "found\n")
+
+
+@test
+def system_paths_run_programs_but_take_no_writes_devices_or_setuid():
+    mounts = {row[1]: set(row[3].split(",")) for row in map(str.split, output("cat /proc/mounts").splitlines())}
+    for path in "/usr", "/etc/ld.so.cache", "/sys/devices/system/cpu":
+        assert mounts[path] >= {"ro", "nosuid", "nodev"}, (path, mounts[path])
+    assert "noexec" not in mounts["/usr"] and "nodev" not in mounts["/dev/null"], mounts
+
+
+@test(users=[ROOT])
+def root_shows_certificates_from_a_directory_closed_to_others():
+    script = 'mount -t tmpfs -o mode=700 none /etc/ssl && mkdir -m 755 /etc/ssl/certs && >/etc/ssl/certs/one && "$@"'
+    equal(host("unshare", "--mount", "sh", "-c", script, "-", CORDON, "run", "ls", "/etc/ssl/certs"), "one\n")
 
 
 @test(users=[USER])

@@ -37,10 +37,11 @@ void isolate_await(sem_t *event);
 /* root.c: builds the plan and enters it. One thread builds, and another helps. */
 typedef struct RootWork {
     pthread_mutex_t making;
-    sem_t entered, helped;
-    int root, proc;        /* the new mounts; -1 at first */
-    int *sources;          /* room for one descriptor a step */
-    atomic_long unclaimed; /* steps whose nodes neither has begun */
+    sem_t rooted;           /* the builder has the new root */
+    sem_t prepared, helped; /* the builder, and the helper, has made all that it claimed */
+    int root, proc;         /* the new mounts; -1 at first */
+    int *sources;           /* room for one descriptor a step */
+    atomic_long unclaimed;  /* steps whose nodes neither has begun */
 } RootWork;
 
 void root_build(const GuestSetup *setup, RootWork *work);

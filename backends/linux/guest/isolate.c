@@ -92,8 +92,8 @@ void isolate(GuestSetup *setup, bool online)
     pthread_t builder;
     /* Each mount takes a descriptor, and growing their table under two threads sleeps for milliseconds. */
     close(fcntl(0, F_DUPFD, 1023));
-    if (sem_init(&setup_known, 0, 0) < 0 || sem_init(&work.entered, 0, 0) < 0 || sem_init(&work.helped, 0, 0) < 0 ||
-        (errno = start_elsewhere(&builder, build_root, setup)))
+    if (sem_init(&setup_known, 0, 0) < 0 || sem_init(&work.rooted, 0, 0) < 0 || sem_init(&work.prepared, 0, 0) < 0 ||
+        sem_init(&work.helped, 0, 0) < 0 || (errno = start_elsewhere(&builder, build_root, setup)))
         guest_fail("start a thread");
     if (!online)
         make_network();
@@ -103,6 +103,7 @@ void isolate(GuestSetup *setup, bool online)
     isolate_become_user(setup);
     root_help(setup, &work);
     confine_calls(setup);
+    isolate_await(&work.prepared);
     /* Low ports are open to all, so that a server inside, or a wrapper's listener, can have port 80. */
     if (!online && io_write_setting(work.proc, "sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
         guest_forbidden("open the low ports");

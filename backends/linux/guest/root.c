@@ -3,6 +3,7 @@
 #include "linux/guest/guest.h"
 #include "linux/mounts.h"
 #include "util/io.h"
+#include "util/text.h"
 #include "util/thread.h"
 #include "util/tree.h"
 
@@ -33,17 +34,27 @@ static int open_source(const MountStep *step)
     return fd;
 }
 
+/* The old call is the quicker, but it takes its source by name, late, and as the sandbox's user. */
+static bool binds_by_name(const GuestSetup *setup, const MountStep *step)
+{
+    const char *name = text_after(step->source, "/etc/");
+    return !(setup->flags & GUEST_OVERLAYS) && !(step->flags & ~(unsigned)MOUNT_DIRECTORY) &&
+           !strchr(name ? name : step->source + 1, '/');
+}
+
 /* While the guest still has the caller's uid, which may be the only one that can reach them. */
-static void open_sources(const MountPlan *plan, int old_root, int *sources)
+static void open_sources(const GuestSetup *setup, int old_root, int *sources)
 {
     static const MountStep passes[] = {{.flags = MOUNT_GRANTED}, {.flags = MOUNT_DEVICE}, {0}};
     for (const MountStep *pass = passes; pass < passes + COUNT(passes); pass++) {
         struct mount_attr change = {.attr_set = inherited_by(pass), .propagation = MS_PRIVATE};
         if (KERNEL(mount_setattr, old_root, "", AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof change) < 0)
             guest_forbidden("restrict the host's mounts");
-        for (size_t i = 0; i < plan->count; i++)
-            if (plan->items[i].kind == MOUNT_BIND && inherited_by(&plan->items[i]) == change.attr_set)
-                sources[i] = open_source(&plan->items[i]);
+        for (size_t i = 0; i < setup->plan.count; i++) {
+            const MountStep *step = &setup->plan.items[i];
+            if (step->kind == MOUNT_BIND && inherited_by(step) == change.attr_set)
+                sources[i] = binds_by_name(setup, step) ? -1 : open_source(step);
+        }
     }
 }
 
@@ -138,9 +149,11 @@ static int attach(int root, const MountStep *step, size_t index, int source)
 {
     if (step->kind == MOUNT_LINK || step->kind == MOUNT_FILE)
         return 0;
-    /* The old call is the quicker, and the root is the working directory. */
     if (step->kind == MOUNT_PRIVATE)
-        return KERNEL(mount, step->target + 1, step->target + 1, NULL, MS_BIND, NULL);
+        return KERNEL(mount, step->target, step->target, NULL, MS_BIND, NULL);
+    /* The working directory is the host's root. */
+    if (step->kind == MOUNT_BIND && source < 0)
+        return KERNEL(mount, step->source + 1, step->target, NULL, MS_BIND | MS_REC, NULL);
     AUTO_FD int tree = step->kind == MOUNT_HIDE ? clone_own(root, step, index) : source;
     if (tree < 0)
         return -1;
@@ -152,21 +165,18 @@ static int attach(int root, const MountStep *step, size_t index, int source)
                       : KERNEL(move_mount, tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
 }
 
-static void make_kernel_sources(const MountPlan *plan, RootWork *work)
+static void make_kernel_source(const MountPlan *plan, RootWork *work, size_t index)
 {
     static const char *const terminals[] = {"ptmxmode", "666", "mode", "620", "max", "256", NULL};
-    for (size_t i = 0; i < plan->count; i++) {
-        const MountStep *step = &plan->items[i];
-        int *source = &work->sources[i];
-        /* The kernel gives a new /proc only while the old one is in sight. */
-        if (step->kind == MOUNT_PROC &&
-            ((*source = root_make_filesystem("proc", NULL, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)) < 0 ||
-             (work->proc = dup(*source)) < 0))
-            guest_forbidden("mount /proc");
-        if (step->kind == MOUNT_TERMINALS &&
-            (*source = root_make_filesystem("devpts", terminals, MOUNT_ATTR_NOEXEC)) < 0)
-            guest_fail("mount '%s'", step->target);
-    }
+    const MountStep *step = &plan->items[index];
+    int *source = &work->sources[index];
+    /* The kernel gives a new /proc only while the old one is in sight. */
+    if (step->kind == MOUNT_PROC &&
+        ((*source = root_make_filesystem("proc", NULL, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)) < 0 ||
+         (work->proc = dup(*source)) < 0))
+        guest_forbidden("mount /proc");
+    if (step->kind == MOUNT_TERMINALS && (*source = root_make_filesystem("devpts", terminals, MOUNT_ATTR_NOEXEC)) < 0)
+        guest_fail("mount '%s'", step->target);
 }
 
 /* The first thread to get here does it. Private directories are the only nodes that hold others, so the rest can then
@@ -186,59 +196,68 @@ static void make_root(const GuestSetup *setup, RootWork *work)
     work->unclaimed = (long)setup->plan.count;
 }
 
-static void enter_root(const GuestSetup *setup, RootWork *work)
-{
-    AUTO_FD int old = open("/", O_PATH | O_CLOEXEC);
-    open_sources(&setup->plan, old, work->sources);
-    isolate_become_user(setup);
-    make_kernel_sources(&setup->plan, work);
-    make_root(setup, work);
-    if (KERNEL(move_mount, work->root, "", old, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0 ||
-        fchdir(work->root) < 0 || KERNEL(pivot_root, ".", ".") < 0)
-        guest_forbidden("mount the root");
-    /* A command that ran /proc/self/exe would become a handle on the guest's file, on the host's tree. */
-    if (mount_restrict(old, MOUNT_ATTR_NOEXEC, AT_RECURSIVE) < 0)
-        guest_fail("restrict the host's tree");
-}
-
 /* The builder takes steps from the front, and its helper from the back, until they meet. */
 static bool claim_step(RootWork *work)
 {
     return atomic_fetch_sub(&work->unclaimed, 1) > 0;
 }
 
-void root_build(const GuestSetup *setup, RootWork *work)
+static void prepare_step(const GuestSetup *setup, RootWork *work, size_t index)
+{
+    make_nodes(work->root, &setup->plan, index, false);
+    if (!(setup->flags & GUEST_OVERLAYS))
+        make_kernel_source(&setup->plan, work, index);
+}
+
+static void attach_all(const GuestSetup *setup, RootWork *work)
 {
     const MountPlan *plan = &setup->plan;
-    enter_root(setup, work);
-    sem_post(&work->entered);
     bool met = false;
     for (size_t i = 0; i < plan->count; i++) {
-        if (!met && (met = !claim_step(work)))
+        if (!met && (met = !claim_step(work))) {
+            sem_post(&work->prepared);
             isolate_await(&work->helped);
+        }
         if (!met)
-            make_nodes(work->root, plan, i, false);
+            prepare_step(setup, work, i);
         if (attach(work->root, &plan->items[i], i, work->sources[i]) < 0)
             guest_fail("mount '%s'", plan->items[i].target);
     }
+    if (!met)
+        sem_post(&work->prepared);
+}
+
+void root_build(const GuestSetup *setup, RootWork *work)
+{
+    AUTO_FD int old = open("/", O_PATH | O_CLOEXEC);
+    open_sources(setup, old, work->sources);
+    isolate_become_user(setup);
+    /* An overlay's layers are about to cover the old /proc. */
+    for (size_t i = 0; (setup->flags & GUEST_OVERLAYS) && i < setup->plan.count; i++)
+        make_kernel_source(&setup->plan, work, i);
+    make_root(setup, work);
+    if (KERNEL(move_mount, work->root, "", old, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0 ||
+        fchdir(work->root) < 0 || KERNEL(pivot_root, ".", ".") < 0 || fchdir(old) < 0)
+        guest_forbidden("mount the root");
+    sem_post(&work->rooted);
+    attach_all(setup, work);
     if (!(setup->flags & GUEST_IMAGE) && mount_restrict(work->root, MOUNT_ATTR_RDONLY, 0) < 0)
         guest_fail("close the root");
-    if (KERNEL(umount2, ".", UNMOUNT_LAZILY) < 0)
+    /* A command that ran /proc/self/exe would become a handle on the guest's file, on the host's tree. */
+    if (mount_restrict(old, MOUNT_ATTR_NOEXEC, AT_RECURSIVE) < 0 || fchdir(work->root) < 0 ||
+        KERNEL(umount2, ".", UNMOUNT_LAZILY) < 0)
         guest_fail("drop the host's tree");
 }
 
 void root_help(const GuestSetup *setup, RootWork *work)
 {
     /* An overlay needs the builder's sources, and rewrites steps. */
-    bool follows = setup->flags & GUEST_OVERLAYS;
-    if (follows)
-        isolate_await(&work->entered);
+    if (setup->flags & GUEST_OVERLAYS)
+        isolate_await(&work->rooted);
     make_root(setup, work);
     for (size_t i = setup->plan.count; claim_step(work);)
-        make_nodes(work->root, &setup->plan, --i, false);
+        prepare_step(setup, work, --i);
     sem_post(&work->helped);
-    if (!follows)
-        isolate_await(&work->entered);
 }
 
 /* Errs toward yes where we may not look, since no command may either. Not every libc declares statx. */

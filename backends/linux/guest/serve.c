@@ -18,7 +18,8 @@ enum { CONTROL, CHILDREN, MOUNTS, FIXED };
 typedef struct Server {
     const GuestSetup *setup;
     Command *commands;
-    Command *spare; /* for the next one, allocated while nobody waits */
+    Command room; /* for one, so that a sandbox needs no heap until two run at once */
+    bool room_taken;
     struct pollfd fixed[FIXED];
     int drains[MOST_DRAINS];
     size_t drain_count;
@@ -150,6 +151,14 @@ static _Noreturn void leave(void)
     _exit(0);
 }
 
+static void release(Server *server, Command *command)
+{
+    if (command == &server->room)
+        server->room_taken = false;
+    else
+        free(command);
+}
+
 static void take_request(Server *server)
 {
     AUTO_FD int channel = -1;
@@ -170,9 +179,12 @@ static void take_request(Server *server)
             wire_send(channel, (WireMessage){WIRE_READY}, &made, 1);
         return;
     }
-    if (!command_start(server->spare, server->setup, channel, message.payload_size, !server->has_children))
+    Command *command = server->room_taken ? malloc(sizeof *command) : &server->room;
+    server->room_taken = true;
+    if (!command_start(command, server->setup, channel, message.payload_size, !server->has_children)) {
+        release(server, command);
         return;
-    Command *command = TAKE(server->spare);
+    }
     server->taken++;
     take_fd(&channel);
     for (Command *other = server->commands; other; other = other->next)
@@ -217,7 +229,7 @@ static size_t forget_finished(Server *server)
     for (Command **link = &server->commands, *command; (command = *link);) {
         if (command->channel < 0 && command->reported) {
             *link = command->next;
-            free(command);
+            release(server, command);
         } else {
             link = &command->next;
             left++;
@@ -273,7 +285,6 @@ void serve(const GuestSetup *setup, int mounts)
     for (;;) {
         bool more = reap(&server);
         int64_t wake = tend(&server);
-        server.spare = server.spare ? server.spare : malloc(sizeof *server.spare);
         wait_and_dispatch(&server, more ? 0 : wake);
     }
 }
