@@ -231,6 +231,14 @@ bool limits_review(const Limits *limits, LimitHits before, const SandboxSpec *sp
     return result->outcome == CORDON_OUT_OF_MEMORY;
 }
 
+bool limits_hold_guest(const Limits *limits)
+{
+    bool made = false;
+    for (int kind = 0; kind < LIMIT_KINDS; kind++)
+        made |= limits->made[kind] != NULL;
+    return made && !limits->join_each;
+}
+
 void limits_close(Limits *limits)
 {
     for (int kind = 0; kind < LIMIT_KINDS; kind++) {

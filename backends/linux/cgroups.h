@@ -36,6 +36,9 @@ LimitHits limits_hits(const Limits *limits);
 /* Notes in the result each limit that was hit since `before`. Returns whether the command ran out of memory. */
 bool limits_review(const Limits *limits, LimitHits before, const SandboxSpec *spec, SandboxResult *result);
 
+/* Whether the guest itself is in a cgroup that limits_close() is to remove. */
+bool limits_hold_guest(const Limits *limits);
+
 /* Removes the cgroups, which takes their processes to have ended. */
 void limits_close(Limits *limits);
 

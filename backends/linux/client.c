@@ -7,7 +7,6 @@
 #include "util/system.h"
 #include "util/text.h"
 
-#include <dlfcn.h>
 #include <poll.h>
 #include <sys/param.h>
 #include <sys/socket.h>
@@ -19,8 +18,7 @@ enum { PATIENCE_MS = 10000, SETUP_MS = 60000, EARLY_PAYLOAD = 32768 };
 const char *guest_program(Arena *arena, SandboxError *error)
 {
     static const char here = 0;
-    Dl_info object;
-    const char *plugin = dladdr(&here, &object) ? object.dli_fname : NULL;
+    const char *plugin = path_of_object(arena, &here);
     /* A link to the plugin may stand alone in its directory. */
     plugin = plugin && path_link(arena, plugin) ? path_real(arena, plugin) : plugin;
     const char *path = path_join(arena, path_parent(arena, plugin ? plugin : "/"), "cordon-guest");

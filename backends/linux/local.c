@@ -26,8 +26,9 @@ static void dispose(SandboxBackend *self)
     Local *local = (Local *)self;
     if (local->started && local->kind->stop)
         local->kind->stop(local);
-    /* A host that is about to exit need not reap the guest. */
-    if (local->setup->host_exits && (guest_is_empty(&local->guest) || guest_leave(&local->guest)))
+    /* A host that is about to exit need not reap the guest, unless it has a cgroup to remove that holds the guest. */
+    if (local->setup->host_exits && !limits_hold_guest(&local->limits) &&
+        (guest_is_empty(&local->guest) || guest_leave(&local->guest)))
         close_fd(&local->child.pidfd);
     close_fd(&local->far);
     close_fd(&local->mounts);

@@ -26,7 +26,8 @@ static char library[PATH_MAX];
 
 __attribute__((weak)) const char *loader_locate(Arena *arena)
 {
-    return path_of_object(arena, library);
+    const char *path = path_of_object(arena, library);
+    return path ? path_real(arena, path) : NULL;
 }
 
 /* At load, because the path may be relative and the host may change directory later. */

@@ -150,5 +150,5 @@ const char *path_find_program(Arena *arena, const char *name)
 const char *path_of_object(Arena *arena, const void *address)
 {
     Dl_info info;
-    return dladdr(address, &info) && info.dli_fname ? path_real(arena, info.dli_fname) : NULL;
+    return dladdr(address, &info) && info.dli_fname ? arena_text(arena, info.dli_fname) : NULL;
 }

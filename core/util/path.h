@@ -32,7 +32,7 @@ const char *path_xdg(Arena *arena, const char *variable, const char *fallback, c
 /* The program that a shell would run from the caller's PATH, or NULL. */
 const char *path_find_program(Arena *arena, const char *name);
 
-/* The real path of the shared object or program that holds `address`, or NULL. */
+/* The path by which the shared object that holds `address` was loaded, or NULL. */
 const char *path_of_object(Arena *arena, const void *address);
 
 /* Whether a look that failed with this errno shows that nothing is there to reach. A passing fault does not. */

@@ -1,6 +1,7 @@
 """Runs as root inside the machine that kernels.t boots, and changes that machine's settings."""
 
 import contextlib
+import glob
 import json
 import os
 import shlex
@@ -67,6 +68,13 @@ def cgroup_v2_gives_hard_limits(name):
     got = call(WAYS[name], "run", "--memory", "64M", *GREEDY)
     assert got.get("outcome") == "out_of_memory" and "memory" in got["enforced"], got
     equal(HARD - proved(WAYS[name], "namespace"), set())
+
+
+@test(users=[ROOT], each=["namespace", "bwrap", "landlock"], seconds=400)
+def a_run_removes_its_cgroup(backend):
+    got = call(as_root, "run", "--backend", backend, "--memory", "64M", "true")
+    assert "memory" in got["enforced"], got
+    equal(glob.glob("/sys/fs/cgroup/**/cordon-*-*-*", recursive=True), [])
 
 
 @test(users=[ROOT], seconds=400)
