@@ -72,9 +72,10 @@ def cgroup_v2_gives_hard_limits(name):
 
 @test(users=[ROOT], each=["namespace", "bwrap", "landlock"], seconds=400)
 def a_run_removes_its_cgroup(backend):
-    got = call(as_root, "run", "--backend", backend, "--memory", "64M", "true")
-    assert "memory" in got["enforced"], got
-    equal(glob.glob("/sys/fs/cgroup/**/cordon-*-*-*", recursive=True), [])
+    config = write("config.json", {"backend": backend, "backends": {backend: {"cgroup": "/sys/fs/cgroup"}}})
+    for _ in range(5):
+        assert "memory" in call(as_root, "run", "--config", config, "true")["enforced"]
+        equal(glob.glob("/sys/fs/cgroup/cordon-*"), [])
 
 
 @test(users=[ROOT], seconds=400)
