@@ -24,11 +24,20 @@ static const char *existing(Arena *arena, const char *directory, const char *nam
     return path && (access(path, F_OK) == 0 || !path_is_absent(errno)) ? path : NULL;
 }
 
+static bool surely_absent(Arena *arena, const char *path)
+{
+    struct stat status;
+    if (arena->failed || lstat(path, &status) == 0 || errno != ENOENT)
+        return false;
+    const char *parent = path_parent(arena, path);
+    return stat(parent, &status) == 0 || surely_absent(arena, parent);
+}
+
 /* A file that is out of reach, or a broken link, must not turn TLS off or bring the system's authorities in. */
 static const char *tls_path(Arena *arena, const char *directory, const char *name)
 {
     const char *path = directory ? path_join(arena, directory, name) : NULL;
-    return path && (lstat(path, &(struct stat){0}) == 0 || errno != ENOENT) ? path : NULL;
+    return path && !surely_absent(arena, path) ? path : NULL;
 }
 
 /* A context's folder is named by a hash of its name, which the file in it repeats. */

@@ -106,6 +106,9 @@ def a_docker_context_that_cannot_be_read_gives_way_to_nothing_weaker():
     (keys / "ca.pem").unlink()
     (keys / "ca.pem").symlink_to("moved")
     equal(greetings(), set())
+    shutil.rmtree(top / "contexts/tls")
+    os.symlink("gone", top / "contexts/tls")
+    equal(greetings(), set())
 
 
 main()
