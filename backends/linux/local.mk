@@ -19,7 +19,7 @@ CLEANFILES += cordon-guest
 guest_cflags = $(filter-out -fsanitize=thread,$(AM_CFLAGS))
 
 cordon-guest: $(guest_sources) $(wildcard $(srcdir)/backends/linux/*.h $(srcdir)/backends/linux/guest/*.h) libutil.la backends/linux/filter.inc
-	$(AM_V_CCLD)$(GUEST_CC) $(DEFS) -I. $(AM_CPPFLAGS) $(CPPFLAGS) $(guest_cflags) $(CFLAGS) $(GUEST_FLAGS) -Wl,--gc-sections,-z,noseparate-code \
+	$(AM_V_CCLD)$(GUEST_CC) $(DEFS) -I. $(AM_CPPFLAGS) $(CPPFLAGS) $(guest_cflags) $(CFLAGS) $(GUEST_FLAGS) -Wl,--gc-sections $(LAYOUT) \
 		-o $@ $(guest_sources)
 
 BUILT_SOURCES += backends/linux/filter.inc
