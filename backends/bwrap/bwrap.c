@@ -9,6 +9,7 @@
 #include "linux/mounts.h"
 #include "linux/plan.h"
 #include "util/io.h"
+#include "util/path.h"
 #include "util/system.h"
 #include "util/text.h"
 
@@ -46,8 +47,9 @@ static int spawn(Bwrap *sandbox, const char *program, const char *guest, int *fd
 {
     const SandboxSpec *spec = sandbox->local.setup->spec;
     /* A spare uid may be unable to reach the guest's file, so it gets a read-only mount of it. */
-    if (geteuid() == 0)
-        fds[GUEST_FILE] = mount_clone(&(MountStep){.source = guest}, -1);
+    const char *real = geteuid() == 0 ? path_real(&sandbox->local.arena, guest) : NULL;
+    if (real)
+        fds[GUEST_FILE] = mount_clone(&(MountStep){.source = real}, -1);
     const char *id = arena_format(&sandbox->local.arena, "%d", text_equal(spec->user, "root") ? 0 : SANDBOX_ID);
     /* clang-format off */
     const char *const argv[] = {

@@ -7,7 +7,6 @@
 #include "util/tree.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <limits.h>
 #include <sys/stat.h>
 
@@ -29,13 +28,13 @@ void plan_add_host(Arena *arena, MountPlan *plan, const char *path, unsigned fla
     LIST_ADD(arena, plan, step);
 }
 
-/* One pass over /etc serves all of its patterns. */
+/* One pass over /etc serves every name that ends in "*". */
 static void add_matches(Arena *arena, MountPlan *plan, const Strings *patterns)
 {
     AUTO_DIR DIR *listing = path_list(arena, "/etc");
     for (const struct dirent *entry; (entry = path_next(arena, listing));)
         EACH_STRING(pattern, patterns->items)
-            if (**pattern == *entry->d_name && fnmatch(*pattern, entry->d_name, 0) == 0)
+            if (**pattern == *entry->d_name && strncmp(*pattern, entry->d_name, strlen(*pattern) - 1) == 0)
                 plan_add_host(arena, plan, path_join(arena, "/etc", entry->d_name), 0);
 }
 

@@ -85,9 +85,12 @@ def a_guest_that_cannot_start_is_named():
 @test(each=["namespace", "bwrap", "landlock"])
 def the_guest_is_found_through_links(backend):
     need("bwrap")
-    os.symlink(PREFIX / "lib/cordon", "linked")
+    os.mkdir("closed", 0o700)
     os.mkdir("alone")
-    os.symlink(PREFIX / f"lib/cordon/{backend}.so", f"alone/{backend}.so")
+    for name in f"{backend}.so", "cordon-guest":
+        shutil.copy(PREFIX / "lib/cordon" / name, "closed")
+    os.symlink("closed", "linked")
+    os.symlink(f"../closed/{backend}.so", f"alone/{backend}.so")
     for directory in "linked", "alone":
         environment = {**os.environ, "CORDON_PLUGIN_PATH": os.path.abspath(directory)}
         equal(output("echo found", "--backend", backend, env=environment), "found\n")
@@ -101,10 +104,10 @@ def system_paths_run_programs_but_take_no_writes_devices_or_setuid():
     assert "noexec" not in mounts["/usr"] and "nodev" not in mounts["/dev/null"], mounts
 
 
-@test(users=[ROOT])
-def root_shows_certificates_from_a_directory_closed_to_others():
-    script = 'mount -t tmpfs -o mode=700 none /etc/ssl && mkdir -m 755 /etc/ssl/certs && >/etc/ssl/certs/one && "$@"'
-    equal(host("unshare", "--mount", "sh", "-c", script, "-", CORDON, "run", "ls", "/etc/ssl/certs"), "one\n")
+@test(users=[ROOT], each=["/etc/fonts", "/etc/ssl/certs"])
+def root_shows_a_system_path_whose_parent_is_closed_to_others(path):
+    script = f'mount -t tmpfs -o mode=700 none {os.path.dirname(path)} && mkdir -m 755 {path} && >{path}/one && "$@"'
+    equal(host("unshare", "--mount", "sh", "-c", script, "-", CORDON, "run", "ls", path), "one\n")
 
 
 @test(users=[USER])

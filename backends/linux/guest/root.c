@@ -34,18 +34,25 @@ static int open_source(const MountStep *step)
     return fd;
 }
 
-/* The old call is the quicker, but it takes its source by name, late, and as the sandbox's user. */
-static bool binds_by_name(const GuestSetup *setup, const MountStep *step)
+static bool is_open_to_all(const char *directory)
+{
+    struct stat status;
+    return lstat(directory, &status) == 0 && S_ISDIR(status.st_mode) && (status.st_mode & S_IXOTH);
+}
+
+/* The old call is the quicker, but it looks its source up late, and as the sandbox's user. So it is kept for the
+ * system's own entries of / and /etc. */
+static bool binds_by_name(const MountStep *step)
 {
     const char *name = text_after(step->source, "/etc/");
-    return !(setup->flags & GUEST_OVERLAYS) && !(step->flags & ~(unsigned)MOUNT_DIRECTORY) &&
-           !strchr(name ? name : step->source + 1, '/');
+    return !(step->flags & ~(unsigned)MOUNT_DIRECTORY) && !strchr(name ? name : step->source + 1, '/');
 }
 
 /* While the guest still has the caller's uid, which may be the only one that can reach them. */
 static void open_sources(const GuestSetup *setup, int old_root, int *sources)
 {
     static const MountStep passes[] = {{.flags = MOUNT_GRANTED}, {.flags = MOUNT_DEVICE}, {0}};
+    bool names = !(setup->flags & GUEST_OVERLAYS) && is_open_to_all("/") && is_open_to_all("/etc");
     for (const MountStep *pass = passes; pass < passes + COUNT(passes); pass++) {
         struct mount_attr change = {.attr_set = inherited_by(pass), .propagation = MS_PRIVATE};
         if (KERNEL(mount_setattr, old_root, "", AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof change) < 0)
@@ -53,7 +60,7 @@ static void open_sources(const GuestSetup *setup, int old_root, int *sources)
         for (size_t i = 0; i < setup->plan.count; i++) {
             const MountStep *step = &setup->plan.items[i];
             if (step->kind == MOUNT_BIND && inherited_by(step) == change.attr_set)
-                sources[i] = binds_by_name(setup, step) ? -1 : open_source(step);
+                sources[i] = names && binds_by_name(step) ? -1 : open_source(step);
         }
     }
 }
