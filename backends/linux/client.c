@@ -28,6 +28,14 @@ const char *guest_program(Arena *arena, SandboxError *error)
     return NULL;
 }
 
+/* Its text may name files, and must stay one plain line. */
+static int fail_as_told(const WireMessage *message, char *text, int code, SandboxError *error)
+{
+    for (char *c = text; *c; c++)
+        *c = (char)((unsigned char)*c < ' ' ? '?' : *c);
+    return cordon_fail(error, message->flags & WIRE_FORBIDDEN ? CORDON_E_UNAVAILABLE : code, message->code, "%s", text);
+}
+
 /* Reads the cause from a FAILED message. */
 static int report_failure(int socket, const WireMessage *message, int code, SandboxError *error)
 {
@@ -35,9 +43,7 @@ static int report_failure(int socket, const WireMessage *message, int code, Sand
     if (message->type != WIRE_FAILED)
         return cordon_fail(error, CORDON_E_LOST, EPROTO, "read the guest's answer");
     recv(socket, text, MIN(message->payload_size, sizeof text - 1), MSG_DONTWAIT);
-    for (char *c = text; *c; c++)
-        *c = (char)((unsigned char)*c < ' ' ? '?' : *c);
-    return cordon_fail(error, message->flags & WIRE_FORBIDDEN ? CORDON_E_UNAVAILABLE : code, message->code, "%s", text);
+    return fail_as_told(message, text, code, error);
 }
 
 /* A guest that gave up left its reason on the control socket. Every caller should see it, so it is only peeked at. */
@@ -50,8 +56,7 @@ static int report_loss(const Guest *guest, int code, SandboxError *error)
     } last = {0};
     ssize_t size = recv(guest->control, &last, sizeof last - 1, MSG_PEEK | MSG_DONTWAIT);
     if (size > (ssize_t)sizeof last.message && last.message.type == WIRE_FAILED)
-        return cordon_fail(error, last.message.flags & WIRE_FORBIDDEN ? CORDON_E_UNAVAILABLE : code, last.message.code,
-                           "%s", last.text);
+        return fail_as_told(&last.message, last.text, code, error);
     if (cause == EPIPE || cause == ECONNRESET)
         return cordon_fail(error, code, 0, "the sandbox has ended");
     return cordon_fail(error, CORDON_E_SETUP, cause, "talk to the sandbox");
