@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """The pool and the tools from C."""
 from client import ONCE
-from tap import build, host, main, test
+from tap import SANITIZE, Skip, build, host, main, test
 
 HOST = build("tests/agents/host.c", "host")
 
@@ -13,6 +13,8 @@ def a_pool_never_gives_a_used_sandbox_and_leaks_nothing():
 
 @test(users=ONCE)
 def a_forked_child_shares_none_with_its_parent():
+    if "-fsanitize=thread" in SANITIZE:
+        raise Skip("TSan cannot follow a thread that starts after a threaded program has forked")
     host(HOST, "fork")
 
 

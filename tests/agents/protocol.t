@@ -104,6 +104,9 @@ def damaged_requests_never_stop_it():
                 )
             client.send(bytes(text))
             equal(client.request("ping")["result"], {})
+        # A ping may overtake the last call.
+        client.process.stdin.close()
+        client.unread += map(json.loads, client.process.stdout)
         assert len(client.unread) > 1000 and all(("result" in reply) != ("error" in reply) for reply in client.unread)
 
 
