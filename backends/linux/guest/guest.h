@@ -27,10 +27,11 @@ void guest_report(int socket, uint32_t flags, const char *format, ...) CORDON_PR
                   __VA_ARGS__),                                                                                        \
      _exit(1))
 
-/* isolate.c: receives the setup and the limits, makes the namespaces and the root, and calls confine_calls(). */
-void isolate(GuestSetup *setup, bool online);
+/* isolate.c: receives the setup and the limits, makes the namespaces and the root, and calls confine_calls(). Returns
+ * what root_open_table() gave. */
+int isolate(GuestSetup *setup, bool online);
 /* The rest, which must come before the first command. */
-void isolate_finish(void);
+void isolate_finish(const GuestSetup *setup);
 void isolate_become_user(const GuestSetup *setup);
 void isolate_await(sem_t *event);
 
@@ -39,15 +40,19 @@ typedef struct RootWork {
     pthread_mutex_t making;
     sem_t rooted;           /* the builder has the new root */
     sem_t prepared, helped; /* the builder, and the helper, has made all that it claimed */
-    int root, proc;         /* the new mounts; -1 at first */
-    int *sources;           /* room for one descriptor a step */
+    int root, proc;         /* the new mounts, of which `proc` is among the sources; -1 at first */
+    int *sources;           /* by step; -1 where there is none */
     atomic_long unclaimed;  /* steps whose nodes neither has begun */
 } RootWork;
 
 void root_build(const GuestSetup *setup, RootWork *work);
-/* Returns the mount table, to poll, once it has seen that each guard still stands. */
-int root_watch(const MountPlan *plan);
 void root_help(const GuestSetup *setup, RootWork *work);
+/* Closes the work's descriptors, which is left until nobody waits. */
+void root_let_go(const MountPlan *plan, RootWork *work);
+/* Opens the mount table, or returns -1 if the setup has no guard to watch. */
+int root_open_table(const GuestSetup *setup, int directory, const char *path);
+/* Sees that each guard still stands. From then on `mounts`, the open mount table, tells of any change. */
+void root_watch(const MountPlan *plan, int mounts);
 
 /* `options` are names and values in turn, where an empty value makes a flag. */
 int root_make_filesystem(const char *type, const char *const *options, unsigned attributes);

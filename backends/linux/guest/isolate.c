@@ -54,6 +54,7 @@ static void *build_root(void *context)
     Arena *arena = guest_receive_setup(setup);
     if (!(work.sources = arena_alloc(arena, setup->plan.count * sizeof *work.sources)))
         guest_fail("hold the plan");
+    memset(work.sources, -1, setup->plan.count * sizeof *work.sources);
     if ((setup->flags & GUEST_MAP_SELF) && !(setup->flags & GUEST_MAPPED))
         map_self(setup);
     sem_post(&setup_known);
@@ -87,7 +88,7 @@ static void make_network(void)
         guest_forbidden("make the network namespace");
 }
 
-void isolate(GuestSetup *setup, bool online)
+int isolate(GuestSetup *setup, bool online)
 {
     pthread_t builder;
     /* Each mount takes a descriptor, and growing their table under two threads sleeps for milliseconds. */
@@ -107,15 +108,16 @@ void isolate(GuestSetup *setup, bool online)
     /* Low ports are open to all, so that a server inside, or a wrapper's listener, can have port 80. */
     if (!online && io_write_setting(work.proc, "sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
         guest_forbidden("open the low ports");
-    close_fd(&work.proc);
+    int mounts = root_open_table(setup, work.proc, "self/mountinfo");
     guest_receive_limits(setup);
     if ((errno = pthread_join(builder, NULL)))
         guest_fail("wait for the root");
-    close_fd(&work.root);
+    return mounts;
 }
 
-void isolate_finish(void)
+void isolate_finish(const GuestSetup *setup)
 {
+    root_let_go(&setup->plan, &work);
     launch_reset_signals();
     /* A thread that has been joined counts against --pids until the kernel has released it. */
     while (syscall(SYS_tgkill, getpid(), builder_id, 0) == 0)

@@ -121,8 +121,9 @@ int main(int argc, char **argv)
         landlock_leave_keeper();
     static GuestSetup setup;
     mode_t mask = umask(0);
+    int mounts;
     if (mode) {
-        isolate(&setup, text_equal(mode, "-online"));
+        mounts = isolate(&setup, text_equal(mode, "-online"));
     } else {
         guest_receive_setup(&setup);
         if (landlock)
@@ -130,10 +131,12 @@ int main(int argc, char **argv)
         else
             confine_calls(&setup);
         guest_receive_limits(&setup);
+        mounts = root_open_table(&setup, AT_FDCWD, "/proc/self/mountinfo");
     }
     umask(mask);
     /* The host may undo a guard as soon as we are ready. */
-    int mounts = setup.flags & GUEST_WATCH_MOUNTS ? root_watch(&setup.plan) : -1;
+    if (mounts >= 0)
+        root_watch(&setup.plan, mounts);
     AUTO_FD int workspace = open(setup.workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (workspace < 0)
         guest_fail("open the workspace '%s'", setup.workspace);
@@ -143,6 +146,6 @@ int main(int argc, char **argv)
     close_fd(&workspace);
     /* This can wait until the host is busy with its first request. */
     if (mode)
-        isolate_finish();
+        isolate_finish(&setup);
     serve(&setup, mounts);
 }

@@ -9,6 +9,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -59,8 +60,8 @@ static void open_sources(const GuestSetup *setup, int old_root, int *sources)
             guest_forbidden("restrict the host's mounts");
         for (size_t i = 0; i < setup->plan.count; i++) {
             const MountStep *step = &setup->plan.items[i];
-            if (step->kind == MOUNT_BIND && inherited_by(step) == change.attr_set)
-                sources[i] = names && binds_by_name(step) ? -1 : open_source(step);
+            if (step->kind == MOUNT_BIND && inherited_by(step) == change.attr_set && !(names && binds_by_name(step)))
+                sources[i] = open_source(step);
         }
     }
 }
@@ -158,10 +159,13 @@ static int attach(int root, const MountStep *step, size_t index, int source)
         return 0;
     if (step->kind == MOUNT_PRIVATE)
         return KERNEL(mount, step->target, step->target, NULL, MS_BIND, NULL);
+    if (step->kind == MOUNT_TERMINALS)
+        return KERNEL(mount, "none", step->target, "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=666,mode=620,max=256");
     /* The working directory is the host's root. */
     if (step->kind == MOUNT_BIND && source < 0)
         return KERNEL(mount, step->source + 1, step->target, NULL, MS_BIND | MS_REC, NULL);
-    AUTO_FD int tree = step->kind == MOUNT_HIDE ? clone_own(root, step, index) : source;
+    AUTO_FD int stand_in = step->kind == MOUNT_HIDE ? clone_own(root, step, index) : -1;
+    int tree = step->kind == MOUNT_HIDE ? stand_in : source;
     if (tree < 0)
         return -1;
     if (!(step->flags & MOUNT_ON_HOST))
@@ -172,18 +176,14 @@ static int attach(int root, const MountStep *step, size_t index, int source)
                       : KERNEL(move_mount, tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
 }
 
-static void make_kernel_source(const MountPlan *plan, RootWork *work, size_t index)
+/* The kernel gives a new /proc only while the old one is in sight. */
+static void make_proc(const MountPlan *plan, RootWork *work, size_t index)
 {
-    static const char *const terminals[] = {"ptmxmode", "666", "mode", "620", "max", "256", NULL};
-    const MountStep *step = &plan->items[index];
-    int *source = &work->sources[index];
-    /* The kernel gives a new /proc only while the old one is in sight. */
-    if (step->kind == MOUNT_PROC &&
-        ((*source = root_make_filesystem("proc", NULL, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)) < 0 ||
-         (work->proc = dup(*source)) < 0))
+    if (plan->items[index].kind != MOUNT_PROC)
+        return;
+    work->proc = work->sources[index] = root_make_filesystem("proc", NULL, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC);
+    if (work->proc < 0)
         guest_forbidden("mount /proc");
-    if (step->kind == MOUNT_TERMINALS && (*source = root_make_filesystem("devpts", terminals, MOUNT_ATTR_NOEXEC)) < 0)
-        guest_fail("mount '%s'", step->target);
 }
 
 /* The first thread to get here does it. Private directories are the only nodes that hold others, so the rest can then
@@ -213,7 +213,7 @@ static void prepare_step(const GuestSetup *setup, RootWork *work, size_t index)
 {
     make_nodes(work->root, &setup->plan, index, false);
     if (!(setup->flags & GUEST_OVERLAYS))
-        make_kernel_source(&setup->plan, work, index);
+        make_proc(&setup->plan, work, index);
 }
 
 static void attach_all(const GuestSetup *setup, RootWork *work)
@@ -241,7 +241,7 @@ void root_build(const GuestSetup *setup, RootWork *work)
     isolate_become_user(setup);
     /* An overlay's layers are about to cover the old /proc. */
     for (size_t i = 0; (setup->flags & GUEST_OVERLAYS) && i < setup->plan.count; i++)
-        make_kernel_source(&setup->plan, work, i);
+        make_proc(&setup->plan, work, i);
     make_root(setup, work);
     if (KERNEL(move_mount, work->root, "", old, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0 ||
         fchdir(work->root) < 0 || KERNEL(pivot_root, ".", ".") < 0 || fchdir(old) < 0)
@@ -267,6 +267,13 @@ void root_help(const GuestSetup *setup, RootWork *work)
     sem_post(&work->helped);
 }
 
+void root_let_go(const MountPlan *plan, RootWork *work)
+{
+    for (size_t i = 0; i < plan->count; i++)
+        close_fd(&work->sources[i]);
+    close_fd(&work->root);
+}
+
 /* Errs toward yes where we may not look, since no command may either. Not every libc declares statx. */
 static bool is_mounted(const char *path)
 {
@@ -276,11 +283,20 @@ static bool is_mounted(const char *path)
                                                                              : status[ATTRIBUTES] & MOUNT_ROOT;
 }
 
-/* The table tells only of changes that come after it is opened. */
-int root_watch(const MountPlan *plan)
+int root_open_table(const GuestSetup *setup, int directory, const char *path)
 {
-    int mounts = open("/proc/self/mountinfo", O_RDONLY | O_CLOEXEC);
+    if (!(setup->flags & GUEST_WATCH_MOUNTS))
+        return -1;
+    int mounts = openat(directory, path, O_RDONLY | O_CLOEXEC);
     if (mounts < 0)
+        guest_fail("watch the sandbox");
+    return mounts;
+}
+
+/* The table tells of each change once, and those so far were the builder's. */
+void root_watch(const MountPlan *plan, int mounts)
+{
+    if (poll(&(struct pollfd){mounts, POLLPRI}, 1, 0) < 0)
         guest_fail("watch the sandbox");
     for (const MountStep *step = plan->items; step < plan->items + plan->count; step++)
         if ((step->kind == MOUNT_BIND || step->kind == MOUNT_HIDE) && (step->flags & MOUNT_ON_HOST) &&
@@ -288,5 +304,4 @@ int root_watch(const MountPlan *plan)
             errno = 0;
             guest_fail("the host replaced '%s' as the sandbox started, which undid its guard; run again", step->target);
         }
-    return mounts;
 }
