@@ -28,7 +28,7 @@ void guest_report(int socket, uint32_t flags, const char *format, ...) CORDON_PR
      _exit(1))
 
 /* isolate.c: receives the setup and the limits, makes the namespaces and the root, and calls confine_calls(). Returns
- * what root_open_table() gave. */
+ * what watch_open() gave. */
 int isolate(GuestSetup *setup, bool online);
 /* The rest, which must come before the first command. */
 void isolate_finish(const GuestSetup *setup);
@@ -49,15 +49,16 @@ void root_build(const GuestSetup *setup, RootWork *work);
 void root_help(const GuestSetup *setup, RootWork *work);
 /* Closes the work's descriptors, which is left until nobody waits. */
 void root_let_go(const MountPlan *plan, RootWork *work);
-/* Opens the mount table, or returns -1 if the setup has no guard to watch. */
-int root_open_table(const GuestSetup *setup, int directory, const char *path);
-/* Sees that each guard still stands. From then on `mounts`, the open mount table, tells of any change. */
-void root_watch(const MountPlan *plan, int mounts);
 
 /* `options` are names and values in turn, where an empty value makes a flag. */
 int root_make_filesystem(const char *type, const char *const *options, unsigned attributes);
 /* Makes a step's nodes in the upper layer of a root that is not yet mounted, and leaves only its attaching to do. */
 void root_make_ahead(int upper, const MountPlan *plan, size_t index, int *source);
+
+/* watch.c. Opens the mount table, or returns -1 if the setup has no guard to watch. */
+int watch_open(const GuestSetup *setup, int directory, const char *path);
+/* Sees that each guard still stands. From then on `mounts`, the open mount table, tells of any change. */
+void watch_begin(const MountPlan *plan, int mounts);
 
 /* overlay.c: puts the plan's overlays in place of their sources. Takes the tmpfs over, and returns the root. */
 int overlay_cover(const MountPlan *plan, int tmpfs, int *sources);

@@ -108,7 +108,7 @@ int isolate(GuestSetup *setup, bool online)
     /* Low ports are open to all, so that a server inside, or a wrapper's listener, can have port 80. */
     if (!online && io_write_setting(work.proc, "sys/net/ipv4/ip_unprivileged_port_start", "0") < 0)
         guest_forbidden("open the low ports");
-    int mounts = root_open_table(setup, work.proc, "self/mountinfo");
+    int mounts = watch_open(setup, work.proc, "self/mountinfo");
     guest_receive_limits(setup);
     if ((errno = pthread_join(builder, NULL)))
         guest_fail("wait for the root");

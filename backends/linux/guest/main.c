@@ -131,12 +131,12 @@ int main(int argc, char **argv)
         else
             confine_calls(&setup);
         guest_receive_limits(&setup);
-        mounts = root_open_table(&setup, AT_FDCWD, "/proc/self/mountinfo");
+        mounts = watch_open(&setup, AT_FDCWD, "/proc/self/mountinfo");
     }
     umask(mask);
     /* The host may undo a guard as soon as we are ready. */
     if (mounts >= 0)
-        root_watch(&setup.plan, mounts);
+        watch_begin(&setup.plan, mounts);
     AUTO_FD int workspace = open(setup.workspace, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (workspace < 0)
         guest_fail("open the workspace '%s'", setup.workspace);
