@@ -73,7 +73,8 @@ def the_explicit_proxy_serves_only_the_holder_of_its_token():
                 link.send(bytes([byte]))
             return link.recv(4096).split()[1].decode(), link, request
 
-        equal(ask(f"CONNECT {NAME}:{port}", token[:-1] + "x")[0], "407")
+        wrong = token[:-1] + ("y" if token.endswith("x") else "x")
+        equal(ask(f"CONNECT {NAME}:{port}", wrong)[0], "407")
         equal(ask(f"CONNECT {NAME}:1", token)[0], "403")
         equal([ask(line, token)[0] for line in ("GET /", f"CONNECT {NAME}", "CONNECT 127.1:80")], ["400"] * 3)
         equal(heads, [])
