@@ -32,6 +32,12 @@ static void guard_links(Spec *spec, const char *path, int *budget)
     }
 }
 
+/* The top of a grant stays writable. A guard there would only make all that is beneath it look safe already. */
+static bool needs_guard(Spec *spec, const char *real)
+{
+    return grants_writable(spec, real) && grants_writable(spec, path_parent(&spec->arena, real));
+}
+
 int cordon_spec_guard(SandboxSpec *abi, const char *path, int access, SandboxError *error)
 {
     Spec *spec = (Spec *)abi;
@@ -42,7 +48,7 @@ int cordon_spec_guard(SandboxSpec *abi, const char *path, int access, SandboxErr
         return cordon_fail(error, CORDON_E_SETUP, errno, "guard '%s'", path);
     if (!text_equal(real, path))
         guard_links(spec, path, &(int){MOST_LINKS});
-    if (real && (access == CORDON_HIDE || grants_writable(spec, real)))
+    if (real && (access == CORDON_HIDE || needs_guard(spec, real)))
         add(spec, real, access);
     return path_check(&spec->arena, "the files that must stay out of the sandbox's reach", error);
 }

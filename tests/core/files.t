@@ -187,6 +187,19 @@ def what_hooks_and_config_lead_to_in_the_tree_holds():
     contains(sh("touch absent", *HERE).stderr, "absent: is new")
 
 
+@test(each=["include", "hook"])
+def a_path_that_leads_to_the_workspace_itself_undoes_no_guard(way):
+    repository()
+    if way == "include":
+        host("git", "config", "includeIf.onbranch:other.path", "..")
+    else:
+        host("git", "config", "core.hooksPath", ".githooks")
+        os.mkdir(".githooks")
+        os.symlink("..", ".githooks/up")
+    script = "for f in .git/config .git/hooks/pre-commit plain; do echo '#' >>$f && echo $f; done; true"
+    equal(output(script, *HERE), "plain\n")
+
+
 @test
 def a_submodules_git_files_hold():
     repository("../library")
