@@ -55,15 +55,23 @@ Strings environment_merge(Arena *arena, const char *const *base, const char *con
     return merged;
 }
 
+const char *environment_entry(const char *const *variables, const char *name)
+{
+    size_t size = strcspn(name, "=");
+    const char *last = NULL;
+    EACH_STRING(entry, variables)
+        if (strncmp(*entry, name, size) == 0 && (*entry)[size] == '=')
+            last = *entry;
+    return last;
+}
+
 const char *environment_find(const char *const *variables, const char *name)
 {
-    const char *value = NULL;
-    EACH_STRING(entry, variables) {
-        const char *rest = text_after(*entry, name);
-        if (rest && *rest == '=')
-            value = rest + 1;
-    }
-    if (value && !*value)
+    const char *entry = environment_entry(variables, name);
+    if (!entry)
+        return NULL;
+    const char *value = strchr(entry, '=') + 1;
+    if (!*value)
         return NULL;
     return value;
 }

@@ -7,6 +7,8 @@
 /* Sorted by name, with the last value of each. The texts are borrowed. */
 Strings environment_merge(Arena *arena, const char *const *base, const char *const *additions);
 
+/* The last NAME=VALUE of the name, or NULL. The name may itself be followed by a value. */
+const char *environment_entry(const char *const *variables, const char *name);
 /* The last value of the name; NULL if there is none, or it is empty. */
 const char *environment_find(const char *const *variables, const char *name);
 

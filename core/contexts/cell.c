@@ -10,15 +10,6 @@
 
 enum { TURN_CHECK_MS = 20 };
 
-static bool is_among_names(const char *const *variables, const char *entry)
-{
-    size_t size = strcspn(entry, "=") + 1;
-    EACH_STRING(each, variables)
-        if (strncmp(*each, entry, size) == 0)
-            return true;
-    return false;
-}
-
 /* What the wrappers made of the environment, but without the variables that are for this cell alone. */
 static Strings lasting_variables(Arena *arena, const CellOrder *order, const SandboxRequest *request)
 {
@@ -26,10 +17,10 @@ static Strings lasting_variables(Arena *arena, const CellOrder *order, const San
     plain.env = order->context->env;
     Strings env = {0};
     EACH_STRING(entry, request->env)
-        if (!is_among_names(order->variables, *entry))
+        if (!environment_entry(order->variables, *entry))
             strings_add(arena, &env, *entry);
     EACH_STRING(entry, environment_for(order->sandbox, arena, &plain))
-        if (is_among_names(order->variables, *entry))
+        if (environment_entry(order->variables, *entry))
             strings_add(arena, &env, *entry);
     return environment_merge(arena, env.items, NULL);
 }
@@ -40,7 +31,7 @@ static Strings passing_variables(Arena *arena, const CellOrder *order, const San
 {
     Strings env = {0};
     EACH_STRING(entry, request->env)
-        if (is_among_names(order->variables, *entry) || !strings_contain(lasting, *entry))
+        if (environment_entry(order->variables, *entry) || !strings_contain(lasting, *entry))
             strings_add(arena, &env, *entry);
     return env;
 }

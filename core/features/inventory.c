@@ -31,14 +31,16 @@ static bool runs_hosts_programs(const SandboxConfig *config)
     return !backends || !backends->child || strings_contain(local, backends->child->valuestring);
 }
 
-/* As the sandbox's PATH would find it; or NULL. */
+/* As the sandbox's PATH would find it, which passes over what is out of sight there; or NULL. */
 static const char *find_program(Spec *spec, const char *name)
 {
     const char *search = environment_find(spec->variables.items, "PATH");
     Strings directories = strings_split(&spec->arena, search ? search : spec->caller_path.inside, ":");
     EACH_STRING(directory, directories.items) {
-        const char *path = path_join(&spec->arena, *directory, name);
-        if (*path != '/' || access(path, X_OK) < 0)
+        if (**directory != '/')
+            continue;
+        const char *path = path_find_program_in(&spec->arena, *directory, name);
+        if (!path)
             continue;
         const char *real = path_real(&spec->arena, path);
         if (real && toolchains_show(spec, real))
