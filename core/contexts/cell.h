@@ -8,14 +8,10 @@
 
 #include "contexts/contexts.h"
 #include "contexts/protocol.h"
+#include "sandbox/ending.h"
 
 /* How long an interrupted cell has to end, before its interpreter is killed. */
 enum { CELL_GRACE_MS = 1000 };
-
-/* Why a cell is to end early. The outcome is 0 if it is not. */
-typedef struct Ending {
-    int outcome, signal;
-} Ending;
 
 struct Cell {
     const SandboxRequest *request;
@@ -35,10 +31,6 @@ struct Cell {
 };
 
 /* supervise.c */
-/* What a control record asks for. */
-Ending ending_for(SandboxControl control);
-/* Reads a record that waits, if there is one. It sets the descriptor to -1 once there can be no more. */
-bool control_read(int *fd, SandboxControl *control);
 /* Under the lock: whether the kernel has no more to say of it. */
 bool cell_is_over(const Cell *cell);
 void cell_wake(const Cell *cell);

@@ -1,5 +1,5 @@
 /* Linux has no close-on-fork flag, so a handler of fork() closes the descriptors on a list. A handler takes no
- * argument, which makes this list the one global that changes. */
+ * argument, so the list is a global. */
 #include "process/close-on-fork.h"
 #include "base/io.h"
 

@@ -6,7 +6,6 @@ dist_pythonpackage_DATA = \
 	core/python/cordon/_held.py core/python/cordon/_jobs.py core/python/cordon/_policy.py \
 	core/python/cordon/_pool.py core/python/cordon/_questions.py core/python/cordon/_result.py \
 	core/python/cordon/_sandbox.py core/python/cordon/_tools.py core/python/cordon/aio.py core/python/cordon/py.typed
-dist_pythonpackage_DATA += core/python/cordon/_turns.py
 EXTRA_DIST += pyproject.toml core/python/cordon_build.py
 
 install-data-local:

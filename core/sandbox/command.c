@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "sandbox/admission.h"
 #include "sandbox/sandbox.h"
 
 #include <poll.h>
@@ -34,6 +35,8 @@ struct SandboxCommand {
     pthread_mutex_t lock; /* for the rest */
     pthread_cond_t changed;
     int control;
+    bool is_waiting;     /* for its turn, and so with no `control` yet */
+    Ending early_ending; /* what it was told meanwhile */
     int64_t pid;
     bool ended;
     SandboxResult *result; /* NULL if the sandbox failed it */
@@ -73,6 +76,9 @@ static void *run(void *argument)
     SandboxCommand *command = argument;
     void (*notify)(void *context, int event) = command->request.notify;
     void *context = command->request.notify_context;
+    AUTO_ADMISSION Admission admission = {0};
+    if (!(command->flags & CORDON_WAIT_TURN))
+        admission_skip(&admission);
     SandboxResult *result;
     command->execute(command->sandbox, &command->request, &result, &command->error);
 
@@ -109,11 +115,43 @@ static int open_ends(int (*make)(int ends[2]), int *reading, int *writing, Sandb
     return 0;
 }
 
+static int open_control(SandboxCommand *command, SandboxError *error)
+{
+    if (!(command->sandbox->facts.abilities & CORDON_CAN_SIGNALS))
+        return 0;
+    return open_ends(system_pipe, &command->request.control_fd, &command->control, error);
+}
+
+int command_admit(SandboxRequest *request, SandboxError *error)
+{
+    SandboxCommand *command = request->command;
+    if (!command)
+        return 0;
+    HOLD(&command->lock);
+    if (!command->is_waiting)
+        return 0;
+    command->is_waiting = false;
+    if (open_control(command, error) < 0)
+        return -1;
+    request->control_fd = command->request.control_fd;
+    return 0;
+}
+
+Ending command_early_ending(const SandboxRequest *request)
+{
+    SandboxCommand *command = request->command;
+    if (!command || !(command->flags & CORDON_WAIT_TURN))
+        return (Ending){0};
+    if (command->cancelled)
+        return (Ending){CORDON_CANCELLED};
+    HOLD(&command->lock);
+    return command->early_ending;
+}
+
 static int begin(SandboxCommand *command, SandboxError *error)
 {
     SandboxRequest *request = &command->request;
-    bool takes_signals = command->sandbox->facts.abilities & CORDON_CAN_SIGNALS;
-    if (takes_signals && open_ends(system_pipe, &request->control_fd, &command->control, error) < 0)
+    if (!command->is_waiting && open_control(command, error) < 0)
         return -1;
     if ((command->flags & CORDON_OPEN_INPUT) &&
         open_ends(system_socket_pair, &request->input_fd, &command->input, error) < 0)
@@ -156,7 +194,8 @@ static int start(Sandbox *sandbox, Executor execute, const SandboxRequest *reque
                                 .input_closed = !(flags & CORDON_OPEN_INPUT),
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .changed = PTHREAD_COND_INITIALIZER,
-                                .control = -1};
+                                .control = -1,
+                                .is_waiting = flags & CORDON_WAIT_TURN};
     command->request.command = command;
     /* Before the thread starts, since a callback may look for the handle there. */
     *started = command;
@@ -279,6 +318,8 @@ static int send_record(SandboxCommand *command, SandboxControl record, SandboxEr
         return 0;
     if (sandbox_require(command->sandbox, CORDON_CAN_SIGNALS, "signal or cancel a command", error) < 0)
         return -1;
+    if (command->is_waiting && !command->early_ending.outcome)
+        command->early_ending = ending_for(record);
     if (command->control >= 0 && cordon_control_send(command->control, record) < 0)
         return cordon_fail(error, CORDON_E_IO, errno, "signal the command");
     return 0;

@@ -3,6 +3,7 @@
 #include "base/io.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "sandbox/admission.h"
 #include "sandbox/result.h"
 #include "sandbox/stage.h"
 
@@ -220,13 +221,60 @@ bool sandbox_start_ahead(Sandbox *sandbox, const SandboxRequest *given)
     return sandbox_call_backend(sandbox, &request, &result, NULL) == 0;
 }
 
+typedef struct Waiting {
+    const SandboxRequest *request;
+    int control_fd;
+    Ending ending;
+} Waiting;
+
+/* There is no command yet, so a signal that would not end one is dropped. */
+static bool gives_up(void *context)
+{
+    Waiting *waiting = context;
+    SandboxControl control;
+    waiting->ending = command_early_ending(waiting->request);
+    while (!waiting->ending.outcome && control_read(&waiting->control_fd, &control))
+        waiting->ending = ending_for(control);
+    return waiting->ending.outcome;
+}
+
+static int end_unstarted(const Sandbox *sandbox, SandboxRequest *request, Ending ending, SandboxResult **made,
+                         SandboxError *error)
+{
+    AUTO(result_scope) SandboxResult *result = result_new(request, error);
+    if (!result)
+        return -1;
+    result->backend = sandbox->backend.plugin.name;
+    result->outcome = ending.outcome;
+    result->signal = ending.signal;
+    if (result_finish(result, error) < 0)
+        return -1;
+    *made = TAKE(result);
+    return 0;
+}
+
+static int execute_in_turn(Sandbox *sandbox, SandboxRequest request, SandboxResult **result, SandboxError *error)
+{
+    AUTO_ADMISSION Admission admission = {0};
+    Waiting waiting = {&request, request.control_fd};
+    if (admission_await(&admission, CALL_COMMAND, gives_up, &waiting) && command_admit(&request, error) < 0)
+        return -1;
+    if (!waiting.ending.outcome)
+        waiting.ending = command_early_ending(&request);
+    if (waiting.ending.outcome)
+        return end_unstarted(sandbox, &request, waiting.ending, result, error);
+    WatchedSink sinks[2];
+    admission_watch(&admission, &request, sinks);
+    sandbox->unsaved = true;
+    return execution_continue(&(Execution){sandbox, sandbox->stages}, &request, result, error);
+}
+
 int cordon_execute(Sandbox *sandbox, const SandboxRequest *request, SandboxResult **result, SandboxError *error)
 {
     *result = NULL;
     if (request_check_origin(request, error) < 0 || check_limits(sandbox, request, error) < 0)
         return -1;
-    sandbox->unsaved = true;
-    int status = execution_continue(&(Execution){sandbox, sandbox->stages}, request, result, error);
+    int status = execute_in_turn(sandbox, *request, result, error);
     if (*result)
         result_stop_notifying(*result);
     return status;

@@ -5,4 +5,4 @@ libcordon_la_SOURCES += \
 	core/sandbox/layers.c core/sandbox/open.c core/sandbox/policy.c core/sandbox/pool.c core/sandbox/pool.h \
 	core/sandbox/progress.c core/sandbox/progress.h core/sandbox/request.c core/sandbox/result.c \
 	core/sandbox/result.h core/sandbox/sandbox.h core/sandbox/stage.c core/sandbox/stage.h core/sandbox/survey.c \
-	core/sandbox/limits.c
+	core/sandbox/limits.c core/sandbox/admission.c core/sandbox/admission.h core/sandbox/ending.c core/sandbox/ending.h

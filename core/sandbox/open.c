@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "sandbox/admission.h"
 #include "sandbox/stage.h"
 
 /* What `auto` stands for. Never `process`, which isolates nothing, nor a service that costs money, nor `landlock`,
@@ -149,6 +150,8 @@ int sandbox_open(const SandboxConfig *config, const Stage *const *stages, Sandbo
     if (!error)
         error = &unwanted;
     *opened = NULL;
+    AUTO_ADMISSION Admission admission = {0};
+    admission_await(&admission, CALL_OPEN, NULL, NULL);
     AUTO(sandbox_scope) Sandbox *sandbox = sandbox_plan(config, stages, false, error);
     if (!sandbox || stages_claim(sandbox, error) < 0 || choose_backend(sandbox, error) < 0)
         return -1;

@@ -4,6 +4,7 @@
 #include "base/io.h"
 #include "base/thread.h"
 #include "config/config.h"
+#include "sandbox/admission.h"
 
 #include <string.h>
 #include <sys/param.h>
@@ -116,6 +117,9 @@ static void work_once(SandboxPool *pool)
 static void *work(void *argument)
 {
     SandboxPool *pool = argument;
+    /* This thread also closes sandboxes, which is what the others wait for. */
+    AUTO_ADMISSION Admission admission = {0};
+    admission_skip(&admission);
     HOLD(&pool->lock);
     while (!pool->closing)
         work_once(pool);
@@ -206,6 +210,9 @@ static Sandbox *take_ready(SandboxPool *pool)
 
 int cordon_pool_take(SandboxPool *pool, Sandbox **sandbox, SandboxError *error)
 {
+    /* One that is ready takes no more descriptors, but its successor will. */
+    AUTO_ADMISSION Admission admission = {0};
+    admission_await(&admission, CALL_OPEN, NULL, NULL);
     *sandbox = NULL;
     if (!is_inherited(pool))
         *sandbox = take_ready(pool);

@@ -5,6 +5,7 @@
 #include "base/environment.h"
 #include "base/handles.h"
 #include "host/spec.h"
+#include "sandbox/ending.h"
 
 #include <cordon/plugin.h>
 #include <pthread.h>
@@ -132,8 +133,12 @@ void limits_explain_heap(const SandboxSpec *spec, const SandboxRequest *request,
 /* command.c: as cordon_command_start(), but by sandbox_call_backend(). */
 int command_start_on_backend(Sandbox *sandbox, const SandboxRequest *request, int flags, SandboxCommand **command,
                              SandboxError *error);
-/* Both accept a request that no handle started. */
+/* The rest accept a request that no handle started. */
 bool command_is_cancelled(const SandboxRequest *request);
+/* What a handle with CORDON_WAIT_TURN was told while it waited. */
+Ending command_early_ending(const SandboxRequest *request);
+/* Its turn has come, so it gets its `control_fd`. */
+int command_admit(SandboxRequest *request, SandboxError *error);
 /* Rewrites a complete request so that the command tells its pid, if its handle asked for that. */
 void command_ask_for_pid(SandboxRequest *request, Arena *arena);
 

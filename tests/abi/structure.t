@@ -91,7 +91,7 @@ def letter_case_does_not_follow_the_hosts_locale():
 
 
 @once
-def all_globals_but_one_are_set_once_or_belong_to_a_thread():
+def all_globals_but_two_are_set_once_or_belong_to_a_thread():
     allowed = {"library", "curl", "once", "completed"}  # the last is the compiler's
     found = set()
     for name in set(OBJECTS) - COMMANDS:
@@ -99,14 +99,14 @@ def all_globals_but_one_are_set_once_or_belong_to_a_thread():
             if re.search(r" \.(bss|data)\s+0*[1-9a-f]", line):
                 found.add(line.split()[-1].split(".")[0])
     assert "library" in found
-    equal({name for name in found if name[:1].isalpha()} - allowed, {"closed_on_fork"})
+    equal({name for name in found if name[:1].isalpha()} - allowed, {"closed_on_fork", "admissions"})
 
 
 @once
-def only_one_file_has_a_handler_of_fork():
+def only_those_two_have_a_handler_of_fork():
     """Nothing else can take a command's pipe from a child that the host forks. glibc hides this call from nm."""
     callers = [file for file in INCLUDES if "pthread_atfork" in (SOURCE / file).read_text()]
-    equal(callers, ["core/process/close-on-fork.c"])
+    equal(sorted(callers), ["core/process/close-on-fork.c", "core/sandbox/admission.c"])
 
 
 @once

@@ -96,6 +96,15 @@ def a_call_from_a_callback_does_not_wait_for_its_caller():
 
 
 @test(users=[USER], seconds=30)
+def no_call_waits_for_a_background_command():
+    code = """with cordon.Sandbox() as box, box.start(["sleep", "100"]):
+    leave_free(40)
+    print(box.run(NAP).stdout, end="")
+    box.close()"""
+    equal(in_python(FEW + code), "done\n")
+
+
+@test(users=[USER], seconds=30)
 def a_call_that_waits_can_be_cancelled():
     code = """async def main():
     async with cordon.aio.Sandbox() as box:

@@ -8,7 +8,9 @@ typedef struct SandboxCommand SandboxCommand;
 
 enum SandboxCommandFlag {
     CORDON_OPEN_INPUT = 1, /* its input comes from cordon_command_write() */
-    CORDON_FIND_PID = 2    /* for cordon_command_pid(). A shell then starts the command, and tells its own pid first */
+    CORDON_FIND_PID = 2,   /* for cordon_command_pid(). A shell then starts the command, and tells its own pid first */
+    /* It ends by itself. So like cordon_execute(), it waits while descriptors are short, and others wait for it. */
+    CORDON_WAIT_TURN = 4
 };
 
 #define CORDON_FOREVER (-1)

@@ -14,6 +14,7 @@ StrPath = Union[str, bytes, "os.PathLike[str]", "os.PathLike[bytes]"]
 CORDON_E_INVALID = 1
 CORDON_ANSWER_NO = 1
 CORDON_CAN_SIGNALS = 1 << 5
+CORDON_WAIT_TURN = 4
 CORDON_CONTROL_CANCEL = 3
 CORDON_EVENT_ENDED = 3
 CORDON_FOREVER = -1

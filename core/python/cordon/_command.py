@@ -223,10 +223,10 @@ class _Execution:
         finally:
             lib.result_free(result)
 
-    def start(self, command: Command, job: Job[Any]) -> None:
+    def start(self, command: Command, job: Job[Any], flags: int = 0) -> None:
         self._prepare(command, job)
         with self._lock:
-            self._handle = _abi.make(lib.command_start, self._sandbox, ctypes.addressof(self.request), 0)
+            self._handle = _abi.make(lib.command_start, self._sandbox, ctypes.addressof(self.request), flags)
         if job.cancelled:
             self.cancel()
 
@@ -265,14 +265,14 @@ def _cancelling(request: _abi.SandboxRequest, job: Job[Any]) -> Iterator[None]:
             os.close(end)
 
 
-def execute(sandbox: int, job: Job[Any], command: Command, signals: bool) -> Result:
-    """Code takes the handle, which cancels all of its steps. A plain command has only one step, so it is spared the
-    handle's thread, which would add a sixth to the time of a short one."""
+def execute(sandbox: int, job: Job[Any], command: Command, signals: bool, alone: bool) -> Result:
+    """Code takes the handle, which cancels all of its steps, and holds no descriptor while it waits for its turn. A
+    plain command that is alone is spared the handle's thread, which would add a sixth to the time of a short one."""
     execution = _Execution(sandbox)
     try:
-        if command.code is not None or command.program:
+        if command.code is not None or command.program or not alone:
             job.on_cancel(execution.cancel)
-            execution.start(command, job)
+            execution.start(command, job, _abi.CORDON_WAIT_TURN)
             return execution.wait()
         with _cancelling(execution.request, job) if signals else nullcontext():
             return execution.run_here(command, job)

@@ -10,8 +10,8 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -34,8 +34,6 @@ class Job(Generic[T]):
     def __init__(self, work: "Callable[[Job[T]], T]", post: "Callable[[Question | None], object]") -> None:
         self.work, self.post = work, post
         self.cancelled = self.done = False
-        # Another call waits for this one, so it must not wait for that.
-        self.is_awaited: bool = local.is_awaited
         self.failure: BaseException | None = None
         self.value: T
         self._stop: Callable[[], object] | None = None
@@ -43,12 +41,11 @@ class Job(Generic[T]):
         self.answers: SimpleQueue[object] = SimpleQueue()
 
     def run(self) -> T:
-        outer = local.job, local.is_awaited
-        local.job, local.is_awaited = self, self.is_awaited
+        outer, local.job = local.job, self
         try:
             return self.work(self)
         finally:
-            local.job, local.is_awaited = outer
+            local.job = outer
 
     def outcome(self) -> T:
         if self.failure is None:
@@ -89,7 +86,6 @@ def bare_job() -> Job[None]:
 
 class _Local(threading.local):
     job: Job[Any] | None = None
-    is_awaited = False  # for the jobs that this thread makes
 
 
 local = _Local()
@@ -137,16 +133,6 @@ def _within(outer: Job[Any], work: Callable[[Job[T]], T]) -> T:
         outer.on_cancel(None)
 
 
-@contextmanager
-def awaited() -> Iterator[None]:
-    """Marks the calls that this thread makes meanwhile."""
-    before, local.is_awaited = local.is_awaited, True
-    try:
-        yield
-    finally:
-        local.is_awaited = before
-
-
 def perform(work: Callable[[Job[T]], T], callbacks: bool = False) -> T:
     """Does the work and gives its value. An exception from a signal's handler or a callback cancels it."""
     if local.job:
@@ -158,8 +144,7 @@ def perform(work: Callable[[Job[T]], T], callbacks: bool = False) -> T:
     try:
         start(job)
         while question := events.get():
-            with awaited():
-                question[0].answers.put(question[1]())
+            question[0].answers.put(question[1]())
     except BaseException:
         job.cancel()
         try:
@@ -246,6 +231,10 @@ class Handle:
     def call(self, function: Callable[..., T], *arguments: object) -> T:
         """On this thread, for a function that is soon over and must run though its caller is cancelled."""
         return self.use_in(bare_job(), lambda pointer, job: function(pointer, *arguments))
+
+    @property
+    def users(self) -> int:
+        return len(self._users)
 
     def _check(self) -> None:
         if self.closed:

@@ -9,10 +9,9 @@ from . import _abi
 from ._abi import Error, StrPath, lib, make
 from ._command import Command, check_options, compile_in
 from ._config import to_json, with_config
-from ._jobs import Handle, Job, Owner, in_parallel, perform
+from ._jobs import Handle, Owner, in_parallel, perform
 from ._result import Result
 from ._sandbox import Sandbox, once
-from ._turns import FOR_SANDBOX, turn
 
 # The arguments of a call that are limits of its whole sandbox.
 _LIMITS = ("memory", "pids", "cpus", "disk", "stack")
@@ -85,12 +84,7 @@ class Pool(Owner):
     def compile(self, code: str | bytes, language: str | None = None) -> Program:
         """Compiles once, for many runs. Code in a language that has no compiler is kept as it is."""
         command = Command((), code, language, {})
-
-        def work(pool: int, job: Job[Program]) -> Program:
-            with turn(job, FOR_SANDBOX):
-                return Program(self, *compile_in(pool, job, command))
-
-        return self._handle.use(work)
+        return self._handle.use(lambda pool, job: Program(self, *compile_in(pool, job, command)))
 
     def _bind(self, job: Mapping[str, Any]) -> Callable[[], Result]:
         options = dict(job)

@@ -12,7 +12,6 @@ from ._config import to_json, with_config
 from ._files import Files
 from ._jobs import Handle, Job, Owner, perform
 from ._result import Result
-from ._turns import FOR_COMMAND, FOR_SANDBOX, turn
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -90,8 +89,7 @@ class Sandbox(Files, Owner):
 
     def _run(self, command: Command) -> Result:
         def work(pointer: int, job: Job[Result]) -> Result:
-            with turn(job, FOR_COMMAND):
-                return execute(pointer, job, command, self._signals)
+            return execute(pointer, job, command, self._signals, self._handle.users == 1)
 
         return self._handle.use(
             work,
@@ -193,7 +191,7 @@ class Sandbox(Files, Owner):
 
 def once(opener: Callable[[], Sandbox], method: Callable[..., Result], *given: object, **options: Any) -> Result:
     def work(job: Job[Result]) -> Result:
-        with turn(job, FOR_SANDBOX), opener() as sandbox:
+        with opener() as sandbox:
             sandbox._single_use = True
             return method(sandbox, *given, **options)
 
