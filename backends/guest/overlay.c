@@ -1,4 +1,5 @@
-/* The overlays of an image and of a dry run. Their upper layers are on the guest's tmpfs, so its size bounds them.
+/* The overlays of an image, a dry run and a layered path. Their upper layers are on the guest's tmpfs, whose size
+ * bounds them.
  *
  * The kernel takes layers by path, and only from attached mounts. They are attached in the host's tree, which is about
  * to be dropped, so that no lower layer stays in sight. */
@@ -52,7 +53,7 @@ static int mount_layers(const Layers *layers, int lower)
 }
 
 /* Before Linux 6.6 a tmpfs cannot mark a directory as opaque, and the core then takes a copy. */
-static int cover_workspace(const MountPlan *plan, size_t index, int *sources)
+static int cover_directory(const MountPlan *plan, size_t index, int *sources)
 {
     Layers layers;
     const char *top = plan->items[index].target;
@@ -63,9 +64,10 @@ static int cover_workspace(const MountPlan *plan, size_t index, int *sources)
     AUTO_FD int overlay = mount_layers(&layers, lower);
     if (overlay < 0 || attach_at(overlay, LAYER_POINT) < 0)
         return -1;
+    bool is_dry_run = plan->items[index].flags & MOUNT_DRY_RUN;
     for (size_t i = index; i < plan->count; i++) {
         MountStep *step = &plan->items[i];
-        if (i != index && step->kind != MOUNT_IN_OVERLAY)
+        if (i != index && !(is_dry_run && step->kind == MOUNT_IN_OVERLAY))
             continue;
         const char *path = ".";
         if (i != index)
@@ -78,6 +80,8 @@ static int cover_workspace(const MountPlan *plan, size_t index, int *sources)
             return -1;
         step->kind = MOUNT_BIND;
     }
+    if (!is_dry_run)
+        return 0;
     return wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_READY}, &upper, 1);
 }
 
@@ -105,7 +109,7 @@ int overlay_cover(const MountPlan *plan, int tmpfs, int *sources)
         if (!(step->flags & MOUNT_OVERLAY))
             continue;
         if (!text_equal(step->target, "/")) {
-            if (cover_workspace(plan, i, sources) < 0)
+            if (cover_directory(plan, i, sources) < 0)
                 guest_fail("mount an overlay on '%s'", step->target);
             continue;
         }

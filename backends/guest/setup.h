@@ -34,6 +34,7 @@ enum MountFlag {
     MOUNT_RESTORED = 512,   /* a guard on a file, which is put back if the host replaces that */
     MOUNT_STAND_IN = 1024,  /* such a guard that shows something else than the file */
     MOUNT_OPTIONAL = 4096,  /* the host may remove the target at any time, which is no failure */
+    MOUNT_DRY_RUN = 8192,   /* the overlay that MOUNT_IN_OVERLAY steps lie in. The host gets its upper layer */
     MOUNT_GUARD = 1 << 16,  /* it keeps commands from what the host has there, though it may be writable */
     MOUNT_CHECKED = 1 << 17 /* the sandbox may go on if it falls off */
 };

@@ -36,7 +36,7 @@ static void add_dry_run(MountPlan *plan, const char *workspace)
         if (step->kind != MOUNT_BIND || !(step->flags & MOUNT_WRITABLE) || !path_within(step->target, workspace))
             continue;
         if (text_equal(step->target, workspace))
-            step->flags |= MOUNT_OVERLAY;
+            step->flags |= MOUNT_OVERLAY | MOUNT_DRY_RUN;
         else if (!(step->flags & MOUNT_DEVICE))
             step->kind = MOUNT_IN_OVERLAY;
     }
@@ -53,14 +53,15 @@ static void add_image(Arena *arena, MountPlan *plan, const SandboxSpec *spec)
 
 void plan_add_overlays(Arena *arena, GuestSetup *setup, const SandboxSpec *spec)
 {
-    if (spec->dry_run == CORDON_DRY_OVERLAY) {
-        setup->flags |= GUEST_OVERLAYS;
+    if (spec->dry_run == CORDON_DRY_OVERLAY)
         add_dry_run(&setup->plan, spec->workspace);
-    }
     if (spec->image_root) {
-        setup->flags |= GUEST_OVERLAYS | GUEST_IMAGE;
+        setup->flags |= GUEST_IMAGE;
         add_image(arena, &setup->plan, spec);
     }
+    EACH_STEP(step, &setup->plan)
+        if (step->flags & MOUNT_OVERLAY)
+            setup->flags |= GUEST_OVERLAYS;
 }
 
 bool plan_image_has_directory(const SandboxSpec *spec, const char *path)

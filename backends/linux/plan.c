@@ -102,6 +102,8 @@ static unsigned flags_of(const SandboxPath *rule, mode_t mode)
         flags |= MOUNT_GUARD;
     if (rule->flags & CORDON_PATH_CHECKED)
         flags |= MOUNT_CHECKED;
+    if (rule->flags & CORDON_PATH_LAYERED)
+        flags |= MOUNT_OVERLAY;
     if (gives_devices(rule, mode))
         flags |= MOUNT_DEVICE;
     return flags;

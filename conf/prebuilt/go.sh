@@ -28,7 +28,7 @@ use() {
     export GOCACHE="$HOME/.cache/go-build"
     {
         mkdir -p "$GOCACHE"
-        if [ "$home_lasts" ] || [ -L "$GOCACHE" ]; then
+        if [ "$caches_last" ]; then
             # A link would outlast what it leads to.
             cp -Rn "$files/cache/." "$GOCACHE/"
         else

@@ -105,6 +105,7 @@ void tree_measure(int directory, const char *name, TreeSize *size)
 typedef struct Removal {
     int top;
     unsigned long lifted;
+    int64_t deadline;
 } Removal;
 
 /* Moves a deep directory up to the top, so that any depth costs a fixed number of descriptors and frames. */
@@ -121,6 +122,10 @@ static int lift(Removal *removal, int directory, const char *name)
 
 static int remove_entry(Removal *removal, int directory, const char *name, int depth)
 {
+    if (removal->deadline != NEVER && clock_us() >= removal->deadline) {
+        errno = ETIMEDOUT;
+        return -1;
+    }
     if (unlinkat(directory, name, 0) == 0 || errno == ENOENT)
         return 0;
     struct stat status;
@@ -149,7 +154,12 @@ static int remove_entry(Removal *removal, int directory, const char *name, int d
     return unlinkat(directory, name, AT_REMOVEDIR);
 }
 
+int tree_remove_until(int directory, const char *name, int64_t deadline)
+{
+    return remove_entry(&(Removal){.top = -1, .deadline = deadline}, directory, name, 0);
+}
+
 int tree_remove(int directory, const char *name)
 {
-    return remove_entry(&(Removal){.top = -1}, directory, name, 0);
+    return tree_remove_until(directory, name, NEVER);
 }

@@ -42,5 +42,7 @@ void tree_measure(int directory, const char *name, TreeSize *size);
 
 /* Removes a file or a tree of any depth, unwritable directories too. It follows no link. Absence is success. */
 int tree_remove(int directory, const char *name);
+/* The same, but it stops part-way, with ETIMEDOUT, at a deadline of clock_us(). */
+int tree_remove_until(int directory, const char *name, int64_t deadline);
 
 #endif

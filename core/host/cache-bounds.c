@@ -99,7 +99,7 @@ static const char *copy_member(Arena *arena, const cJSON *key, const char *name)
     return arena_text(arena, text);
 }
 
-static void add_entry(Arena *arena, Entries *entries, const char *kind, const char *path)
+static void add_entry(Arena *arena, Entries *entries, const char *kind, const char *path, bool may_measure)
 {
     AUTO_FD int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     AUTO_BUFFER Buffer text = {0};
@@ -112,7 +112,9 @@ static void add_entry(Arena *arena, Entries *entries, const char *kind, const ch
         entry.workspace = copy_member(arena, key, "workspace");
         entry.language = copy_member(arena, key, "language");
         entry.is_orphan = has_lost_workspace(arena, key);
-        entry.size = size_of(fd, false);
+        TreeSize noted;
+        read_note(fd, &noted);
+        entry.size = may_measure ? size_of(fd, false) : noted.bytes;
     } else {
         entry.is_orphan = errno == ENOENT;
     }
@@ -128,8 +130,8 @@ static int compare_uses(const void *left, const void *right)
     return (int)(b->tv_nsec - a->tv_nsec);
 }
 
-/* The last to be used comes first. */
-static Entries survey(Arena *arena)
+/* The last to be used comes first. From the deadline on, each counts as it was last measured. */
+static Entries survey(Arena *arena, int64_t deadline)
 {
     static const char *const kinds[] = {CACHE_BUILDS, CACHE_PREBUILT, NULL};
     Entries entries = {0};
@@ -140,7 +142,7 @@ static Entries survey(Arena *arena)
         const char *directory = path_join(arena, root, *kind);
         AUTO_DIR DIR *listing = path_list(arena, directory);
         for (const struct dirent *item; (item = path_next(arena, listing));)
-            add_entry(arena, &entries, *kind, path_join(arena, directory, item->d_name));
+            add_entry(arena, &entries, *kind, path_join(arena, directory, item->d_name), clock_us() < deadline);
     }
     if (entries.count)
         qsort(entries.items, entries.count, sizeof *entries.items, compare_uses);
@@ -156,15 +158,18 @@ static uint64_t bound_of(const SandboxConfig *config)
 }
 
 /* Keeps the latest that fit together, so one that is too large alone pushes no other out. */
-static void evict(Arena *arena, uint64_t room)
+static void evict(Arena *arena, uint64_t room, int64_t most_ms)
 {
-    Entries entries = survey(arena);
+    Entries entries = survey(arena, deadline_after(most_ms / 2));
+    int64_t deadline = deadline_after(most_ms / 2);
     if (arena->failed)
         return;
     for (const Entry *entry = entries.items; entry < entries.items + entries.count; entry++) {
+        if (clock_us() >= deadline)
+            return;
         bool is_idle = time(NULL) - entry->used.tv_sec > IDLE_SECONDS;
         bool fits = entry->size <= room;
-        if ((entry->is_orphan || is_idle || !fits) && cache_remove(entry->path))
+        if ((entry->is_orphan || is_idle || !fits) && cache_remove(entry->path, deadline))
             continue;
         if (fits)
             room -= entry->size;
@@ -179,7 +184,7 @@ bool cache_is_too_large(const SandboxConfig *config, const char *path)
     return size.bytes > bound_of(config);
 }
 
-void cache_tidy(const SandboxConfig *config, const char *path)
+void cache_tidy(const SandboxConfig *config, const char *path, int64_t most_ms)
 {
     AUTO_ARENA Arena arena = {0};
     AUTO_FD int entry = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -197,7 +202,11 @@ void cache_tidy(const SandboxConfig *config, const char *path)
         return;
     AUTO_FD int marked = open(mark, O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     futimens(marked, NULL);
-    evict(&arena, bound);
+    int64_t hurried_at = deadline_after(most_ms / 2);
+    evict(&arena, bound, most_ms);
+    /* It may have left something, so the next sandbox looks again. */
+    if (clock_us() >= hurried_at)
+        unlink(mark);
 }
 
 static void put_entry(JsonWriter *json, const Entry *entry)
@@ -217,7 +226,7 @@ static void put_entry(JsonWriter *json, const Entry *entry)
 int cordon_cache_list(char **text, SandboxError *error)
 {
     AUTO_ARENA Arena arena = {0};
-    Entries entries = survey(&arena);
+    Entries entries = survey(&arena, NEVER);
     if (path_check(&arena, "the caches", error) < 0)
         return -1;
     JsonWriter json = {0};

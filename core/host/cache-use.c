@@ -63,22 +63,47 @@ bool cache_is_own(Arena *arena)
     return false;
 }
 
-const char *cache_show(Spec *spec, const SandboxFacts *facts, SandboxPath rule)
+bool cache_home_lasts(const Spec *spec)
+{
+    return spec->abi.home || config_value(spec->config, "name");
+}
+
+bool cache_mount_begin(CacheMount *mount, const char *backend)
+{
+    mount->shown = NULL;
+    return !text_equal(mount->declined_by, backend);
+}
+
+void cache_mount_add(CacheMount *mount, Spec *spec, const SandboxFacts *facts, SandboxPath rule)
 {
     if (!(facts->abilities & CORDON_CAN_MOUNTS))
         rule.target = rule.source;
     PathRules rules = {0};
     for (const SandboxPath *other = spec->abi.paths; other < spec->abi.paths + spec->abi.path_count; other++) {
         if (path_within(rule.target, other->target) || path_within(other->target, rule.target))
-            return NULL;
+            return;
         LIST_ADD(&spec->arena, &rules, *other);
     }
     LIST_ADD(&spec->arena, &rules, rule);
     if (spec->arena.failed)
-        return NULL;
+        return;
     spec->abi.paths = rules.items;
     spec->abi.path_count = rules.count;
-    return rule.target;
+    mount->source = rule.source;
+    mount->shown = rule.target;
+}
+
+bool cache_mount_is_named(const CacheMount *mount, const SandboxError *error)
+{
+    return mount->shown && (strstr(error->message, mount->source) || strstr(error->message, mount->shown));
+}
+
+bool cache_mount_decline(CacheMount *mount, const char *backend)
+{
+    if (!mount->shown)
+        return false;
+    mount->declined_by = backend;
+    return true;
 }
 
 /* A file system gives the number of a removed directory to the next, so the time of birth is needed too. */

@@ -58,28 +58,28 @@ static bool is_whole(int entry)
 }
 
 /* The key goes first, so that an entry whose removal is cut short does not count. */
-static int clear(int entry)
+static int clear(int entry, int64_t deadline)
 {
     if (is_whole(entry) && (tree_remove(entry, CACHE_KEY) < 0 || system_sync_file(entry) < 0))
         return -1;
     char annex[PATH_MAX] = "";
-    if (readlinkat(entry, CACHE_ANNEX, annex, sizeof annex - 1) > 0 && tree_remove(entry, annex) < 0)
+    if (readlinkat(entry, CACHE_ANNEX, annex, sizeof annex - 1) > 0 && tree_remove_until(entry, annex, deadline) < 0)
         return -1;
     AUTO_DIR DIR *listing = tree_list(entry, ".");
     if (!listing)
         return -1;
     const struct dirent *item;
     while ((item = tree_next(listing)))
-        if (tree_remove(entry, item->d_name) < 0)
+        if (tree_remove_until(entry, item->d_name, deadline) < 0)
             return -1;
     if (errno)
         return -1;
     return 0;
 }
 
-static int discard(int entry, const char *path)
+static int discard(int entry, const char *path, int64_t deadline)
 {
-    if (clear(entry) < 0)
+    if (clear(entry, deadline) < 0)
         return -1;
     return rmdir(path);
 }
@@ -95,8 +95,6 @@ static int seal(int entry, const char *key, unsigned flags)
 
 static int fill(const SandboxCacheOrder *order, unsigned flags, int entry, const char *path, SandboxError *error)
 {
-    if (clear(entry) < 0)
-        return cordon_fail(error, CORDON_E_IO, errno, "clear '%s'", path);
     if (order->make(order->context, path, error) < 0)
         return -1;
     if (seal(entry, order->key, flags) < 0)
@@ -109,9 +107,13 @@ static int make(const SandboxCacheOrder *order, unsigned flags, int entry, const
     /* With no entry idle for that long, this removes only those that were left unfinished. */
     if (!(flags & CACHE_EMPTY))
         cordon_cache_prune(order->kind, INT64_MAX, NULL, NULL, NULL);
+    /* An empty entry is not worth a long wait for the rest of an earlier removal. */
+    int64_t deadline = flags & CACHE_EMPTY ? deadline_after(CACHE_BRIEF_MS) : NEVER;
+    if (clear(entry, deadline) < 0)
+        return cordon_fail(error, CORDON_E_IO, errno, "clear '%s'", path);
     int status = fill(order, flags, entry, path, error);
     if (status < 0)
-        discard(entry, path);
+        discard(entry, path, NEVER);
     return status;
 }
 
@@ -136,7 +138,8 @@ static int compare_key(const SandboxCacheOrder *order, int entry, const char *pa
 static int try_hold(const SandboxCacheOrder *order, unsigned flags, const char *path, SandboxError *error)
 {
     AUTO_FD int entry = open(path, OPEN_DIRECTORY);
-    if (entry < 0 && errno == ENOENT && tree_make_parents(AT_FDCWD, path, 0700) == 0 &&
+    bool may_make = !(flags & CACHE_EXISTING);
+    if (entry < 0 && errno == ENOENT && may_make && tree_make_parents(AT_FDCWD, path, 0700) == 0 &&
         (mkdir(path, 0700) == 0 || errno == EEXIST))
         return AGAIN;
     if (entry < 0)
@@ -158,6 +161,8 @@ static int try_hold(const SandboxCacheOrder *order, unsigned flags, const char *
         futimens(entry, NULL);
         return take_fd(&entry);
     }
+    if (!may_make)
+        return cordon_fail(error, CORDON_E_IO, ENOENT, "find '%s/" CACHE_KEY "'", path);
     /* No waiting here: whoever gets the lock may go on to use the entry for hours. */
     if (flock(entry, LOCK_UN) < 0 || flock(entry, LOCK_EX | LOCK_NB) < 0) {
         poll(NULL, 0, PAUSE_MS);
@@ -212,11 +217,11 @@ void cordon_cache_release(int hold)
     close_fd(&hold);
 }
 
-bool cache_remove(const char *path)
+bool cache_remove(const char *path, int64_t deadline)
 {
     int entry = open(path, OPEN_DIRECTORY);
     bool is_free = entry >= 0 && flock(entry, LOCK_EX | LOCK_NB) == 0 && is_in_place(entry, path);
-    bool is_removed = is_free && discard(entry, path) == 0;
+    bool is_removed = is_free && discard(entry, path, deadline) == 0;
     cordon_cache_release(entry);
     return is_removed;
 }
@@ -251,7 +256,7 @@ int cordon_cache_prune(const char *kind, int64_t idle_seconds, int (*chosen)(voi
             continue;
         if (chosen && !chosen(context, path))
             continue;
-        if (discard(entry, path) < 0)
+        if (discard(entry, path, NEVER) < 0)
             return cordon_fail(error, CORDON_E_IO, errno, "remove '%s'", path);
     }
     return arena_check(&arena, error);

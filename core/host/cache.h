@@ -19,9 +19,13 @@
  * what other trust domains read must lie outside. */
 #define CACHE_ANNEX "key.annex"
 
+/* A wait that a user hardly notices. */
+enum { CACHE_BRIEF_MS = 100 };
+
 enum CacheFlag {
     CACHE_NO_WAIT = 1, /* fail rather than wait for another who is making it */
-    CACHE_EMPTY = 2    /* it starts with no content, so there is nothing to flush */
+    CACHE_EMPTY = 2,   /* it starts with no content, so there is nothing to flush */
+    CACHE_EXISTING = 4 /* fail rather than make it */
 };
 
 /* cache.c */
@@ -31,8 +35,9 @@ const char *cache_root(Arena *arena);
 const char *cache_builds(Arena *arena);
 /* As cordon_cache_hold(), with CacheFlag bits. */
 int cache_hold(const SandboxCacheOrder *order, unsigned flags, char **path, SandboxError *error);
-/* Removes the entry unless somebody holds it, and returns whether it did. */
-bool cache_remove(const char *path);
+/* Removes the entry unless somebody holds it, and returns whether it did. What is left at the deadline no longer counts
+ * as an entry, and goes later. */
+bool cache_remove(const char *path, int64_t deadline);
 
 /* cache-use.c */
 extern const Key cache_keys[];
@@ -42,16 +47,31 @@ cJSON *cache_table(void);
 bool cache_suits(const Spec *spec, const SandboxFacts *facts);
 /* Whether the cache is the caller's own, or would be once made. Root may have been given another user's home. */
 bool cache_is_own(Arena *arena);
-/* Hands the backend one more rule, which no stage sees. Its target counts only where there are mounts. Returns the path
- * that commands see, or NULL if another rule is in the way. */
-const char *cache_show(Spec *spec, const SandboxFacts *facts, SandboxPath rule);
+/* Whether the sandbox's home outlasts it, with whatever tools have cached there. */
+bool cache_home_lasts(const Spec *spec);
 /* A text that differs for a later directory at the same path; or NULL with errno. */
 const char *cache_identity(Arena *arena, const char *directory);
+
+/* A directory of the cache that a stage hands to the backend, unless the backend has failed with it. */
+typedef struct CacheMount {
+    const char *source;
+    const char *shown;       /* where commands see it; NULL if this attempt goes without */
+    const char *declined_by; /* the name of that backend; or NULL */
+} CacheMount;
+
+/* For each attempt. Returns whether it may have the mount. */
+bool cache_mount_begin(CacheMount *mount, const char *backend);
+/* Adds a rule which no stage sees, unless another is in the way. Its target counts only where there are mounts. */
+void cache_mount_add(CacheMount *mount, Spec *spec, const SandboxFacts *facts, SandboxPath rule);
+bool cache_mount_is_named(const CacheMount *mount, const SandboxError *error);
+/* Returns whether the attempt had it, so that another is worth making. */
+bool cache_mount_decline(CacheMount *mount, const char *backend);
 
 /* cache-bounds.c */
 /* Whether the entry alone passed the bound when it was last measured. */
 bool cache_is_too_large(const SandboxConfig *config, const char *path);
-/* For an entry that has just been let go. Measures it, and brings all of them within the bound. */
-void cache_tidy(const SandboxConfig *config, const char *path);
+/* For an entry that has just been let go. Measures it, and then spends at most `most_ms` on bringing all of them within
+ * the bound. The next call does what is left. */
+void cache_tidy(const SandboxConfig *config, const char *path, int64_t most_ms);
 
 #endif

@@ -66,6 +66,7 @@ typedef struct Spec {
     Strings written;          /* the user's own writable grants */
     Strings lifted;           /* those of them that name a guarded path */
     Strings narrowed;         /* the paths that the user made read-only or hid */
+    bool keeps_caches;        /* what tools cache in the private home goes to the workspace's cache */
 } Spec;
 
 /* In order, with the stages' plans before the last. The first is quick, settles the network, and borrows the config. */

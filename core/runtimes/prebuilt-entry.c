@@ -228,14 +228,14 @@ static int try_hold(Build *build, const char *key, const char **name, bool *is_r
     if (hold < 0)
         return -1;
     if (build->is_made)
-        cache_tidy(sandbox->config, entry);
+        cache_tidy(sandbox->config, entry, CACHE_BRIEF_MS);
     *name = arena_text(build->arena, path_last_part(entry));
     Strings sources = read_lines(build->arena, entry, "sources");
     bool is_usable = is_current(build->arena, entry, &sources);
     if (is_usable && are_shown(build->arena, &sandbox->spec, &sources))
         return hold;
     cordon_cache_release(hold);
-    *is_removed = !is_usable && cache_remove(entry);
+    *is_removed = !is_usable && cache_remove(entry, NEVER);
     return -1;
 }
 

@@ -28,8 +28,7 @@ typedef struct Held {
 } Held;
 
 typedef struct Prebuilt {
-    const char *source, *shown; /* the directory of all entries' files; NULL if this attempt does not show it */
-    bool is_declined;           /* the backend failed with it, so the next attempt goes without */
+    CacheMount mount; /* the directory of all entries' files */
 
     pthread_mutex_t lock; /* for the rest */
     Arena arena;
@@ -72,25 +71,24 @@ static int fetch(Sandbox *sandbox, SandboxError *error)
 {
     Spec *spec = &sandbox->spec;
     Prebuilt *prebuilt = stage_state(sandbox, &prebuilt_stage);
-    bool is_declined = prebuilt->is_declined;
-    prebuilt->is_declined = false;
-    prebuilt->shown = NULL;
-    if (is_declined || cJSON_IsFalse(config_value(sandbox->config, "caches.prebuilt")))
+    if (!cache_mount_begin(&prebuilt->mount, sandbox->backend.plugin.name))
+        return 0;
+    if (cJSON_IsFalse(config_value(sandbox->config, "caches.prebuilt")))
         return 0;
     if (!cache_suits(spec, &sandbox->facts) || !has_hosts_compilers(sandbox))
         return 0;
-    prebuilt->source = make_directory(&spec->arena);
-    SandboxPath rule = {prebuilt->source, MOUNT_POINT, CORDON_READ, CORDON_PATH_TOOLCHAIN};
-    if (prebuilt->source)
-        prebuilt->shown = cache_show(spec, &sandbox->facts, rule);
+    SandboxPath rule = {make_directory(&spec->arena), MOUNT_POINT, CORDON_READ, CORDON_PATH_TOOLCHAIN};
+    if (rule.source)
+        cache_mount_add(&prebuilt->mount, spec, &sandbox->facts, rule);
     return arena_check(&spec->arena, error);
 }
 
 static bool fall_back(Sandbox *sandbox, const SandboxError *error)
 {
     Prebuilt *prebuilt = stage_state(sandbox, &prebuilt_stage);
-    prebuilt->is_declined = prebuilt->shown && strstr(error->message, prebuilt->source);
-    return prebuilt->is_declined;
+    if (!cache_mount_is_named(&prebuilt->mount, error))
+        return false;
+    return cache_mount_decline(&prebuilt->mount, sandbox->backend.plugin.name);
 }
 
 static void release(Sandbox *sandbox)
@@ -213,9 +211,10 @@ static bool complete(Recipe *recipe)
 static int wrap_command(const Recipe *recipe, const char *files, SandboxError *error)
 {
     Job *job = recipe->job;
-    bool home_lasts = job->sandbox->spec.abi.home || config_value(job->sandbox->config, "name");
+    const Spec *spec = &job->sandbox->spec;
+    bool caches_last = cache_home_lasts(spec) || spec->keeps_caches;
     const char *script =
-        arena_format(&job->arena, "%sfiles=$0 home_lasts=%s\nuse \"$@\"", recipe->script, home_lasts ? "yes" : "");
+        arena_format(&job->arena, "%sfiles=$0 caches_last=%s\nuse \"$@\"", recipe->script, caches_last ? "yes" : "");
     Strings words = {0};
     strings_extend(&job->arena, &words, (const char *const[]){"/bin/sh", "-c", script, files, NULL});
     strings_extend(&job->arena, &words, json_strings(&job->arena, json_member(job->row, "compile")).items);
@@ -232,7 +231,7 @@ static int wrap_command(const Recipe *recipe, const char *files, SandboxError *e
 static int prepare(Job *job, const SandboxRequest *request, SandboxResult **result, SandboxError *error)
 {
     Prebuilt *prebuilt = stage_state(job->sandbox, &prebuilt_stage);
-    if (!prebuilt || !prebuilt->shown)
+    if (!prebuilt || !prebuilt->mount.shown)
         return 0;
     AUTO_JSON cJSON *table = cache_table();
     if (!table)
@@ -245,7 +244,7 @@ static int prepare(Job *job, const SandboxRequest *request, SandboxResult **resu
     *result = recipe.interrupted;
     if (hold < 0 || !keep(prebuilt, name, hold))
         return 0;
-    return wrap_command(&recipe, path_join(&job->arena, prebuilt->shown, name), error);
+    return wrap_command(&recipe, path_join(&job->arena, prebuilt->mount.shown, name), error);
 }
 
 int prebuilt_compile(Job *job, const SandboxRequest *request, SandboxResult **result, SandboxError *error)

@@ -2,26 +2,31 @@
  *
  * They lie in one entry of the user's cache, which only sandboxes that may write that workspace get. Links lead there
  * from the usual places in the private home. So a tool's own settings still win, and the credentials beside those
- * places stay private. A cache only saves time: where there can be none, the run goes on without. */
+ * places stay private. A dry run or a review writes to a layer above it, which is thrown away. A cache only saves time:
+ * where there can be none, the run goes on without. */
 #include "base/error.h"
+#include "base/io.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/tree.h"
 #include "host/cache.h"
+#include "state/build-places.h"
 #include "state/state.h"
 
+#include <sys/param.h>
 #include <sys/statvfs.h>
 
 #define MOUNT_POINT "/.cordon/builds"
 
-enum { FORMAT = 1, LEAST_FREE_BYTES = 512 << 20, LEAST_FREE_FILES = 10000 };
+enum { FORMAT = 1, LEAST_FREE_BYTES = 512 << 20, LEAST_FREE_FILES = 10000, LONGEST_TIDY_MS = 5000 };
 
 typedef struct BuildCache {
     int hold;
+    int64_t held_at;
     char *entry;
-    const char *shown;       /* where commands see its files; NULL if this attempt has no cache */
-    const char *probed_home; /* which CORDON_PATH_IN_HOME rules start from */
-    bool is_declined;        /* the backend failed with it, so the next attempt goes without */
+    CacheMount mount;
+    Places places;
+    bool is_workspace_writable; /* as planned, before a dry run puts a copy in its place */
 } BuildCache;
 
 static int plan(Sandbox *sandbox, SandboxError *error)
@@ -32,19 +37,28 @@ static int plan(Sandbox *sandbox, SandboxError *error)
     return 0;
 }
 
-static bool is_wanted(const Sandbox *sandbox)
+static int claim(Sandbox *sandbox, SandboxError *error)
+{
+    (void)error;
+    const Spec *spec = &sandbox->spec;
+    BuildCache *cache = stage_state(sandbox, &build_cache_stage);
+    cache->is_workspace_writable = spec->abi.workspace && grants_writable(spec, spec->abi.workspace);
+    return 0;
+}
+
+static bool is_wanted(const Sandbox *sandbox, const BuildCache *cache)
 {
     const Spec *spec = &sandbox->spec;
     /* A home that lasts keeps its own caches. */
-    if (spec->abi.home || config_value(sandbox->config, "name"))
+    if (cache_home_lasts(spec) || !cache_suits(spec, &sandbox->facts))
         return false;
     /* A sandbox that cannot change the workspace must not change what later builds of it trust. */
-    if (!spec->abi.workspace || spec->abi.dry_run || !grants_writable(spec, spec->abi.workspace))
+    if (!spec->abi.workspace || !cache->is_workspace_writable)
         return false;
+    if (spec->abi.dry_run)
+        return sandbox->facts.abilities & CORDON_CAN_LAYERS;
     /* The limit would not bound it. */
-    if (spec->abi.asked & CORDON_ENFORCES_DISK)
-        return false;
-    return cache_suits(spec, &sandbox->facts);
+    return !(spec->abi.asked & CORDON_ENFORCES_DISK);
 }
 
 /* An image's tools may build for another C library under the same names. */
@@ -90,7 +104,9 @@ static void let_go(const Sandbox *sandbox, BuildCache *cache)
     futimens(cache->hold, NULL);
     cordon_cache_release(cache->hold);
     cache->hold = -1;
-    cache_tidy(sandbox->config, cache->entry);
+    /* A run that was long enough to add much gets the time to remove as much. */
+    int64_t held_ms = (clock_us() - cache->held_at) / 1000;
+    cache_tidy(sandbox->config, cache->entry, MIN(CACHE_BRIEF_MS + held_ms / 10, LONGEST_TIDY_MS));
     free(TAKE(cache->entry));
 }
 
@@ -117,9 +133,11 @@ static bool hold_entry(Sandbox *sandbox, BuildCache *cache)
     if (!key || !cache_is_own(&sandbox->spec.arena))
         return false;
     SandboxCacheOrder order = {.kind = CACHE_BUILDS, .key = key, .make = make_entry, .context = sandbox};
-    cache->hold = cache_hold(&order, CACHE_EMPTY, &cache->entry, &(SandboxError){0});
+    unsigned flags = sandbox->spec.abi.dry_run ? CACHE_EXISTING : CACHE_EMPTY;
+    cache->hold = cache_hold(&order, flags, &cache->entry, &(SandboxError){0});
     if (cache->hold < 0)
         return false;
+    cache->held_at = clock_us();
     /* Sandboxes that overlap would otherwise keep it in use, and growing, for ever. */
     bool is_too_large = cache_is_too_large(sandbox->config, cache->entry);
     if (is_too_large || !can_build_in(cache->entry))
@@ -131,117 +149,49 @@ static int fetch(Sandbox *sandbox, SandboxError *error)
 {
     Spec *spec = &sandbox->spec;
     BuildCache *cache = stage_state(sandbox, &build_cache_stage);
-    bool is_declined = cache->is_declined;
-    cache->is_declined = false;
-    cache->shown = NULL;
     let_go(sandbox, cache);
-    if (is_declined || !is_wanted(sandbox) || !hold_entry(sandbox, cache))
+    spec->keeps_caches = false;
+    if (!cache_mount_begin(&cache->mount, sandbox->backend.plugin.name))
         return 0;
-    const char *files = path_join(&spec->arena, cache->entry, "files");
-    cache->probed_home = sandbox->facts.home;
-    cache->shown = cache_show(spec, &sandbox->facts, (SandboxPath){files, MOUNT_POINT, CORDON_WRITE});
+    if (!is_wanted(sandbox, cache) || !hold_entry(sandbox, cache))
+        return 0;
+    SandboxPath rule = {path_join(&spec->arena, cache->entry, "files"), MOUNT_POINT, CORDON_WRITE};
+    if (spec->abi.dry_run)
+        rule.flags = CORDON_PATH_LAYERED;
+    cache_mount_add(&cache->mount, spec, &sandbox->facts, rule);
+    cache->places = (Places){.cache = cache->mount.shown, .probed_home = sandbox->facts.home};
+    spec->keeps_caches = cache->mount.shown && !spec->abi.dry_run;
     return arena_check(&spec->arena, error);
+}
+
+bool build_cache_has_failed(const Sandbox *sandbox, const SandboxError *error)
+{
+    const BuildCache *cache = stage_state(sandbox, &build_cache_stage);
+    return cache_mount_is_named(&cache->mount, error);
 }
 
 /* Root cannot map every file system, and an engine may see only some of the host's directories. */
 static bool fall_back(Sandbox *sandbox, const SandboxError *error)
 {
     BuildCache *cache = stage_state(sandbox, &build_cache_stage);
-    cache->is_declined = cache->shown && (error->code == CORDON_E_REFUSED || strstr(error->message, cache->entry));
-    return cache->is_declined;
-}
-
-/* A private directory of the sandbox's, in which links are made. */
-typedef struct Base {
-    const char *path, *probed;
-    int fd;
-} Base;
-
-/* A grant there is the user's choice, and its files are the host's. */
-static bool is_granted(Spec *spec, const Base *base, const char *place)
-{
-    const char *path = path_join(&spec->arena, base->path, place);
-    const char *probed = path_join(&spec->arena, base->probed, place);
-    for (const SandboxPath *rule = spec->abi.paths; rule < spec->abi.paths + spec->abi.path_count; rule++) {
-        const char *meant = rule->flags & CORDON_PATH_IN_HOME ? probed : path;
-        if (path_within(meant, rule->target) || path_within(rule->target, meant))
-            return true;
-    }
-    return spec->arena.failed;
-}
-
-/* What an image has in that place stays. */
-static int link_place(Spec *spec, const BuildCache *cache, const Base *base, const cJSON *row)
-{
-    const char *place = row->valuestring;
-    if (is_granted(spec, base, place))
-        return -1;
-    AUTO_FD int parent = direct_open(base->fd, place, plain_parent_size(place), true);
-    if (parent < 0)
-        return -1;
-    return symlinkat(path_join(&spec->arena, cache->shown, row->string), parent, direct_leaf(place));
-}
-
-static int open_inside(int root, const char *path)
-{
-    return direct_open(root, path + 1, strlen(path + 1), false);
-}
-
-/* Makes what a link will lead to. Returns false if an earlier sandbox left something there that tools cannot use. */
-static bool make_target(int files, const char *name, bool is_directory)
-{
-    mode_t wanted = S_IFREG | S_IRUSR | S_IWUSR;
-    if (is_directory) {
-        wanted = S_IFDIR | S_IRWXU;
-        mkdirat(files, name, 0755);
-    } else {
-        tree_make_file(files, name, "", 0, 0644);
-    }
-    struct stat status;
-    if (fstatat(files, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (error->code != CORDON_E_REFUSED && !cache_mount_is_named(&cache->mount, error))
         return false;
-    return (status.st_mode & (S_IFMT | wanted)) == wanted;
-}
-
-/* Every change is made as the sandbox's user, through its own mounts, and follows no link. */
-static void link_places(Sandbox *sandbox, const BuildCache *cache, const cJSON *places, int root)
-{
-    const SandboxFacts *facts = &sandbox->facts;
-    AUTO_FD int files = open_inside(root, cache->shown);
-    AUTO_FD int home = open_inside(root, facts->home);
-    AUTO_FD int tmp = open_inside(root, facts->tmp);
-    const struct {
-        const char *name;
-        Base base;
-        bool are_directories;
-    } groups[] = {{"directories", {facts->home, cache->probed_home, home}, true},
-                  {"temporary", {facts->tmp, facts->tmp, tmp}, true},
-                  {"files", {facts->home, cache->probed_home, home}, false}};
-    AS_OWNER(&workspace_of(sandbox)->tree);
-    for (size_t i = 0; i < COUNT(groups); i++) {
-        const cJSON *row;
-        cJSON_ArrayForEach(row, json_member(places, groups[i].name))
-            if (make_target(files, row->string, groups[i].are_directories))
-                link_place(&sandbox->spec, cache, &groups[i].base, row);
-    }
+    return cache_mount_decline(&cache->mount, sandbox->backend.plugin.name);
 }
 
 static int open_cache(Sandbox *sandbox, SandboxError *error)
 {
     BuildCache *cache = stage_state(sandbox, &build_cache_stage);
-    if (!cache->shown)
+    if (!cache->mount.shown)
         return 0;
-    AUTO_JSON cJSON *table = cache_table();
-    if (!table)
-        return fail_memory(error);
-    AUTO_FD int root = -1;
-    if (sandbox->facts.abilities & CORDON_CAN_MOUNTS)
-        root = workspace_open_root(sandbox, &workspace_of(sandbox)->tree);
-    else
-        root = open("/", OPEN_SEARCH);
-    if (root >= 0)
-        link_places(sandbox, cache, json_member(table, "builds"), root);
-    return arena_check(&sandbox->spec.arena, error);
+    return places_link(sandbox, &cache->places, error);
+}
+
+static void close_cache(Sandbox *sandbox)
+{
+    const BuildCache *cache = stage_state(sandbox, &build_cache_stage);
+    if (sandbox->spec.keeps_caches)
+        places_keep(sandbox, &cache->places);
 }
 
 static void release(Sandbox *sandbox)
@@ -251,7 +201,9 @@ static void release(Sandbox *sandbox)
 
 const Stage build_cache_stage = {.state_size = sizeof(BuildCache),
                                  .plan = plan,
+                                 .claim = claim,
                                  .fetch = fetch,
                                  .fall_back = fall_back,
                                  .open = open_cache,
+                                 .close = close_cache,
                                  .release = release};

@@ -270,7 +270,7 @@ static int fit(Sandbox *sandbox, SandboxError *error)
 static bool fall_back(Sandbox *sandbox, const SandboxError *error)
 {
     DryRun *dry = dry_run_of(sandbox);
-    if (!dry || dry->is_review || dry->way == DRY_PRIVATE_COPY)
+    if (!dry || dry->is_review || dry->way == DRY_PRIVATE_COPY || build_cache_has_failed(sandbox, error))
         return false;
     bool overlay_failed = dry->way == DRY_OVERLAY && error->code == CORDON_E_SETUP;
     if (!overlay_failed && error->code != CORDON_E_REFUSED)

@@ -12,4 +12,7 @@ extern const Key state_keys[];
 /* Its name is NULL unless the sandbox has one. */
 Store *store_of(const Sandbox *sandbox);
 
+/* Whether the backend's `create` failed over the workspace's cache, which the next attempt can do without. */
+bool build_cache_has_failed(const Sandbox *sandbox, const SandboxError *error);
+
 #endif

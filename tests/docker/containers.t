@@ -54,8 +54,9 @@ def an_image_brings_its_variables_but_no_entrypoint_or_volume(route):
 def a_workspace_has_a_cache_of_its_own():
     for name in "first", "second":
         os.mkdir(name)
-    output("echo kept >~/.cache/pip/mark", *docker().flags("guest"), "--workspace", "first")
-    found = [output("ls ~/.cache/pip/", *docker().flags("guest"), "--workspace", name) for name in ("first", "second")]
+    output("mkdir -p ~/.cache/pip; echo kept >~/.cache/pip/mark", *docker().flags("guest"), "--workspace", "first")
+    look = "ls ~/.cache/pip/ 2>/dev/null; true"
+    found = [output(look, *docker().flags("guest"), "--workspace", name) for name in ("first", "second")]
     equal(found, ["mark\n", ""])
 
 

@@ -11,11 +11,29 @@ from pathlib import Path
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import projects
 from serving import Server
-from tap import CORDON, ROOT, USER, contains, cordon, data, equal, host, main, need, output, refused, sh, test, write
+from tap import (
+    CORDON,
+    ROOT,
+    USER,
+    contains,
+    cordon,
+    data,
+    equal,
+    host,
+    main,
+    need,
+    output,
+    refused,
+    sh,
+    test,
+    wait_until,
+    write,
+)
 
 BACKENDS = ["namespace", "bwrap", "landlock"]
 PLANT = "mkdir -p ~/.cache/pip && echo poison >~/.cache/pip/mark"
 LOOK = "cat ~/.cache/pip/mark 2>/dev/null || echo clean"
+ONLINE = ["--allow-host", "localhost:1"]  # nothing connects
 
 
 def on(name):
@@ -32,7 +50,7 @@ def caches():
 
 
 def fill(kibibytes):
-    return f"head -c {kibibytes}K /dev/urandom >~/.cache/pip/large"
+    return f"mkdir -p ~/.cache/pip && head -c {kibibytes}K /dev/urandom >~/.cache/pip/large"
 
 
 @contextlib.contextmanager
@@ -56,6 +74,7 @@ def a_second_build_downloads_nothing(tool):
         (server.root / "simple/part/part-1.0-py3-none-any.whl").unlink()
     network = server.flags if tool == "pip" else []
     output(second, *on("project"), *network)
+    output(second, *on("project"), *network, "--dry-run")
     assert sh(second, *on("project"), *network, "--cache", "none").returncode not in (0, 125)
 
 
@@ -73,7 +92,7 @@ def a_poisoned_cache_reaches_no_other_workspace(backend):
 @test(each=BACKENDS)
 def what_node_compiles_lasts_and_the_rest_of_tmp_does_not(backend):
     flags = [*on("project"), "--backend", backend]
-    output("cd $TMPDIR && touch other node-compile-cache/code", *flags)
+    output("cd $TMPDIR && mkdir node-compile-cache && touch other node-compile-cache/code", *flags)
     equal(
         output("cd $TMPDIR && ls -d other node-compile-cache/* 2>/dev/null; true", *flags), "node-compile-cache/code\n"
     )
@@ -139,6 +158,48 @@ def these_runs_neither_change_nor_make_a_cache():
     equal(output(LOOK, *on("project")), "real\n")
 
 
+@test(each=BACKENDS)
+def the_home_has_only_what_tools_have_made(backend):
+    flags = [*on("project"), "--backend", backend]
+    write("project/saved/.m2/repository/part.pom", "")
+    script = (
+        "find ~ $TMPDIR -name '*cache*'; cd; mkdir .m2 .cache .cargo .npm go .cache/pip && cp -r $OLDPWD/saved/.m2 ~"
+    )
+    for _ in range(2):
+        equal(output(script, *flags), "")
+    output(PLANT, *flags)
+    equal(output("cd; find . -mindepth 1; mkdir .m2", *flags), "./.cache\n./.cache/pip\n")
+
+
+@test
+def the_first_copy_keeps_modes_times_and_links():
+    make = "mkdir -p ~/.cache/uv/part && cd ~/.cache/uv && echo text >part/file && ln part/file hard && ln -s part soft"
+    look = "stat -c '%n %a %h %y' part part/file hard; readlink soft; cat soft/file"
+    made = output(f"{make} && chmod 555 part part/file && touch -d 2020-01-02 part part/file && {look}", *on("project"))
+    equal(output(f"cd ~/.cache/uv && {look}", *on("project")), made)
+
+
+@test
+def of_two_first_runs_one_whole_copy_stays():
+    with running("mkdir -p ~/.cache/pip && touch ~/.cache/pip/late", *on("project")):
+        output(PLANT, *on("project"))
+    equal(output("cd -P ~/.cache/pip; ls -A . ..", *on("project")), ".:\nmark\n\n..:\npip\n")
+
+
+@test(
+    each=[f"{way} --backend {name}" for way in ("--dry-run", "--dry-run-overlay", "--review") for name in BACKENDS[:2]]
+)
+def a_dry_run_reads_the_cache_and_its_writes_are_dropped(way):
+    output(f"{PLANT}; mkdir ~/.cache/pip/part; touch ~/.cache/pip/part/file", *on("project"))
+    change = "cd ~/.cache/pip && echo more >>mark && rm -r part && mkdir part ../uv && touch new ../uv/new && cat mark"
+    equal(output(change, *on("project"), *way.split()), "poison\nmore\n")
+    equal(
+        output(f"{LOOK}; cd ~/.cache; ls . pip/ pip/part", *on("project")),
+        "poison\n.:\npip\n\npip/:\nmark\npart\n\npip/part:\nfile\n",
+    )
+    equal(output(LOOK, *on("other"), *way.split()), "clean\n")
+
+
 @test
 def a_private_workspace_leaves_nothing():
     output(PLANT)
@@ -156,7 +217,7 @@ def a_name_or_a_lasting_home_keeps_its_own():
 
 @test
 def the_disk_limit_bounds_what_would_be_cached():
-    script = f"mkdir -p ~/.cache/pip && {fill(4096)}"
+    script = fill(4096)
     output(script, *on("project"))
     contains(sh(script, *on("project"), "--disk", "1M").stderr, "No space left")
 
@@ -175,20 +236,25 @@ def a_users_own_variable_or_grant_wins():
 @test
 def a_link_in_the_cache_leads_the_host_nowhere():
     victim = Path(write("victim/file", "kept")).parent
-    output(f"cd -P ~/.cache/pip/.. && rm -r uv && ln -s {victim}/new uv && ln -s {victim} pip/to", *on("project"))
-    output("true", *on("project"))
+    output(f"{PLANT} && ln -s {victim} ~/.cache/pip/first && ln -s {victim} ~/.cache/go-build", *on("project"))
+    output(
+        f"cd -P ~/.cache/pip/.. && test ! -e go-build && ln -s {victim}/new uv && ln -s {victim} pip/to", *on("project")
+    )
+    output("mkdir ~/.cache/uv && touch ~/.cache/uv/file", *on("project"))
     equal(len(data("prune", "builds")["entries"]), 1)
     equal(os.listdir(victim), ["file"])
 
 
 @test(each=BACKENDS)
 def no_link_in_the_home_dangles(backend):
+    output(PLANT, *on("project"), "--backend", backend)
     equal(output("find -L ~ -type l; cp -RL ~ $TMPDIR/copy", *on("project"), "--backend", backend), "")
 
 
-@test(each=["chmod a-w pip", "rmdir pip && touch pip", "rmdir pip && ln -s gone pip"])
+@test(each=["chmod a-w pip", "rm -r pip && touch pip", "rm -r pip && ln -s gone pip"])
 def a_place_that_one_run_spoils_fails_no_later_run(damage):
-    output(f"touch ~/.cache/uv/kept && cd -P ~/.cache/pip/.. && {damage}", *on("project"))
+    output(f"{PLANT} && mkdir ~/.cache/uv && touch ~/.cache/uv/kept", *on("project"))
+    output(f"cd -P ~/.cache/pip/.. && {damage}", *on("project"))
     equal(output(f"{PLANT} && {LOOK} && ls ~/.cache/uv/", *on("project")), "poison\nkept\n")
 
 
@@ -222,7 +288,7 @@ def a_file_system_that_would_fail_a_build_is_left_out(option):
     Path("memory").mkdir()
     os.environ["XDG_CACHE_HOME"] = str(Path("memory").absolute())
     run = f"{CORDON} run --workspace {on('project')[1]} -- sh -c"
-    build = f"{LOOK}; mkdir -p ~/.cache/pip && {fill(2048)} && cd ~/.cache/pip && touch $(seq 200)"
+    build = f"{LOOK}; {fill(2048)} && cd ~/.cache/pip && touch $(seq 200)"
     build += " && cp /bin/true . && ./true"
     script = f"mount -t tmpfs -o size=1G,nr_inodes=99999 none memory && {run} '{PLANT}' && {run} '{LOOK}'"
     script += f" && mount -o remount,{option} memory && {run} '{build}'"
@@ -238,8 +304,10 @@ def a_run_works_with_no_place_for_a_cache():
 @test(users=[USER])
 def the_clients_of_a_server_share_no_cache_with_its_operator():
     with Server(*on("project")) as server:
-        server.create().sh(PLANT)
-        equal(server.create().sh(LOOK), "poison\n")
+        first = server.create()
+        first.sh(PLANT)
+        first.kill()
+        wait_until(lambda: server.create().sh(LOOK) == "poison\n")
     equal(output(LOOK, *on("project")), "clean\n")
 
 
@@ -279,7 +347,26 @@ def those_of_a_workspace_that_has_gone_or_of_a_month_ago_are_removed():
 
 
 @test(users=[USER])
+def a_removal_that_takes_long_is_shared_among_later_runs():
+    for name in "gone", "kept":
+        output(PLANT, *on(name))
+    entry = Path(caches()["gone"]["path"])
+    shutil.rmtree("gone")
+    for number in range(4000):
+        write(entry / f"files/pip/{number}", "")
+    (entry.parents[1] / "tidied").unlink()
+    # A slow disk: each removal takes at least a millisecond.
+    need("strace")
+    slowly = ["strace", "-o", os.devnull, "-e", "trace=unlinkat", "-e", "inject=unlinkat:delay_exit=1000"]
+    host(*slowly, CORDON, "run", *on("kept"), "--", "true")
+    assert 0 < len(os.listdir(entry / "files/pip")) < 4000
+    equal(list(caches()), ["kept"])
+    wait_until(lambda: output(LOOK, *on("kept")) == "poison\n" and not entry.exists())
+
+
+@test(users=[USER])
 def a_closed_directory_hides_nothing_from_the_bound():
+    output(PLANT, *on("project"))
     output(fill(2048) + "; chmod 0 ~/.cache/pip/", *on("project"), *settings(max_size="1M"))
     equal(caches(), {})
 
@@ -290,6 +377,7 @@ def what_a_run_adds_after_a_measure_is_counted_later():
         then = os.stat(path).st_mtime - seconds
         os.utime(path, (then, then))
 
+    output(PLANT, *on("project"))
     with running("cd ~/.cache/pip && touch $(seq 300)", *on("project")):
         (entry,) = Path.home().glob(".cache/cordon/builds/*")
         age(entry, 60)
@@ -313,6 +401,7 @@ def a_cache_that_is_too_large_takes_no_new_sandbox():
 @test
 def a_cache_survives_a_kill_and_runs_at_once():
     flags = on("project")
+    output("mkdir -p ~/.cache/uv ~/.cache/pip && touch ~/.cache/uv/0 ~/.cache/pip/other", *flags)
     runs = [subprocess.Popen([CORDON, "run", *flags, "--", "sh", "-c", f"touch ~/.cache/uv/{n}"]) for n in range(8)]
     equal([run.wait() for run in runs], [0] * 8)
     with running(PLANT, *flags) as process:
@@ -322,6 +411,8 @@ def a_cache_survives_a_kill_and_runs_at_once():
 
 @test(users=[USER])
 def sandboxes_share_cargos_lock():
+    for name in "project", "other":
+        output("mkdir -p ~/.cargo/registry/index", *on(name), *ONLINE)
     with running("exec 9>~/.cargo/.package-cache; flock 9", *on("project")):
         equal(sh("flock -n ~/.cargo/.package-cache true", *on("project")).returncode, 1)
         output("flock -n ~/.cargo/.package-cache true", *on("other"))

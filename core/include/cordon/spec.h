@@ -44,6 +44,7 @@
 #define CORDON_CAN_MOUNTS CORDON_BIT(13) /* shows a path at a `target` that differs from its `source` */
 #define CORDON_CAN_HOME CORDON_BIT(14)   /* uses the spec's `home`, in place of a private or stored one */
 #define CORDON_CAN_WARM CORDON_BIT(15)   /* `warm` */
+#define CORDON_CAN_LAYERS CORDON_BIT(16) /* can do what CORDON_PATH_LAYERED says */
 
 enum SandboxDryRun {
     CORDON_DRY_COPY = 1, /* the core has made a copy, and the backend does as ever */
@@ -64,7 +65,8 @@ enum SandboxPathFlag {
     CORDON_PATH_ALIAS = 4,     /* `target` is a symbolic link on the host that leads to `source` */
     CORDON_PATH_CHECKED = 8,   /* a guard whose path the core also checks, so the host may remove it during a run */
     CORDON_PATH_ENDPOINT = 16, /* a guard that hides a socket or a FIFO, which the host may remove at any time */
-    CORDON_PATH_IN_HOME = 32   /* `target` lies in the home that the facts give at `probe`, and moves if that does */
+    CORDON_PATH_IN_HOME = 32,  /* `target` lies in the home that the facts give at `probe`, and moves if that does */
+    CORDON_PATH_LAYERED = 64   /* writes go to a private layer, and never reach `source`; for CORDON_CAN_LAYERS */
 };
 
 /* A rule for a host path and all beneath it. Frozen. */
