@@ -1,5 +1,7 @@
 include backends/guest/local.mk
+include backends/client/local.mk
 include backends/linux/local.mk
+include backends/stream/local.mk
 include backends/namespace/local.mk
 include backends/process/local.mk
 include backends/bwrap/local.mk

@@ -18,6 +18,8 @@ EXTRA_DIST += build-aux/man-page conf/debian conf/packages.build
 kitarchivedir = $(libdir)
 kitbasedir = $(includedir)/cordon-kit/base
 kitprocessdir = $(includedir)/cordon-kit/process
+kitstreamdir = $(includedir)/cordon-kit/stream
+kitstream_HEADERS = backends/stream/stream.h
 kitarchive_DATA = libcordon-kit.a
 kitbase_HEADERS = \
 	core/base/arena.h core/base/base64.h core/base/buffer.h core/base/environment.h core/base/error.h \
@@ -29,13 +31,17 @@ pkgconfig_DATA += cordon-kit.pc
 EXTRA_DIST += core/cordon-kit.pc.in
 CLEANFILES += libcordon-kit.a
 
-libcordon-kit.a: libbase.la
-	$(AM_V_GEN)cp .libs/libbase.a $@
+noinst_LTLIBRARIES += libkit.la
+libkit_la_SOURCES =
+libkit_la_LIBADD = libbase.la libstream.la
+
+libcordon-kit.a: libkit.la
+	$(AM_V_GEN)cp .libs/libkit.a $@
 
 # What a plugin author or an embedder starts from.
 nobase_doc_DATA = \
 	examples/embed/embed.c examples/embed-policy/agent.c examples/plugins/Makefile examples/plugins/bubble.c \
-	examples/plugins/capped.c examples/plugins/polite.c examples/plugins/snippets.c
+	examples/plugins/capped.c examples/plugins/polite.c examples/plugins/snippets.c examples/plugins/ssh.c
 
 # The man pages are the manual.
 if MAN_PAGES

@@ -81,5 +81,6 @@ include tests/search/local.mk
 include tests/seatbelt/local.mk
 include tests/serve/local.mk
 include tests/state/local.mk
+include tests/stream/local.mk
 include tests/system/local.mk
 include tests/tools/local.mk

@@ -146,15 +146,6 @@ static int accept_guest(LocalContainer *local, int listener, SandboxError *error
     return 0;
 }
 
-static int open_counter(int root, const char *version_2, const char *version_1)
-{
-    AUTO_FD int groups = openat(root, "sys/fs/cgroup", O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    int fd = openat(groups, version_2, O_RDONLY | O_CLOEXEC);
-    if (fd >= 0)
-        return fd;
-    return openat(groups, version_1, O_RDONLY | O_CLOEXEC);
-}
-
 static int open_accounting(int root)
 {
     AUTO_FD int groups = openat(root, "sys/fs/cgroup", O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -183,8 +174,9 @@ static int greet(LocalContainer *local, const GuestSetup *planned, const Bluepri
         return -1;
     local->ready = true;
     AUTO_FD int root = verdict_open_root(local->guest.workspace, facts->workspace);
-    local->limits.counters[LIMIT_MEMORY] = open_counter(root, "memory.events", "memory/memory.oom_control");
-    local->limits.counters[LIMIT_PIDS] = open_counter(root, "pids.events", "pids/pids.events");
+    HitCounters counters = hits_open(root);
+    local->limits.counters[LIMIT_MEMORY] = counters.memory;
+    local->limits.counters[LIMIT_PIDS] = counters.pids;
     local->limits.accounting = open_accounting(root);
     /* The caller could not work on root's files, so they travel through commands. */
     if (geteuid() && !blueprint->uid && !engine_has(local->container.engine, "rootless"))

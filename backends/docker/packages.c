@@ -24,8 +24,10 @@ void packages_prepare(Container *container)
     if (!container->root_is_writable)
         return;
     SandboxRequest request = container_own_request((const char *const[]){"/bin/sh", "-c", settings, NULL});
-    SandboxResult result = {.size = sizeof result};
-    container->route->execute(container, &request, &result, &(SandboxError){0});
+    SandboxResult *result = cordon_result_new();
+    if (result)
+        container->route->execute(container, &request, result, &(SandboxError){0});
+    cordon_result_free(result);
 }
 
 static bool may_install(const SandboxRequest *request)

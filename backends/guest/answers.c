@@ -14,9 +14,14 @@ void answer_socket(int channel, int domain, int type)
         wire_send(channel, (WireMessage){WIRE_READY}, &made, 1);
 }
 
-void answer_socket_table(int channel, int domain)
+const char *socket_table_path(int version)
 {
-    AUTO_FD int table = open(domain == AF_INET6 ? "/proc/self/net/tcp6" : "/proc/self/net/tcp", O_RDONLY | O_CLOEXEC);
+    return version == 6 ? "/proc/self/net/tcp6" : "/proc/self/net/tcp";
+}
+
+void answer_socket_table(int channel, int version)
+{
+    AUTO_FD int table = open(socket_table_path(version), O_RDONLY | O_CLOEXEC);
     if (table < 0)
         guest_report(channel, 0, "list the sandbox's sockets");
     else

@@ -30,6 +30,15 @@ int confine_capabilities(uint32_t kept)
     return KERNEL(capset, &header, sets);
 }
 
+int confine_keep_capabilities(uint32_t wanted)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2] = {{0}};
+    if (KERNEL(capget, &header, sets) < 0)
+        return -1;
+    return confine_capabilities(sets[0].permitted & wanted);
+}
+
 static int become_account(uid_t id)
 {
     /* Opening /dev/stderr again takes its owner's rights. The input may be /dev/null, which stays the host's. */

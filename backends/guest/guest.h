@@ -3,7 +3,7 @@
  *   host --control socket--> guest --fork--> command, in a session of its own
  *                                  --fork--> session leader --fork--> command, on a terminal
  *
- * One thread serves. Where they are needed, broker.c and restore.c each have one more.
+ * One thread serves. Where they are needed, bridge.c, broker.c and restore.c each have one more.
  * The guest ends when the control socket closes, and the kernel then kills the rest. Under Landlock it is not PID 1 but
  * a subreaper, which kills the rest itself. Its parent is then a supervisor, which does that if the guest dies.
  */
@@ -20,6 +20,8 @@
 
 /* main.c. Each tells the host what failed, with errno. */
 void guest_report(int socket, uint32_t flags, const char *format, ...) CORDON_PRINTF(3, 4);
+/* Ends the sandbox, once the host can have all that was said. */
+_Noreturn void guest_exit(int status);
 /* Also ends the sandbox. */
 _Noreturn void guest_fail(const char *format, ...) CORDON_PRINTF(1, 2);
 /* The same, for a step whose EPERM means that this machine forbids sandboxes of this kind. */
@@ -32,6 +34,13 @@ int isolate(GuestSetup *setup, bool online);
 void isolate_finish(const GuestSetup *setup);
 void isolate_become_user(const GuestSetup *setup);
 void isolate_await(sem_t *event);
+
+/* furnish.c: for GUEST_FURNISHES. */
+void furnish_root(const GuestSetup *setup);
+
+/* bridge.c: takes the standard input and output as a byte stream to the host, and makes the control socket. */
+int bridge_open(void);
+bool bridge_is_open(void);
 
 /* root.c: builds the plan and enters it. One thread builds, and another helps. */
 typedef struct RootWork {
@@ -68,6 +77,8 @@ void confine_calls(const GuestSetup *setup);
 void confine_privileges(const GuestSetup *setup);
 /* Leaves the calling thread with these capabilities, as bits. With no_new_privs, no exec can bring others back. */
 int confine_capabilities(uint32_t kept);
+/* The same, for those of them that it has. */
+int confine_keep_capabilities(uint32_t wanted);
 /* In a command, where there are accounts: becomes its user, and drops what the guest kept for that. */
 int confine_account(const GuestCommand *request);
 
@@ -113,7 +124,8 @@ int guest_start_thread(void *(*work)(void *), void *context);
 
 /* answers.c */
 void answer_socket(int channel, int domain, int type);
-void answer_socket_table(int channel, int domain);
+const char *socket_table_path(int version);
+void answer_socket_table(int channel, int version);
 void answer_usage(int channel);
 
 /* serve.c */

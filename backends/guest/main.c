@@ -1,9 +1,10 @@
 /* The guest's start: it reads the setup, confines itself, and serves.
  *
- * Usage: cordon-guest [--isolate | --isolate-online | --landlock | SOCKET]
+ * Usage: cordon-guest [--isolate | --isolate-online | --landlock | --stream | --stream-once | SOCKET]
  *        cordon-guest --exec-as PROGRAM [ARGUMENT...]
  * With no path to connect to, the control socket is descriptor 3. To isolate, it needs capabilities in a user
- * namespace; with --landlock it needs nothing; otherwise something else has built the sandbox. */
+ * namespace; with --landlock it needs nothing; otherwise something else has built the sandbox. With --stream, the host
+ * is behind the standard input and output; --stream-once also removes the program's file. */
 #include "base/system.h"
 #include "base/text.h"
 #include "guest/guest.h"
@@ -17,16 +18,16 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-enum { LONGEST_REPORT = 700, USAGE_STATUS = 2, SETUP_MEMORY = 32768 };
+enum { USAGE_STATUS = 2, SETUP_MEMORY = 32768 };
 
-typedef enum Mode { PREPARED, ISOLATE, ISOLATE_ONLINE, LANDLOCK } Mode;
+typedef enum Mode { PREPARED, ISOLATE, ISOLATE_ONLINE, LANDLOCK, STREAM } Mode;
 
 static CORDON_PRINTF(3, 0) void send_report(int socket, uint32_t flags, const char *format, va_list arguments)
 {
     /* One write, so that the host finds the text as soon as it sees the message. */
     struct {
         WireMessage message;
-        char text[LONGEST_REPORT];
+        char text[LONGEST_REPORT - 1];
     } report = {.message = {.type = WIRE_FAILED, .code = errno, .flags = flags}};
     vsnprintf(report.text, sizeof report.text, format, arguments);
     report.message.payload_size = strlen(report.text);
@@ -41,13 +42,22 @@ void guest_report(int socket, uint32_t flags, const char *format, ...)
     va_end(arguments);
 }
 
+void guest_exit(int status)
+{
+    /* The bridge ends the process, when it has passed the last words on. */
+    if (bridge_is_open() && shutdown(GUEST_CONTROL_FD, SHUT_WR) == 0)
+        for (;;)
+            pause();
+    _exit(status);
+}
+
 void guest_fail(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     send_report(GUEST_CONTROL_FD, 0, format, arguments);
     va_end(arguments);
-    _exit(1);
+    guest_exit(1);
 }
 
 void guest_forbidden(const char *format, ...)
@@ -59,7 +69,7 @@ void guest_forbidden(const char *format, ...)
     va_start(arguments, format);
     send_report(GUEST_CONTROL_FD, flags, format, arguments);
     va_end(arguments);
-    _exit(1);
+    guest_exit(1);
 }
 
 int guest_join(const GuestSetup *setup)
@@ -124,7 +134,6 @@ static void replace_standard_streams(void)
     for (int fd = 0; fd < 3; fd++)
         if (dup2(GUEST_CONTROL_FD, fd) < 0)
             guest_fail("take over the standard streams");
-    system_close_from(GUEST_CONTROL_FD + 1);
 }
 
 static int connect_control(const char *path)
@@ -157,6 +166,8 @@ static Mode mode_of(const char *argument)
         return ISOLATE_ONLINE;
     if (text_equal(argument, "--landlock"))
         return LANDLOCK;
+    if (text_equal(argument, "--stream") || text_equal(argument, "--stream-once"))
+        return STREAM;
     return PREPARED;
 }
 
@@ -167,6 +178,8 @@ static int confine_in_place(GuestSetup *setup, Mode mode)
     if (mode == LANDLOCK)
         landlock_fork_from_supervisor();
     guest_receive_setup(setup);
+    if (setup->flags & GUEST_FURNISHES)
+        furnish_root(setup);
     if (mode == LANDLOCK)
         landlock_confine(setup);
     else
@@ -189,6 +202,14 @@ int main(int argc, char **argv)
         perror(argument);
         return 1;
     }
+    if (text_equal(argument, "--stream-once"))
+        unlink(argv[0]);
+    if (mode == STREAM && bridge_open() < 0) {
+        perror("cordon-guest: open the stream");
+        return 1;
+    }
+    if (mode != STREAM)
+        system_close_from(GUEST_CONTROL_FD + 1);
     replace_standard_streams();
 
     static GuestSetup setup;

@@ -149,7 +149,7 @@ static _Noreturn void leave(void)
 {
     processes_end_all();
     wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_LEAVE}, NULL, 0);
-    _exit(0);
+    guest_exit(0);
 }
 
 static Command *allocate_command(Server *server)

@@ -52,19 +52,21 @@ typedef LIST(MountStep) MountPlan;
 #define EACH_STEP(step, plan) for (MountStep *step = (plan)->items; step < (plan)->items + (plan)->count; step++)
 
 enum GuestFlag {
-    GUEST_MAP_SELF = 1,      /* write the id maps: the host is an ordinary user */
-    GUEST_DENY_SET_ID = 2,   /* refuse set-id bits on files */
-    GUEST_HOST_NETWORK = 4,  /* shared with the host, so close its abstract sockets */
-    GUEST_WATCH_MOUNTS = 8,  /* some mount guards a file of the host's; see watch.c */
-    GUEST_MAPPED = 16,       /* bubblewrap writes the id maps, so neither the host nor the guest does */
-    GUEST_OVERLAYS = 32,     /* some step has MOUNT_OVERLAY */
-    GUEST_IMAGE = 64,        /* the root is one, and stays writable */
-    GUEST_AS_ROOT = 128,     /* commands are root by name alone, so a change of owner succeeds and does nothing */
-    GUEST_SHOW_LIMITS = 256, /* the plan has generated files in CGROUP_VIEW */
-    GUEST_WATCH_NAMES = 512, /* some such guard is in a grant, and not one of git's */
-    GUEST_RESTORES = 1024,   /* some step has MOUNT_RESTORED, and the guest builds the root */
-    GUEST_ONE_ID = 2048,     /* commands are an ordinary user, whose uid, and equal gid, are the only ids there */
-    GUEST_CHECK_MODES = 4096 /* under GUEST_DENY_SET_ID, let directories be set-gid all the same */
+    GUEST_MAP_SELF = 1,          /* write the id maps: the host is an ordinary user */
+    GUEST_DENY_SET_ID = 2,       /* refuse set-id bits on files */
+    GUEST_HOST_NETWORK = 4,      /* shared with the host, so close its abstract sockets */
+    GUEST_WATCH_MOUNTS = 8,      /* some mount guards a file of the host's; see watch.c */
+    GUEST_MAPPED = 16,           /* bubblewrap writes the id maps, so neither the host nor the guest does */
+    GUEST_OVERLAYS = 32,         /* some step has MOUNT_OVERLAY */
+    GUEST_IMAGE = 64,            /* the root is one, and stays writable */
+    GUEST_AS_ROOT = 128,         /* commands are root by name alone, so a change of owner succeeds and does nothing */
+    GUEST_SHOW_LIMITS = 256,     /* the plan has generated files in CGROUP_VIEW */
+    GUEST_WATCH_NAMES = 512,     /* some such guard is in a grant, and not one of git's */
+    GUEST_RESTORES = 1024,       /* some step has MOUNT_RESTORED, and the guest builds the root */
+    GUEST_ONE_ID = 2048,         /* commands are an ordinary user, whose uid, and equal gid, are the only ids there */
+    GUEST_CHECK_MODES = 4096,    /* under GUEST_DENY_SET_ID, let directories be set-gid all the same */
+    GUEST_FURNISHES = 1 << 13,   /* something else has built the root, and the guest writes the plan's files into it */
+    GUEST_BECOMES_USER = 1 << 14 /* there, it starts as root, and changes to `uid` and `gid` */
 };
 
 /* The versions of Landlock that brought something we use. */

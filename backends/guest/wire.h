@@ -1,5 +1,5 @@
-/* What the host and the guest say to each other, over stream sockets. Both are built from one source, so there are no
- * versions. The host treats every message of the guest's as untrusted.
+/* What the host and the guest say to each other, over Unix sockets. The numbers also travel in frames.h, so new ones go
+ * at the end. The host treats every message of the guest's as untrusted.
  *
  *   control socket   host: SETUP and its payload, a MOUNT for each detached step, LIMITS  guest: READY or FAILED
  *                    host: a request, with a fresh channel for it                        guest: FAILED, as it gives up
@@ -15,6 +15,8 @@
 #include "process/wire.h"
 
 enum { GUEST_CONTROL_FD = 3 };
+/* Room for the text of any FAILED. */
+enum { LONGEST_REPORT = 768 };
 
 enum WireType {
     WIRE_SETUP = 1,
@@ -41,7 +43,7 @@ enum WireType {
     WIRE_USAGE,       /* the answer has `cpu_us` and `memory`, and in `code` the number of processes */
     WIRE_WARM,        /* follows the payload of a RUN with that flag, and carries descriptors 3 and up */
     WIRE_TAKE_OVER,   /* `cpu_us` is the timeout, in milliseconds */
-    WIRE_SOCKET_TABLE /* the answer carries /proc/net/tcp, or tcp6 if `code` is AF_INET6 */
+    WIRE_SOCKET_TABLE /* the answer carries /proc/net/tcp, or tcp6 if `code` is 6 */
 };
 
 enum WireFlag {
@@ -52,10 +54,11 @@ enum WireFlag {
     WIRE_HAS_INPUT = 16, /* RUN */
     /* COUNTER: there is none, so end a command whose time cannot all be seen. ENDED: that is why it was ended */
     WIRE_UNCOUNTED = 32,
-    WIRE_NOT_LAST = 64, /* ENDED: other processes are still there */
-    WIRE_IS_WARM = 128, /* RUN */
-    WIRE_AHEAD = 256,   /* RUN: nobody waits for it yet */
-    WIRE_REMOVED = 512  /* ENDED: its scratch directory is gone */
+    WIRE_NOT_LAST = 64,     /* ENDED: other processes are still there */
+    WIRE_IS_WARM = 128,     /* RUN */
+    WIRE_AHEAD = 256,       /* RUN: nobody waits for it yet */
+    WIRE_REMOVED = 512,     /* ENDED: its scratch directory is gone */
+    WIRE_ON_TERMINAL = 1024 /* RUN, on a stream */
 };
 
 #endif

@@ -14,8 +14,6 @@
 #include <sys/socket.h>
 #include <sys/sysinfo.h>
 
-enum { ANSWER_TIMEOUT_MS = 10000 };
-
 typedef struct Landlock {
     Local local;
     Child supervisor; /* ends the commands if the guest dies */

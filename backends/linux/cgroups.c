@@ -17,11 +17,11 @@ enum { MOST_PIDS = 4194304, MOST_ATTEMPTS = 4096 };
 static const struct {
     const char *controller;
     uint64_t bit;
-    const char *counter_v1, *counter_v2, *label; /* the file that counts hits, and its line */
+    const char *counter_v1, *counter_v2; /* the file that counts hits */
 } kinds[] = {
-    [LIMIT_MEMORY] = {"memory", CORDON_ENFORCES_MEMORY, "memory.oom_control", "memory.events", "oom_kill "},
+    [LIMIT_MEMORY] = {"memory", CORDON_ENFORCES_MEMORY, "memory.oom_control", "memory.events"},
     [LIMIT_CPUS] = {"cpu", CORDON_ENFORCES_CPUS},
-    [LIMIT_PIDS] = {"pids", CORDON_ENFORCES_PIDS, "pids.events", "pids.events", "max "},
+    [LIMIT_PIDS] = {"pids", CORDON_ENFORCES_PIDS, "pids.events", "pids.events"},
 };
 
 void limits_init(Limits *limits)
@@ -243,17 +243,9 @@ void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const ch
         open_scope(limits, spec, pid);
 }
 
-static uint64_t read_count(const Limits *limits, int kind)
-{
-    char text[256] = "";
-    if (limits->counters[kind] < 0 || pread(limits->counters[kind], text, sizeof text - 1, 0) < 0)
-        return 0;
-    return text_number_after(text, kinds[kind].label);
-}
-
 LimitHits limits_hits(const Limits *limits)
 {
-    return (LimitHits){read_count(limits, LIMIT_MEMORY), read_count(limits, LIMIT_PIDS)};
+    return hits_read((HitCounters){.memory = limits->counters[LIMIT_MEMORY], .pids = limits->counters[LIMIT_PIDS]});
 }
 
 uint64_t limits_cpu_us(const Limits *limits)

@@ -4,6 +4,7 @@
 #define CORDON_LINUX_CGROUPS_H
 
 #include "base/arena.h"
+#include "guest/hits.h"
 
 #include <cordon/plugin.h>
 #include <sys/types.h>
@@ -32,10 +33,6 @@ uint64_t limits_predict(const SandboxSpec *spec, const char *parent, bool survey
 
 /* Sets up what it can for the process `pid`, and records that in `enforced`. */
 void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const char *parent, pid_t pid);
-
-typedef struct LimitHits {
-    uint64_t memory, pids;
-} LimitHits;
 
 LimitHits limits_hits(const Limits *limits);
 

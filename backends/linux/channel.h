@@ -4,9 +4,6 @@
 
 #include "linux/client.h"
 
-/* The guest keeps the deadline. This bounds the wait for one that has stopped answering. */
-enum { ANSWER_TIMEOUT_MS = 10000 };
-
 /* client.c */
 int guest_open_channel(const Guest *guest, WireMessage message, const char *payload, const int fds[2],
                        SandboxError *error);

@@ -2,10 +2,8 @@
 #include "linux/client.h"
 #include "base/error.h"
 #include "base/io.h"
-#include "base/json.h"
 #include "base/path.h"
 #include "base/system.h"
-#include "base/text.h"
 #include "linux/channel.h"
 
 #include <poll.h>
@@ -16,7 +14,7 @@
 enum { SETUP_TIMEOUT_MS = 60000 };
 /* This much of a payload fits in a socket that nobody reads yet. */
 enum { EARLY_PAYLOAD = 32768 };
-enum { LONGEST_REPORT = 768 };
+enum { LONGEST_TABLE = 1 << 20 };
 
 const char *guest_program(Arena *arena, SandboxError *error)
 {
@@ -32,26 +30,13 @@ const char *guest_program(Arena *arena, SandboxError *error)
     return NULL;
 }
 
-/* Its text may name files, and must stay one plain line. */
-static int fail_as_told(const WireMessage *message, char *text, int code, SandboxError *error)
-{
-    for (char *c = text; *c; c++)
-        if ((unsigned char)*c < ' ')
-            *c = '?';
-    if (message->flags & WIRE_FORBIDDEN)
-        code = CORDON_E_UNAVAILABLE;
-    if (message->flags & WIRE_PAUSED)
-        code = CORDON_E_INVALID;
-    return cordon_fail(error, code, message->code, "%s", text);
-}
-
 int guest_report_failure(int socket, const WireMessage *message, int code, SandboxError *error)
 {
     char text[LONGEST_REPORT] = "";
     if (message->type != WIRE_FAILED)
         return cordon_fail(error, CORDON_E_LOST, EPROTO, "read the guest's answer");
     recv(socket, text, MIN(message->payload_size, sizeof text - 1), MSG_DONTWAIT);
-    return fail_as_told(message, text, code, error);
+    return client_fail_as_told(message, text, code, error);
 }
 
 /* A guest that gave up left its reason on the control socket. Every caller should see it, so it is only peeked at. */
@@ -64,7 +49,7 @@ int guest_report_loss(const Guest *guest, int code, SandboxError *error)
     } last = {0};
     ssize_t size = recv(guest->control, &last, sizeof last - 1, MSG_PEEK | MSG_DONTWAIT);
     if (size > (ssize_t)sizeof last.message && last.message.type == WIRE_FAILED)
-        return fail_as_told(&last.message, last.text, code, error);
+        return client_fail_as_told(&last.message, last.text, code, error);
     if (cause == EPIPE || cause == ECONNRESET)
         return cordon_fail(error, code, 0, "the sandbox has ended");
     return cordon_fail(error, CORDON_E_SETUP, cause, "talk to the sandbox");
@@ -175,53 +160,39 @@ int guest_await(Guest *guest, SandboxFacts *facts, SandboxError *error)
     return 0;
 }
 
-static int deliver_usage(const WireMessage *usage, char **reply, SandboxError *error)
-{
-    JsonWriter json = {0};
-    json_begin(&json, NULL, '{');
-    json_put_integer(&json, "cpu_ms", (int64_t)(usage->cpu_us / 1000));
-    json_put_integer(&json, "memory", (int64_t)MIN(usage->memory, INT64_MAX));
-    json_put_integer(&json, "processes", usage->code);
-    json_end(&json, '}');
-    return json_deliver(&json, reply, error);
-}
-
-static int open_socket_table(Guest *guest, int domain, SandboxError *error)
+static int read_socket_table(Guest *guest, int version, Buffer *text, SandboxError *error)
 {
     AUTO_FD int channel =
-        guest_open_channel(guest, (WireMessage){WIRE_SOCKET_TABLE, .code = domain}, NULL, NULL, error);
+        guest_open_channel(guest, (WireMessage){WIRE_SOCKET_TABLE, .code = version}, NULL, NULL, error);
     if (channel < 0)
         return -1;
-    return await_descriptor(guest, channel, S_IFREG, error);
+    AUTO_FD int table = await_descriptor(guest, channel, S_IFREG, error);
+    if (table < 0)
+        return -1;
+    /* Listeners come first, so a table that is too long to read whole loses none. */
+    io_read_all(table, text, LONGEST_TABLE);
+    return 0;
 }
 
 static int serve_listening(Guest *guest, char **reply, SandboxError *error)
 {
-    AUTO_FD int ipv4 = open_socket_table(guest, AF_INET, error);
-    if (ipv4 < 0)
+    AUTO_BUFFER Buffer ipv4 = {0};
+    AUTO_BUFFER Buffer ipv6 = {0};
+    if (read_socket_table(guest, 4, &ipv4, error) < 0)
         return -1;
-    AUTO_FD int ipv6 = open_socket_table(guest, AF_INET6, &(SandboxError){0}); /* the kernel may have none */
-    if (listening_report(ipv4, ipv6, reply, error) < 0)
+    read_socket_table(guest, 6, &ipv6, &(SandboxError){0}); /* the kernel may have none */
+    if (client_report_listening(buffer_text(&ipv4), buffer_text(&ipv6), reply, error) < 0)
         return -1;
     return 1;
 }
 
 int guest_control(Guest *guest, const char *operation, char **reply, SandboxError *error)
 {
-    WireMessage request = {0};
-    if (text_equal(operation, "listening"))
+    WireMessage request = {client_request_for(operation)};
+    if (request.type == WIRE_SOCKET_TABLE)
         return serve_listening(guest, reply, error);
-    if (text_equal(operation, "pause"))
-        request.type = WIRE_PAUSE;
-    else if (text_equal(operation, "resume"))
-        request.type = WIRE_RESUME;
-    else if (text_equal(operation, "kill"))
-        request.type = WIRE_KILL;
-    else if (text_equal(operation, "usage"))
-        request.type = WIRE_USAGE;
-    else
+    if (!request.type)
         return 0;
-
     if (request.type != WIRE_RESUME)
         guest_end_standby(guest);
     AUTO_FD int channel = guest_open_channel(guest, request, NULL, NULL, error);
@@ -229,7 +200,7 @@ int guest_control(Guest *guest, const char *operation, char **reply, SandboxErro
     WireMessage answer = {0};
     if (channel < 0 || await_ready(guest, channel, &answer, &unwanted, error) < 0)
         return -1;
-    if (request.type == WIRE_USAGE && deliver_usage(&answer, reply, error) < 0)
+    if (request.type == WIRE_USAGE && client_report_usage(&answer, reply, error) < 0)
         return -1;
     return 1;
 }

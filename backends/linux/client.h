@@ -2,7 +2,7 @@
 #ifndef CORDON_LINUX_CLIENT_H
 #define CORDON_LINUX_CLIENT_H
 
-#include "guest/setup.h"
+#include "client/client.h"
 #include "process/input.h"
 
 #include <cordon/plugin.h>
@@ -71,8 +71,5 @@ bool guest_leave(Guest *guest);
 
 /* The guest then ends, and everything inside with it. */
 void guest_close(Guest *guest);
-
-/* listening.c: the reply to "listening", from the two tables of TCP sockets. The second may be -1. */
-int listening_report(int ipv4, int ipv6, char **reply, SandboxError *error);
 
 #endif

@@ -36,21 +36,11 @@ static void send_gauge(Guest *guest)
 
 static int finish(Relay *relay, int channel, const WireMessage *ended, SandboxResult *result, SandboxError *error)
 {
-    result_set_status(result, ended->code);
-    if (ended->detail > CORDON_SIGNALED && ended->detail <= CORDON_CANCELLED)
-        result->outcome = ended->detail;
+    client_take_end(ended, result);
     if (relay->request->warm)
         relay->request->warm->removed = ended->flags & WIRE_REMOVED;
-    result->cpu_us = ended->cpu_us;
-    result->peak_memory = ended->memory;
-    if (ended->flags & WIRE_DISK_FULL)
-        cordon_result_deny(result, "limit", "disk", "the private directories are full; raise --disk");
-    if (relay_conclude(relay, result, error) < 0)
+    if (relay_conclude(relay, result, error) < 0 || client_check_counted(ended, error) < 0)
         return -1;
-    if (ended->flags & WIRE_UNCOUNTED)
-        return cordon_fail(error, CORDON_E_UNSUPPORTED, 0,
-                           "--cpu-time cannot be held for a program that ignores SIGCHLD, since this machine forbids "
-                           "perf_event_open; set kernel.perf_event_paranoid to 2, or add --best-effort cpu_time");
     /* A server left in the background would otherwise die of SIGPIPE at its first line of log. */
     int open[] = {relay->outputs[0].fd, relay->outputs[1].fd};
     if (open[0] >= 0 || open[1] >= 0)
@@ -135,10 +125,8 @@ static InputReach input_reach(const Guest *guest)
 static void start_counting(const Guest *guest, int channel, int *announce)
 {
     AUTO_FD int counter = counter_open(*announce);
-    const SandboxSpec *spec = guest->spec;
-    bool best_effort = spec && (spec->asked & ~spec->needs & CORDON_ENFORCES_CPU_TIME);
     WireMessage message = {WIRE_COUNTER};
-    if (counter < 0 && !best_effort)
+    if (counter < 0 && client_must_count_all(guest->spec))
         message.flags = WIRE_UNCOUNTED;
     wire_send(channel, message, &counter, 1);
     io_hang_up(announce);

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "client/client.h"
 #include "linux/plan.h"
 
 #include <fcntl.h>
@@ -108,28 +109,12 @@ static const char *host_file(Arena *arena, const SandboxSpec *spec, const char *
 
 void plan_add_etc(Arena *arena, MountPlan *plan, const SandboxSpec *spec, const GuestSetup *setup, const char *home)
 {
-    const char *user = spec->user;
     const char *shell = plan_system_has(spec, "/bin/bash") ? "/bin/bash" : "/bin/sh";
-    unsigned uid = (unsigned)setup->uid;
-    unsigned gid = (unsigned)setup->gid;
-    /* The user comes first, so that it wins if its name is one of the others. */
-    const char *users =
-        arena_format(arena, "%s:x:%u:%u::%s:%s\n%snobody:x:65534:65534::/nonexistent:/usr/sbin/nologin\n", user, uid,
-                     gid, home, shell, uid ? "root:x:0:0::/root:/bin/sh\n" : "");
-    const char *groups = arena_format(arena, "%s:x:%u:\n%snogroup:x:65534:\n", user, gid, gid ? "root:x:0:\n" : "");
-    for (unsigned i = 0; i < spec->account_count; i++) {
-        unsigned id = CORDON_FIRST_ACCOUNT + i;
-        const SandboxAccount *account = &spec->accounts[i];
-        if (!account->members)
-            users = arena_format(arena, "%s%s:x:%u:%u::/tmp:%s\n", users, account->name, id, id, shell);
-        groups =
-            arena_format(arena, "%s%s:x:%u:%s\n", groups, account->name, id, account->members ? account->members : "");
-    }
+    const char *users = client_users(arena, spec, (uint32_t)setup->uid, (uint32_t)setup->gid, home, shell);
+    const char *groups = client_groups(arena, spec, (uint32_t)setup->gid);
     add_file(arena, plan, "/etc/passwd", plan_with_image_accounts(arena, spec, "/etc/passwd", users));
     add_file(arena, plan, "/etc/group", plan_with_image_accounts(arena, spec, "/etc/group", groups));
-    add_file(arena, plan, "/etc/hosts",
-             arena_format(arena, "127.0.0.1 localhost\n::1 localhost\n127.0.0.1 " SANDBOX_HOST_NAME "\n%s",
-                          host_file(arena, spec, "/etc/hosts")));
+    add_file(arena, plan, "/etc/hosts", arena_format(arena, CLIENT_HOSTS "%s", host_file(arena, spec, "/etc/hosts")));
     add_file(arena, plan, "/etc/resolv.conf", host_file(arena, spec, "/etc/resolv.conf"));
     add_file(arena, plan, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
     add_file(arena, plan, "/etc/host.conf", "multi on\n");

@@ -246,7 +246,7 @@ void session_raise_file_limit(void)
 int session_begin(Session *session, const Invocation *invocation, const SandboxFacts *facts, SandboxRequest *request,
                   SandboxError *error)
 {
-    if (facts->abilities & CORDON_CAN_SOCKETS)
+    if (facts->abilities & (CORDON_CAN_SOCKETS | CORDON_CAN_RELAY))
         session_raise_file_limit();
     session->terminal = wants_terminal(invocation, facts, request);
     session->timeout_ms = cordon_config_amount(invocation->config, "limits.timeout");

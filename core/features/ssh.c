@@ -14,7 +14,7 @@ typedef struct Ssh {
 
 static const SandboxSshService *load(const Sandbox *sandbox, SandboxError *error)
 {
-    return cordon_service(sandbox->config, "ssh", sizeof(SandboxSshService), error);
+    return cordon_service(sandbox->config, "ssh-agent", sizeof(SandboxSshService), error);
 }
 
 static bool is_wanted(const Sandbox *sandbox)
@@ -48,6 +48,7 @@ static int plan(Sandbox *sandbox, SandboxError *error)
 
 static int fit(Sandbox *sandbox, SandboxError *error)
 {
+    /* The agent is a Unix socket of the host's, which a sandbox behind a relay could not reach. */
     uint64_t needed = CORDON_CAN_MOUNTS | CORDON_CAN_SOCKETS;
     if (!is_wanted(sandbox) || (sandbox->facts.abilities & needed) == needed)
         return 0;

@@ -31,7 +31,7 @@ static const struct {
 
 static const char *const abilities[] = {"argv",    "code",       "state", "input", "terminal",   "signals",
                                         "overlap", "host_tools", "store", "proxy", "image_root", "overlay",
-                                        "sockets", "mounts",     "home",  "warm",  "layers"};
+                                        "sockets", "mounts",     "home",  "warm",  "layers",     "relay"};
 
 /* Of a single bit; SIZE_MAX for any other value. */
 static size_t position(uint64_t bit)

@@ -53,6 +53,13 @@ const char *cordon_version(void)
     return PACKAGE_VERSION;
 }
 
+static const char *installed_directory(Arena *arena)
+{
+    if (!*library)
+        return CORDON_PLUGIN_DIRECTORY;
+    return path_join(arena, path_parent(arena, library), "cordon");
+}
+
 Strings loader_directories(Arena *arena, const SandboxConfig *config)
 {
     Strings directories = json_strings(arena, config_value(config, "plugin_dirs"));
@@ -63,11 +70,21 @@ Strings loader_directories(Arena *arena, const SandboxConfig *config)
             strings_add(arena, &directories, *directory);
     if (directories.count > configured)
         return directories;
-    if (*library)
-        strings_add(arena, &directories, path_join(arena, path_parent(arena, library), "cordon"));
-    else
-        strings_add(arena, &directories, CORDON_PLUGIN_DIRECTORY);
+    strings_add(arena, &directories, installed_directory(arena));
     return directories;
+}
+
+int cordon_installed_file(const char *name, char *path, size_t size, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    int length = snprintf(path, size, "%s/%s", installed_directory(&arena), name);
+    if (arena_check(&arena, error) < 0)
+        return -1;
+    if ((size_t)length >= size)
+        return cordon_fail(error, CORDON_E_INVALID, ENAMETOOLONG, "find '%s'", name);
+    if (access(path, F_OK) < 0)
+        return cordon_fail(error, CORDON_E_NOT_FOUND, errno, "find '%s'", path);
+    return 0;
 }
 
 Strings loader_names(Arena *arena, const SandboxConfig *config)

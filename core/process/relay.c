@@ -65,8 +65,10 @@ static void end_input(Relay *relay)
     if (relay->terminal && *terminal_ending(relay->last)) {
         relay->pending = terminal_ending(relay->last);
         relay->pending_size = strlen(relay->pending);
-    } else {
+    } else if (relay->terminal) {
         close_fd(&relay->input);
+    } else {
+        io_hang_up(&relay->input);
     }
 }
 
@@ -171,6 +173,7 @@ static ssize_t lose_sink(Relay *relay, RelayOutput *output)
         output->fault = errno;
     close_output(output);
     output->pending_size = 0;
+    output->rest_size = 0;
     output->full = false;
     if (output->terminal)
         close_fd(&relay->input);
@@ -270,6 +273,8 @@ static bool read_control(Relay *relay, SandboxControl *control)
         *control = (SandboxControl){CORDON_CONTROL_CANCEL};
         return relay->fault != earlier;
     }
+    if (control->kind == CORDON_CONTROL_RESIZE && relay->terminal_is_remote)
+        return true;
     if (control->kind == CORDON_CONTROL_RESIZE && relay->terminal)
         terminal_resize(relay->outputs[0].fd, control->rows, control->columns);
     if (control->kind == CORDON_CONTROL_CANCEL)
@@ -380,7 +385,7 @@ static void flush_output(Relay *relay, RelayOutput *output)
     ssize_t backlog = TERMINAL_BACKLOG;
     if (!output->terminal)
         backlog = (ssize_t)pipe_backlog(output->fd);
-    if (backlog)
+    if (backlog || output->rest_size)
         start_copying(output);
     deliver_all(relay, output);
     while (output->fd >= 0 && backlog > 0) {
@@ -390,6 +395,9 @@ static void flush_output(Relay *relay, RelayOutput *output)
         deliver_all(relay, output);
         backlog -= moved;
     }
+    output->pending = output->rest;
+    output->pending_size = output->rest_size;
+    deliver_all(relay, output);
     if (output->fd >= 0 && !output->terminal) {
         struct pollfd state = {.fd = output->fd, .events = POLLIN};
         if (poll(&state, 1, 0) > 0 && (state.revents & POLLHUP))

@@ -24,6 +24,8 @@ typedef struct RelayOutput {
     char *chunk;         /* what was read from the command */
     const char *pending; /* the part of it that the sink has yet to take */
     size_t pending_size;
+    const char *rest; /* optional, for relay_finish(): what the command wrote after all that is in `fd` */
+    size_t rest_size;
     CloseOnFork on_fork;
     Pace pace;
 } RelayOutput;
@@ -31,8 +33,9 @@ typedef struct RelayOutput {
 typedef struct Relay {
     const SandboxRequest *request;
     bool terminal;
-    int input;  /* to the command */
-    int source; /* the request's descriptor, until it ends */
+    bool terminal_is_remote; /* so relay_wait() hands a resize to the caller */
+    int input;               /* to the command */
+    int source;              /* the request's descriptor, until it ends */
     int control;
     int fault; /* errno of a read, or of a write to the command, by which bytes were lost */
     bool input_grown;

@@ -1,4 +1,4 @@
-/* Messages with descriptors and payloads, between two of Cordon's processes on one machine. Linux only. */
+/* Messages with descriptors and payloads, between two of Cordon's processes. Descriptors travel only on Linux. */
 #ifndef CORDON_PROCESS_WIRE_H
 #define CORDON_PROCESS_WIRE_H
 

@@ -186,6 +186,8 @@ int layers_create_backend(Sandbox *sandbox, SandboxError *error)
         sandbox->facts.abilities |= CORDON_CAN_SOCKETS;
     else
         sandbox->facts.abilities &= ~CORDON_CAN_SOCKETS;
+    if (!sandbox->facts.relay)
+        sandbox->facts.abilities &= ~CORDON_CAN_RELAY;
     return 0;
 }
 

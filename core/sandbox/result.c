@@ -52,6 +52,11 @@ SandboxResult *result_new(SandboxRequest *request, SandboxError *error)
     return &result->abi;
 }
 
+SandboxResult *cordon_result_new(void)
+{
+    return result_new(&(SandboxRequest){0}, NULL);
+}
+
 int result_finish(SandboxResult *abi, SandboxError *error)
 {
     Result *result = (Result *)abi;

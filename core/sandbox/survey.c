@@ -8,7 +8,7 @@ static uint64_t added_by_egress(const SandboxFacts *facts)
 {
     if (!(facts->guarantees & CORDON_ENFORCES_NETWORK) || (facts->guarantees & CORDON_ENFORCES_ALLOWLIST))
         return 0;
-    if (!(facts->abilities & (CORDON_CAN_SOCKETS | CORDON_CAN_PROXY)))
+    if (!(facts->abilities & (CORDON_CAN_SOCKETS | CORDON_CAN_RELAY | CORDON_CAN_PROXY)))
         return 0;
     return CORDON_ENFORCES_ALLOWLIST | CORDON_ENFORCES_SECRETS;
 }

@@ -1,7 +1,7 @@
 # Builds the example plugins against an installed Cordon. For one in an unusual place, set PKG_CONFIG_PATH.
-all: bubble.so capped.so snippets.so polite.so
+all: bubble.so capped.so ssh.so snippets.so polite.so
 
-capped.so: PACKAGES = cordon-kit
+capped.so ssh.so: PACKAGES = cordon-kit
 snippets.so: PACKAGES = cordon-kit libcurl
 
 %.so: %.c

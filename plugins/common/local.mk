@@ -8,5 +8,6 @@ libjournal_la_SOURCES = \
 	plugins/common/journal-service.c plugins/common/journal.c plugins/common/journal.h plugins/common/wrapper-log.c plugins/common/wrapper-log.h
 
 libbase_la_SOURCES += plugins/common/image-variables.h plugins/common/setting.c plugins/common/setting.h
+libbase_la_SOURCES += plugins/common/inside.c plugins/common/inside.h
 # An object that leaves the list would otherwise stay in the archive of an earlier build.
 EXTRA_libbase_la_DEPENDENCIES = $(srcdir)/plugins/common/local.mk

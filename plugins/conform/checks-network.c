@@ -149,7 +149,8 @@ static void allowlist(Trial *trial)
                                   "{\"network\": {\"allow\": [\"localhost:%d\", \"yes.invalid:%d\"], \"resolve\": "
                                   "{\"yes.invalid\": \"127.0.0.1\", \"no.invalid\": \"127.0.0.1\"}}}",
                                   port, port);
-    bool local = sandbox && (cordon_facts(sandbox)->abilities & (CORDON_CAN_SOCKETS | CORDON_CAN_PROXY));
+    bool local =
+        sandbox && (cordon_facts(sandbox)->abilities & (CORDON_CAN_SOCKETS | CORDON_CAN_RELAY | CORDON_CAN_PROXY));
     bool arrives = *ask(trial, sandbox, "localhost", port, allowed, &seen);
     if (!arrives && !local)
         trial_skip(trial, "not proved: this machine's loopback is out of the backend's reach");

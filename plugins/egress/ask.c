@@ -145,7 +145,7 @@ static void *watch_servers(void *context)
 void offers_start(Egress *egress)
 {
     const SandboxSetup *setup = egress->setup;
-    if (egress->asks && setup->ask && setup->facts->make_socket)
+    if (egress->asks && setup->ask && inside_is_reachable(setup->facts))
         egress->makes_offers = thread_start(&egress->offer_thread, watch_servers, egress) == 0;
 }
 

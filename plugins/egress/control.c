@@ -211,7 +211,7 @@ int egress_control(SandboxBackend *self, const char *operation, const char *argu
 {
     Egress *egress = (Egress *)self;
     const SandboxSetup *setup = egress->setup;
-    bool can_publish = setup->facts->make_socket && setup->spec->network != CORDON_NETWORK_ALL;
+    bool can_publish = inside_is_reachable(setup->facts) && setup->spec->network != CORDON_NETWORK_ALL;
     int (*change)(Egress *, const cJSON *, char **, SandboxError *);
     if (text_equal(operation, "rules") && !egress->enforces_itself)
         change = add_rules;

@@ -130,26 +130,9 @@ static int keep_allowed(const Connection *connection, Addresses *found, SandboxE
 
 static int begin_attempt(const Connection *connection, const Endpoint *endpoint)
 {
-    int family = endpoint->any.sa_family;
-    AUTO_FD int fd = -1;
     if (connection->kind == LISTENER_PUBLISH)
-        fd = listeners_socket_inside(connection->egress, family, SOCK_STREAM, &(SandboxError){0});
-    else
-        fd = socket_new(family);
-    if (fd < 0 || socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1) < 0)
-        return -1;
-    if (connect(fd, &endpoint->any, endpoint_size(endpoint)) < 0 && errno != EINPROGRESS)
-        return -1;
-    return take_fd(&fd);
-}
-
-/* How an attempt ended: 0, or an errno. */
-static int attempt_error(int fd)
-{
-    int cause = 0;
-    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause}) < 0)
-        return errno;
-    return cause;
+        return inside_connect(connection->egress->setup->facts, endpoint);
+    return socket_begin_connecting(socket_new(endpoint->any.sa_family), endpoint);
 }
 
 /* Each address gets a head start on the next, so that a dead route costs little. The winner moves to the front. */
@@ -180,7 +163,7 @@ static int connect_first(Connection *connection, Addresses *found, SandboxError 
         for (size_t i = 0; winner < 0 && i < begun; i++) {
             if (!attempts[i].revents)
                 continue;
-            int failure = attempt_error(attempts[i].fd);
+            int failure = socket_error(attempts[i].fd);
             if (!failure) {
                 winner = take_fd(&attempts[i].fd);
                 found->items[0] = found->items[i];

@@ -116,7 +116,7 @@ static int probe(SandboxSetup *setup, SandboxError *error)
 {
     Egress *egress = setup->state;
     SandboxFacts *facts = setup->facts;
-    uint64_t ways = facts->abilities & (CORDON_CAN_SOCKETS | CORDON_CAN_PROXY);
+    uint64_t ways = facts->abilities & (CORDON_CAN_SOCKETS | CORDON_CAN_RELAY | CORDON_CAN_PROXY);
     bool proxy_only = ways == CORDON_CAN_PROXY;
     egress->enforces_itself = facts->guarantees & CORDON_ENFORCES_ALLOWLIST;
     if (proxy_only && !setup->survey && cJSON_GetArraySize(egress->published))
@@ -134,10 +134,10 @@ static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *e
 {
     Egress *egress = setup->state;
     SandboxFacts *facts = setup->facts;
-    if (!facts->make_socket && cJSON_GetArraySize(egress->published))
+    if (!inside_is_reachable(facts) && cJSON_GetArraySize(egress->published))
         return refuse_publishing(error);
     /* The backend may have replaced the bits that `probe` added, or failed to close its network. */
-    bool reachable = facts->proxy_port || (facts->make_socket && text_equal(facts->etc, "/etc"));
+    bool reachable = facts->proxy_port || (inside_is_reachable(facts) && text_equal(facts->etc, "/etc"));
     egress->carries = reachable && is_needed(egress);
     if (egress->carries)
         facts->guarantees |= CARRIED;

@@ -6,11 +6,12 @@
 #define CORDON_EGRESS_H
 
 #include "base/json.h"
+#include "base/socket.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "common/inside.h"
 #include "common/journal.h"
 #include "egress/inspect.h"
-#include "egress/sockets.h"
 
 #include <cordon/intercept.h>
 #include <cordon/policy.h>
@@ -138,7 +139,6 @@ int egress_control(SandboxBackend *self, const char *operation, const char *argu
 /* listeners.c */
 int listeners_start(Egress *egress, SandboxError *error);
 void listeners_stop(Egress *egress);
-int listeners_socket_inside(const Egress *egress, int domain, int type, SandboxError *error);
 /* Takes over the listener's listener. */
 int listeners_add(Egress *egress, Listener listener, SandboxError *error);
 /* Listens on the host for an entry of `ports`. */

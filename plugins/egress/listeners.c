@@ -20,15 +20,6 @@ size_t descriptor_limit(void)
     return MIN(limit.rlim_cur, MOST_DESCRIPTORS);
 }
 
-int listeners_socket_inside(const Egress *egress, int domain, int type, SandboxError *error)
-{
-    const SandboxFacts *facts = egress->setup->facts;
-    AUTO_FD int fd = facts->make_socket(facts->socket_context, domain, type, error);
-    if (fd >= 0 && io_set_nonblocking(fd) < 0)
-        return cordon_fail(error, CORDON_E_SETUP, errno, "make a socket in the sandbox");
-    return take_fd(&fd);
-}
-
 int listeners_add(Egress *egress, Listener listener, SandboxError *error)
 {
     buffer_add(&egress->listeners, &listener, sizeof listener);
@@ -67,7 +58,11 @@ int listeners_publish(Egress *egress, const cJSON *entry, SandboxError *error)
 
 static bool accept_one(Egress *egress, Listener *listener)
 {
-    int client = socket_accept(listener->fd);
+    int client;
+    if (listener->kind == LISTENER_HOST)
+        client = inside_accept(egress->setup->facts, listener->fd);
+    else
+        client = socket_accept(listener->fd);
     if (client < 0) {
         /* Short of descriptors or memory, the connection stays queued, and would wake this thread at once. */
         if (errno != EAGAIN && errno != ECONNABORTED)

@@ -31,20 +31,15 @@ static bool allows(const SandboxPolicy *policy, const SandboxHost *host, Sandbox
 
 static int open_listener(Egress *egress, Listener listener, const Endpoint *endpoint, SandboxError *error)
 {
-    AUTO_FD int fd = listeners_socket_inside(egress, endpoint->any.sa_family, SOCK_STREAM, error);
-    if (fd < 0)
-        return -1;
+    listener.fd = inside_listen(egress->setup->facts, SOCK_STREAM, endpoint);
     /* A client that dials an address asks for no name, so that very address must exist inside. */
-    bool needs_address = listener.to.is_address && !host_is_local(listener.to.name);
-    if (needs_address && socket_add_address(fd, endpoint, (unsigned)fd) < 0 && errno != EEXIST &&
-        !endpoint_is_loopback(endpoint))
-        return cordon_fail(error, CORDON_E_REFUSED, errno,
+    if (listener.fd < 0 && errno == EADDRNOTAVAIL && !endpoint_is_loopback(endpoint))
+        return cordon_fail(error, CORDON_E_REFUSED, 0,
                            "give %s a name with --resolve NAME=%s and allow that, for this backend cannot add the "
                            "address to its network",
                            listener.to.name, listener.to.name);
-    if (socket_listen(fd, endpoint) < 0)
+    if (listener.fd < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "listen on port %u inside", listener.to.port);
-    listener.fd = take_fd(&fd);
     return listeners_add(egress, listener, error);
 }
 
@@ -115,10 +110,8 @@ int names_open(Egress *egress, SandboxError *error)
 {
     Endpoint endpoint;
     endpoint_parse(STUB_ADDRESS, DNS_PORT, &endpoint);
-    egress->stub = listeners_socket_inside(egress, AF_INET, SOCK_DGRAM, error);
+    egress->stub = inside_listen(egress->setup->facts, SOCK_DGRAM, &endpoint);
     if (egress->stub < 0)
-        return -1;
-    if (bind(egress->stub, &endpoint.any, endpoint_size(&endpoint)) < 0)
         return cordon_fail(error, CORDON_E_REFUSED, errno,
                            "this backend cannot enforce 'allowlist': open port 53 inside");
     return names_open_fixed(egress, egress->policy, error);
@@ -246,9 +239,8 @@ void names_answer(Egress *egress)
     /* An answer up to its address: a pointer to the question's name, the type, class, lifetime and size. */
     static const unsigned char record[] = {0xC0, HEADER, 0, TYPE_A, 0, CLASS_INTERNET, 0, 0, 0, LIFETIME_S, 0, 4};
     unsigned char message[LONGEST_QUERY + sizeof record + 4];
-    Endpoint client;
-    socklen_t client_size = sizeof client;
-    ssize_t got = recvfrom(egress->stub, message, LONGEST_QUERY, 0, &client.any, &client_size);
+    Peer client;
+    ssize_t got = inside_receive(egress->setup->facts, egress->stub, message, LONGEST_QUERY, &client);
     if (got < HEADER || (message[FLAGS] & IS_RESPONSE))
         return;
     AUTO_BUFFER Buffer name = {0};
@@ -269,5 +261,5 @@ void names_answer(Egress *egress)
         memcpy(message + size + sizeof record, &(uint32_t){htonl(address)}, 4);
         size += sizeof record + 4;
     }
-    sendto(egress->stub, message, MAX(size, HEADER), 0, &client.any, client_size);
+    inside_send(egress->setup->facts, egress->stub, message, MAX(size, HEADER), &client);
 }

@@ -2,11 +2,10 @@
 #include "base/ascii.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "common/inside.h"
 #include "serve/http.h"
 
 #include <curl/curl.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 
 enum { MOST_HELD = 128 << 10, LARGEST_HEAD = 64 << 10 };
 
@@ -23,32 +22,27 @@ typedef struct Forward {
     CURLcode outcome;
 } Forward;
 
-static int dial(const SandboxFacts *facts, const struct sockaddr *address, socklen_t size)
+static int dial(const SandboxFacts *facts, const char *address, uint32_t port)
 {
-    AUTO_FD int fd = facts->make_socket(facts->socket_context, address->sa_family, SOCK_STREAM, NULL);
-    int cause = 0;
-    if (fd < 0 || io_set_nonblocking(fd) < 0 || (connect(fd, address, size) < 0 && errno != EINPROGRESS) ||
-        io_wait(fd, POLLOUT, deadline_after(5000)) <= 0 ||
-        getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause}) < 0 || cause)
+    Endpoint endpoint;
+    endpoint_parse(address, port, &endpoint);
+    AUTO_FD int fd = inside_connect(facts, &endpoint);
+    if (fd < 0 || io_wait(fd, POLLOUT, deadline_after(5000)) <= 0 || socket_error(fd))
         return -1;
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     return take_fd(&fd);
 }
 
 static int connect_inside(Call *call)
 {
-    struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = htons(call->port)};
-    struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = htons(call->port), .sin6_addr = in6addr_loopback};
-    four.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     AUTO_VISIT Visit visit = {0};
     if (box_enter(call->box, &visit, NULL) < 0)
         return refuse_gone(call);
     const SandboxFacts *facts = cordon_facts(call->box->sandbox);
-    if (!facts->make_socket)
+    if (!inside_is_reachable(facts))
         return refuse(call, 501, "the server's backend cannot reach a sandbox's ports");
-    int fd = dial(facts, (struct sockaddr *)&four, sizeof four);
+    int fd = dial(facts, "127.0.0.1", call->port);
     if (fd < 0)
-        fd = dial(facts, (struct sockaddr *)&six, sizeof six);
+        fd = dial(facts, "::1", call->port);
     if (fd < 0)
         return refuse(call, 502, "The sandbox is running but port is not open: %u", call->port);
     return fd;

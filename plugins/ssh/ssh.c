@@ -157,7 +157,7 @@ const SandboxPlugin *cordon_plugin_v1(void)
     static const SandboxSshService service = {sizeof service, configure, open_ssh, close_ssh};
     static const SandboxPlugin plugin = {.size = sizeof plugin,
                                          .kind = CORDON_SERVICE,
-                                         .name = "ssh",
+                                         .name = "ssh-agent",
                                          .summary = "an agent that signs for logins to named hosts alone",
                                          .service = &service};
     return &plugin;

@@ -31,7 +31,11 @@ def may_include(file):
         return {folder, "common"} | KIT
     if folder == "guest":
         return {folder} | KIT
-    return {folder, "common", "linux", "guest"} | KIT
+    if folder == "client":
+        return {folder, "guest"} | KIT
+    if folder in ("linux", "stream"):
+        return {folder, "common", "client", "guest"} | KIT
+    return {folder, "common", "linux", "stream", "client", "guest"} | KIT
 
 
 @once

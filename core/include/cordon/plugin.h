@@ -117,6 +117,9 @@ CORDON_API int cordon_plugin_load(const SandboxConfig *config, const char *name,
 /* The table of a service plugin, which must be at least `size` bytes long; or NULL. */
 CORDON_API const void *cordon_service(const SandboxConfig *config, const char *name, size_t size, SandboxError *error);
 
+/* Writes the path of a file that is installed beside Cordon's own plugins, such as the guest, into `size` bytes. */
+CORDON_API int cordon_installed_file(const char *name, char *path, size_t size, SandboxError *error);
+
 /* What a backend can take if its `execute` ends in cordon_spawn(). */
 #define CORDON_SPAWN_ABILITIES                                                                                         \
     (CORDON_CAN_ARGV | CORDON_CAN_INPUT | CORDON_CAN_TERMINAL | CORDON_CAN_SIGNALS | CORDON_CAN_OVERLAP)

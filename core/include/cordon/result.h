@@ -111,6 +111,8 @@ CORDON_API const char *cordon_change_name(int kind);
 /* The result object, to be released with free(). NULL when out of memory. */
 CORDON_API char *cordon_result_json(const SandboxResult *result);
 
+/* For a plugin that calls an `execute` with a request of its own. NULL when out of memory. */
+CORDON_API SandboxResult *cordon_result_new(void);
 CORDON_API void cordon_result_free(SandboxResult *result);
 
 #endif

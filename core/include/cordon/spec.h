@@ -45,6 +45,7 @@
 #define CORDON_CAN_HOME CORDON_BIT(14)   /* uses the spec's `home`, in place of a private or stored one */
 #define CORDON_CAN_WARM CORDON_BIT(15)   /* `warm` */
 #define CORDON_CAN_LAYERS CORDON_BIT(16) /* can do what CORDON_PATH_LAYERED says */
+#define CORDON_CAN_RELAY CORDON_BIT(17)  /* has a network of its own, and `create` will set the facts' `relay` */
 
 enum SandboxDryRun {
     CORDON_DRY_COPY = 1, /* the core has made a copy, and the backend does as ever */
@@ -134,6 +135,23 @@ CORDON_API int cordon_spec_add_secret(SandboxSpec *spec, const char *variable, c
 
 #define CORDON_NO_ID UINT32_MAX
 
+enum SandboxRelayUse {
+    CORDON_RELAY_CONNECT = 1, /* a TCP socket that stands in for a connection to the address */
+    CORDON_RELAY_LISTEN,      /* a descriptor that can be read when a connection to the address waits for `accept` */
+    CORDON_RELAY_DATAGRAMS    /* a socket for UDP at the address. Each datagram, either way, starts with its peer */
+};
+
+#define CORDON_PEER_SIZE 32 /* bytes, which only the backend reads */
+
+/* The way into a network that is not on this kernel, and so has no socket to hand over. Both functions get the facts'
+ * `socket_context`, and are safe from any thread. They return a close-on-exec descriptor that does not block, or -1. It
+ * grows at its end. */
+typedef struct SandboxRelay {
+    uint64_t size;
+    int (*open)(void *context, int use, const char *address, uint32_t port, SandboxError *error);
+    int (*accept)(void *context, int listener); /* fails with errno, which is EAGAIN if none waits */
+} SandboxRelay;
+
 /* Made by the core, and grows at its end. What it points to stays the backend's, and lasts until `dispose`. */
 typedef struct SandboxFacts {
     uint64_t size;
@@ -146,8 +164,9 @@ typedef struct SandboxFacts {
     /* Returns a new close-on-exec socket in the sandbox's own network, or -1. Optional; safe from any thread. */
     int (*make_socket)(void *context, int domain, int type, SandboxError *error);
     void *socket_context;
-    uint64_t proxy_port; /* on the host's loopback. A wrapper's `probe` sets it, for CORDON_CAN_PROXY; or 0 */
-    int64_t overlay_fd;  /* with CORDON_DRY_OVERLAY: the upper layer's directory; otherwise -1 */
+    uint64_t proxy_port;       /* on the host's loopback. A wrapper's `probe` sets it, for CORDON_CAN_PROXY; or 0 */
+    int64_t overlay_fd;        /* with CORDON_DRY_OVERLAY: the upper layer's directory; otherwise -1 */
+    const SandboxRelay *relay; /* in place of `make_socket`; or NULL */
 } SandboxFacts;
 
 /* The name of one bit, as results and messages give it, or NULL. */

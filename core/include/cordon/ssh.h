@@ -1,5 +1,5 @@
-/* The table of the `ssh` service, behind the config's `ssh`. It gives a sandbox the user's way to some hosts, with an
- * agent that signs for logins to those hosts alone. */
+/* The table of the `ssh-agent` service, behind the config's `ssh`. It gives a sandbox the user's way to some hosts,
+ * with an agent that signs for logins to those hosts alone. */
 #ifndef CORDON_SSH_H
 #define CORDON_SSH_H
 

@@ -1,9 +1,10 @@
-/* Sockets and their addresses, with the calls that differ between Linux and macOS at the end. */
-#include "egress/sockets.h"
+/* Sockets and their addresses, with the calls that differ between Linux and macOS near the end. */
+#include "base/socket.h"
 #include "base/io.h"
 
 #include <fcntl.h>
 #include <net/if.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -29,6 +30,11 @@ const char *endpoint_address(const Endpoint *endpoint, char text[static INET6_AD
     return text;
 }
 
+uint32_t endpoint_port(const Endpoint *endpoint)
+{
+    return ntohs(endpoint->any.sa_family == AF_INET ? endpoint->v4.sin_port : endpoint->v6.sin6_port);
+}
+
 socklen_t endpoint_size(const Endpoint *endpoint)
 {
     return endpoint->any.sa_family == AF_INET ? sizeof endpoint->v4 : sizeof endpoint->v6;
@@ -51,6 +57,24 @@ int socket_listen(int fd, const Endpoint *endpoint)
     if (socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) < 0 || bind(fd, &endpoint->any, endpoint_size(endpoint)) < 0)
         return -1;
     return listen(fd, BACKLOG);
+}
+
+int socket_begin_connecting(int fd, const Endpoint *endpoint)
+{
+    AUTO_FD int owned = fd;
+    if (owned < 0 || socket_set(owned, IPPROTO_TCP, TCP_NODELAY, 1) < 0)
+        return -1;
+    if (connect(owned, &endpoint->any, endpoint_size(endpoint)) < 0 && errno != EINPROGRESS)
+        return -1;
+    return take_fd(&owned);
+}
+
+int socket_error(int fd)
+{
+    int cause = 0;
+    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause}) < 0)
+        return errno;
+    return cause;
 }
 
 int socket_loopback_pair(int ends[2])
@@ -107,13 +131,19 @@ int socket_accept(int listener)
     return accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 }
 
+int socket_datagram_pair(int ends[2])
+{
+    return socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends);
+}
+
 bool socket_has_unsent(int fd)
 {
     int size = 0;
     return ioctl(fd, TIOCOUTQ, &size) == 0 && size > 0;
 }
 
-int socket_add_address(int fd, const Endpoint *endpoint, unsigned number)
+/* `number` tells a device's addresses apart. */
+static int add_address(int fd, const Endpoint *endpoint, unsigned number)
 {
     enum { LOOPBACK_INDEX = 1 };
     if (endpoint->any.sa_family == AF_INET6) {
@@ -157,13 +187,26 @@ int socket_accept(int listener)
     return adopt(accept(listener, NULL, NULL));
 }
 
+int socket_datagram_pair(int ends[2])
+{
+    if (socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) < 0)
+        return -1;
+    AUTO_FD int first = adopt(ends[0]);
+    AUTO_FD int second = adopt(ends[1]);
+    if (first < 0 || second < 0)
+        return -1;
+    ends[0] = take_fd(&first);
+    ends[1] = take_fd(&second);
+    return 0;
+}
+
 bool socket_has_unsent(int fd)
 {
     int size = 0;
     return getsockopt(fd, SOL_SOCKET, SO_NWRITE, &size, &(socklen_t){sizeof size}) == 0 && size > 0;
 }
 
-int socket_add_address(int fd, const Endpoint *endpoint, unsigned number)
+static int add_address(int fd, const Endpoint *endpoint, unsigned number)
 {
     (void)fd, (void)endpoint, (void)number;
     errno = ENOTSUP;
@@ -171,3 +214,14 @@ int socket_add_address(int fd, const Endpoint *endpoint, unsigned number)
 }
 
 #endif
+
+int socket_claim(int fd, int type, const Endpoint *endpoint)
+{
+    if (!endpoint_is_loopback(endpoint) && add_address(fd, endpoint, (unsigned)fd) < 0 && errno != EEXIST) {
+        errno = EADDRNOTAVAIL;
+        return -1;
+    }
+    if (type == SOCK_DGRAM)
+        return bind(fd, &endpoint->any, endpoint_size(endpoint));
+    return socket_listen(fd, endpoint);
+}

@@ -1,10 +1,9 @@
 /* Finds the ports on which a sandbox's servers listen, in the kernel's tables of its network. */
-#include "base/io.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "linux/client.h"
+#include "client/client.h"
 
-enum { TCP_LISTEN_STATE = 0x0A, MOST_READ = 1 << 20 };
+enum { TCP_LISTEN_STATE = 0x0A };
 
 /* Publishing reaches 127.0.0.1 and ::1. The table gives each 32 bits of an address as a little-endian number. */
 static bool is_reached(const char *address)
@@ -19,14 +18,11 @@ static bool is_reached(const char *address)
 }
 
 /* A line starts with its number, the local ADDRESS:PORT, the remote one, and the state. */
-static void put_ports(JsonWriter *json, int table)
+static void put_ports(JsonWriter *json, const char *table)
 {
     enum { ADDRESS = 1, PORT, STATE = 5 };
     AUTO_ARENA Arena arena = {0};
-    AUTO_BUFFER Buffer text = {0};
-    /* Listeners come first, so a table that is too long to read whole loses none. */
-    io_read_all(table, &text, MOST_READ);
-    Strings lines = strings_split(&arena, buffer_text(&text), "\n");
+    Strings lines = strings_split(&arena, table, "\n");
     for (size_t i = 1; i < lines.count; i++) {
         Strings fields = strings_split(&arena, lines.items[i], " :");
         if (fields.count <= STATE || strtol(fields.items[STATE], NULL, 16) != TCP_LISTEN_STATE)
@@ -36,14 +32,13 @@ static void put_ports(JsonWriter *json, int table)
     }
 }
 
-int listening_report(int ipv4, int ipv6, char **reply, SandboxError *error)
+int client_report_listening(const char *ipv4, const char *ipv6, char **reply, SandboxError *error)
 {
     JsonWriter json = {0};
     json_begin(&json, NULL, '{');
     json_begin(&json, "ports", '[');
     put_ports(&json, ipv4);
-    if (ipv6 >= 0)
-        put_ports(&json, ipv6);
+    put_ports(&json, ipv6);
     json_end(&json, ']');
     json_end(&json, '}');
     return json_deliver(&json, reply, error);

@@ -1,0 +1,172 @@
+/* Carries a stream by a program, and makes a whole backend of that. */
+#include "stream/program.h"
+#include "base/error.h"
+#include "base/io.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+extern char **environ;
+
+enum { LONGEST_COMPLAINT = 600 };
+/* How long a program may take to end, once its stream has. */
+enum { ENDING_MS = 2000 };
+
+static void *run(void *context)
+{
+    Program *program = context;
+    SandboxRequest request = {.size = sizeof request,
+                              .argv = program->argv,
+                              .env = program->env,
+                              .directory = program->sandbox ? "/" : NULL,
+                              .input_fd = program->ends[1],
+                              .control_fd = program->control[0],
+                              .out = {.fd = program->ends[1]},
+                              .err = {.write = capture_write, .context = &program->complaint, .fd = -1}};
+    if (program->sandbox)
+        program->sandbox->execute(program->sandbox, &request, program->result, &program->error);
+    else
+        cordon_spawn(NULL, &request, program->result, &program->error);
+    capture_finish(&program->complaint);
+    io_write_all(program->ended[1], "", 1);
+    shutdown(program->ends[1], SHUT_RDWR);
+    return NULL;
+}
+
+bool program_has_ended(const Program *program, int64_t timeout_ms)
+{
+    return io_wait(program->ended[0], POLLIN, clock_us() + timeout_ms * 1000) > 0;
+}
+
+/* The words may be the far end's, and must stay one plain line. */
+static void add_plainly(Buffer *line, const Buffer *words)
+{
+    for (size_t i = 0; i < words->size; i++) {
+        bool is_blank = (unsigned char)words->data[i] <= ' ';
+        if (is_blank)
+            continue;
+        if (line->size && (unsigned char)words->data[i - 1] <= ' ')
+            buffer_add_text(line, " ");
+        buffer_add(line, &words->data[i], 1);
+    }
+}
+
+static void explain(void *context, SandboxError *error)
+{
+    const Program *program = context;
+    if (error->os_error == ETIMEDOUT || !program_has_ended(program, ENDING_MS))
+        return;
+    AUTO_BUFFER Buffer words = {0};
+    add_plainly(&words, &program->complaint.kept);
+    if (program->error.code)
+        cordon_fail(error, CORDON_E_LOST, 0, "%s has ended: %s", program->name, program->error.message);
+    else if (words.size)
+        cordon_fail(error, CORDON_E_LOST, 0, "%s has ended: %s", program->name, words.data);
+    else if (program->result->outcome == CORDON_SIGNALED)
+        cordon_fail(error, CORDON_E_LOST, 0, "%s was ended by signal %d", program->name, (int)program->result->signal);
+}
+
+int program_start(Program *program, SandboxError *error)
+{
+    program->complaint.limit = LONGEST_COMPLAINT;
+    program->result = cordon_result_new();
+    if (!program->result)
+        return fail_memory(error);
+    if (system_socket_pair(program->ends) < 0 || io_set_nonblocking(program->ends[0]) < 0 ||
+        io_set_nonblocking(program->ends[1]) < 0 || system_pipe(program->control) < 0 ||
+        system_pipe(program->ended) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "make a stream to %s", program->name);
+    if (thread_start(&program->thread, run, program) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "start a thread for %s", program->name);
+    program->has_thread = true;
+    StreamLink link = {.name = program->name,
+                       .fd = program->ends[0],
+                       .explain = explain,
+                       .context = program,
+                       .timeout_ms = program->timeout_ms};
+    program->stream = stream_connect(&link, error);
+    if (!program->stream)
+        return -1;
+    return 0;
+}
+
+void program_end(Program *program)
+{
+    bool is_empty = stream_close(TAKE(program->stream));
+    io_hang_up(&program->ends[0]);
+    if (program->has_thread) {
+        /* One on the host may have something to clear up. In a sandbox, all that goes with the sandbox. */
+        if (!is_empty || program->sandbox || !program_has_ended(program, ENDING_MS))
+            cordon_control_send(program->control[1], (SandboxControl){CORDON_CONTROL_CANCEL});
+        pthread_join(program->thread, NULL);
+    }
+    program->has_thread = false;
+    close_fd(&program->ends[1]);
+    for (size_t end = 0; end < 2; end++) {
+        close_fd(&program->control[end]);
+        close_fd(&program->ended[end]);
+    }
+    buffer_free(&program->complaint.kept);
+    cordon_result_free(TAKE(program->result));
+}
+
+typedef struct Carried {
+    SandboxBackend backend;
+    Arena arena;
+    Program program;
+} Carried;
+
+static int execute(SandboxBackend *self, const SandboxRequest *request, SandboxResult *result, SandboxError *error)
+{
+    return stream_execute(((Carried *)self)->program.stream, request, result, error);
+}
+
+static void dispose(SandboxBackend *self)
+{
+    Carried *carried = (Carried *)self;
+    program_end(&carried->program);
+    arena_free(&carried->arena);
+    free(carried);
+}
+
+static int open_carried(Carried *carried, const SandboxSetup *setup, const StreamPlan *plan, SandboxError *error)
+{
+    if (arena_check(&carried->arena, error) < 0)
+        return -1;
+    if (program_start(&carried->program, error) == 0)
+        return stream_start(carried->program.stream, setup, plan, error);
+    /* The far end was never reached, so another backend may be tried. */
+    if (error->code == CORDON_E_LOST)
+        error->code = CORDON_E_UNAVAILABLE;
+    return -1;
+}
+
+int stream_backend_create(const SandboxSetup *setup, const char *name, const char *const *argv, const StreamPlan *plan,
+                          SandboxBackend **backend, SandboxError *error)
+{
+    Carried *carried = malloc(sizeof *carried);
+    if (!carried)
+        return fail_memory(error);
+    *carried = (Carried){.backend = {execute, dispose}, .program = PROGRAM_NONE};
+    carried->program.name = arena_text(&carried->arena, name);
+    carried->program.argv = strings_copy(&carried->arena, argv).items;
+    carried->program.env = strings_copy(&carried->arena, (const char *const *)environ).items;
+    if (!carried->program.env)
+        carried->program.env = (const char *const *)arena_alloc(&carried->arena, sizeof(char *));
+    if (open_carried(carried, setup, plan, error) < 0) {
+        dispose(&carried->backend);
+        return -1;
+    }
+    *backend = &carried->backend;
+    return 0;
+}
+
+int stream_backend_control(SandboxBackend *self, const char *operation, const char *arguments, char **reply,
+                           SandboxError *error)
+{
+    (void)arguments;
+    return stream_control(((Carried *)self)->program.stream, operation, reply, error);
+}

@@ -1,0 +1,38 @@
+/* A program on the host whose standard input and output are the stream. It runs as a request, on a thread of its own,
+ * so it ends with the host as any command does. */
+#ifndef CORDON_STREAM_PROGRAM_H
+#define CORDON_STREAM_PROGRAM_H
+
+#include "base/capture.h"
+#include "stream/stream.h"
+
+#include <pthread.h>
+
+/* Start from PROGRAM_NONE, and fill in the first part, which is borrowed. It must not move once started. */
+typedef struct Program {
+    const char *name; /* for messages */
+    const char *const *argv, *const *env;
+    SandboxBackend *sandbox; /* to run it in; or NULL for the host itself */
+    int64_t timeout_ms;      /* see StreamLink */
+
+    Stream *stream;
+    int ends[2];    /* of the stream: ours, and the program's */
+    int control[2]; /* the request's `control_fd`, and its other end */
+    int ended[2];   /* readable once the thread has set the last group */
+    pthread_t thread;
+    bool has_thread;
+
+    Capture complaint; /* its standard error */
+    SandboxResult *result;
+    SandboxError error;
+} Program;
+
+#define PROGRAM_NONE ((Program){.ends = {-1, -1}, .control = {-1, -1}, .ended = {-1, -1}})
+
+/* Starts it, and connects `stream`. program_end() must follow, whatever this returns. */
+int program_start(Program *program, SandboxError *error);
+/* Waits for up to `timeout_ms`. Returns whether it has ended, after which `result` may be read. */
+bool program_has_ended(const Program *program, int64_t timeout_ms);
+void program_end(Program *program);
+
+#endif
