@@ -44,6 +44,7 @@ SandboxConfig *cordon_config_clone(const SandboxConfig *config)
         LIST_ADD(&copy->arena, &copy->plugins, config->plugins.items[i]);
     EACH_STRING(name, config->profiles.items)
         strings_add(&copy->arena, &copy->profiles, arena_text(&copy->arena, *name));
+    copy->volumes = strings_copy(&copy->arena, config->volumes.items);
     if (config->save_file)
         copy->save_file = arena_text(&copy->arena, config->save_file);
     if (config->inherited)

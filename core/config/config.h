@@ -25,6 +25,7 @@ struct SandboxConfig {
     void *progress_context;
     SandboxAsker asker;
     void *asker_context;
+    Strings volumes;       /* directories of the host, and their places inside, in turn */
     Strings profiles;      /* those that have been added */
     const char *save_file; /* the user's last file, to which config_save() adds; or NULL */
     const char *inherited; /* as JSON, the `network.allow` that a list in that file replaces; or NULL */

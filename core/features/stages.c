@@ -44,7 +44,8 @@ static const Stage *const stages[] = {
     &agent_settings_stage,
     &agent_login_stage,
     &seed_stage,        /* the last that changes files, since it undoes only its own failure */
-    &build_cache_stage, /* after every stage that hands the backend its rules, as is the next */
+    &build_cache_stage, /* after every stage that hands the backend its rules, as are the next two */
+    &volumes_stage,
     &prebuilt_stage,
     &warm_stage,
     &contexts_stage,

@@ -132,6 +132,8 @@ static int fill(Direct *self, int fd, Item *item, SandboxError *error)
         return -1;
     if (self->style.inherits)
         attributes_inherit(self->parent.fd, direct_leaf(self->path.data), fd);
+    if (item->attributes && attributes_write(fd, item->attributes, error) < 0)
+        return -1;
     if (set_mode_and_time(self, fd, &item->entry) < 0)
         return file_fail(error, errno, "write", self->path.data);
     return 0;

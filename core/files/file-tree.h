@@ -158,6 +158,10 @@ void attributes_pass_on(const ResolvedPath *old, const ResolvedPath *heir);
 /* How many further hard links the file has. */
 uint64_t attributes_other_names(const ResolvedPath *resolved);
 
+/* user-attributes.c. The text is to be freed, and is NULL for a file with no attributes. */
+int attributes_read(int fd, char **json, SandboxError *error);
+int attributes_write(int fd, const char *json, SandboxError *error);
+
 /* git-credentials.c. If the item is a repository's config with credentials, gives it a `text` without them. Failure is
  * -1 with errno. */
 int git_credentials_strip(int directory, const char *name, Item *item, Buffer *text);

@@ -23,6 +23,7 @@ typedef struct Item {
     int fd;
     uint64_t position, run_end;
     void *source;
+    const char *attributes; /* for a writer to give the file, as from attributes_read(); or NULL */
 } Item;
 
 Item item_from_memory(const void *data, size_t size, uint32_t mode);

@@ -8,3 +8,4 @@ libcordon_la_SOURCES += \
 	core/files/resolve.c \
 	core/files/as-command.c core/files/describe.c core/files/workspace.c core/files/workspace.h
 libcordon_la_SOURCES += core/files/attributes.c
+libcordon_la_SOURCES += core/files/user-attributes.c

@@ -9,3 +9,4 @@ cordoninclude_HEADERS += \
 	core/include/cordon/search.h core/include/cordon/toolbox.h
 cordoninclude_HEADERS += core/include/cordon/context.h
 cordoninclude_HEADERS += core/include/cordon/held.h core/include/cordon/question.h core/include/cordon/ssh.h core/include/cordon/running.h core/include/cordon/text-diff.h
+cordoninclude_HEADERS += core/include/cordon/checkpoint.h

@@ -16,3 +16,4 @@ libcordon_la_SOURCES += \
 	core/state/digest.c core/state/digest.h core/state/ephemeral.c core/state/ephemeral.h core/state/inputs.c \
 	core/state/inputs.h core/state/home.c core/state/home.h core/state/store-record.c
 libcordon_la_SOURCES += core/state/build-cache.c core/state/build-places.c core/state/build-places.h
+libcordon_la_SOURCES += core/state/checkpoint.c core/state/volumes.c

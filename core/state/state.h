@@ -6,7 +6,7 @@
 #include "state/store.h"
 
 extern const Stage store_stage, dry_run_stage, dry_run_report_stage, seed_stage, out_stage;
-extern const Stage build_cache_stage;
+extern const Stage build_cache_stage, volumes_stage;
 extern const Key state_keys[];
 
 /* Its name is NULL unless the sandbox has one. */

@@ -3,6 +3,7 @@
 #define CORDON_H
 
 #include <cordon/cache.h>
+#include <cordon/checkpoint.h>
 #include <cordon/command.h>
 #include <cordon/context.h>
 #include <cordon/files.h>

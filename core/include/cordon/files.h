@@ -91,6 +91,12 @@ CORDON_API int cordon_describe_files(Sandbox *sandbox, const char *path, uint32_
                                      int (*visit)(void *context, const SandboxDetails *details), void *context,
                                      SandboxError *error);
 
+/* A regular file's extended attributes, anywhere that commands reach: {"user.NAME": BASE64}, to be released with
+ * free(), or NULL if it has none. `changes` may be NULL; it has the same form, where null removes one. This needs a
+ * local backend with mounts of its own. */
+CORDON_API int cordon_file_attributes(Sandbox *sandbox, const char *path, const char *changes, char **json,
+                                      SandboxError *error);
+
 /* For a sandbox that is about to be closed: makes each call under CORDON_AS_COMMAND fail with CORDON_E_LOST, now and
  * from now on. It may come from any thread. Without CORDON_CAN_SIGNALS, a command that is under way runs to its end. */
 CORDON_API void cordon_cancel_files(Sandbox *sandbox);
