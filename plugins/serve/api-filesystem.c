@@ -7,54 +7,6 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-enum { MOST_LEVELS = 4096, LARGEST_LISTING = 256 << 20, NS_PER_MS = 1000000 };
-
-/* The path that was asked for, and then what lies beneath it. The texts are in the call's arena. */
-typedef struct Listing {
-    Call *call;
-    LIST(SandboxDetails) entries;
-    size_t held; /* bytes of memory */
-} Listing;
-
-static const char *keep_text(Listing *listing, const char *text)
-{
-    if (!text)
-        return NULL;
-    listing->held += strlen(text) + 1;
-    return arena_text(&listing->call->arena, text);
-}
-
-static int keep_details(void *context, const SandboxDetails *details)
-{
-    Listing *listing = context;
-    SandboxDetails copy = *details;
-    copy.below = keep_text(listing, details->below);
-    copy.owner = keep_text(listing, details->owner);
-    copy.group = keep_text(listing, details->group);
-    copy.target = keep_text(listing, details->target);
-    LIST_ADD(&listing->call->arena, &listing->entries, copy);
-    /* A list in an arena keeps each array that it has outgrown. */
-    listing->held += 4 * sizeof copy;
-    if (listing->held > LARGEST_LISTING || listing->call->arena.failed ||
-        call_reserve(listing->call, listing->held) < 0)
-        return CORDON_STOP;
-    return CORDON_CONTINUE;
-}
-
-/* During a visit. On success, the listing has at least the path itself. */
-static int read_listing(Listing *listing, const char *path, uint32_t levels, int flags)
-{
-    Call *call = listing->call;
-    SandboxError error;
-    if (cordon_describe_files(call->box->sandbox, path, levels, flags, keep_details, listing, &error) < 0)
-        return refuse_lookup(call, path, &error);
-    if (listing->held > LARGEST_LISTING)
-        return refuse(call, 413, "path '%s' holds too much to list at once; ask for less depth", path);
-    if (call->status || !listing->entries.count)
-        return -1;
-    return 0;
-}
-
 static void put_permissions(JsonWriter *json, const SandboxDetails *details)
 {
     char text[] = "-rwxrwxrwx";
@@ -183,11 +135,6 @@ static int remove_path(Call *call)
     return reply_text(call, 200, "{}");
 }
 
-static int compare_entries(const void *a, const void *b)
-{
-    return path_compare(((const SandboxDetails *)a)->below, ((const SandboxDetails *)b)->below);
-}
-
 static uint32_t read_depth(const Call *call)
 {
     double depth = cJSON_GetNumberValue(json_member(call->json, "depth"));
@@ -207,7 +154,6 @@ static int list(Call *call)
         return refuse_not_directory(call, path);
     SandboxDetails *entries = listing.entries.items + 1;
     size_t count = listing.entries.count - 1;
-    qsort(entries, count, sizeof *entries, compare_entries);
 
     AUTO(json_writer_free) JsonWriter json = {0};
     json_begin(&json, NULL, '{');

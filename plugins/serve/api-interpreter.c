@@ -91,7 +91,7 @@ static int execute(Call *call)
     if (!launch.code || (json_text(call->json, "context_id") && json_text(call->json, "language")))
         return refuse(call, 400, "give `code`, and no more than one of `context_id` and `language`");
     Strings env = {0};
-    if (call_variables(call, &call->arena, json_member(call->json, "env_vars"), &env) < 0)
+    if (call_variables(call, json_member(call->json, "env_vars"), &env) < 0)
         return -1;
     launch.env = env.items;
     if (prepare_cell(call, &launch) < 0)

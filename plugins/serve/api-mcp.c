@@ -247,11 +247,6 @@ static int find_session(Call *call, const char *id)
     return refuse(call, 404, "this session has ended; start another with `initialize`");
 }
 
-static bool looks_like_id(const char *name)
-{
-    return strlen(name) == BOX_ID_SIZE - 1 && !name[strspn(name, BOX_ID_ALPHABET)];
-}
-
 /* /mcp/NAME takes a sandbox's id, or a name of the client's choice. */
 static int find_in_path(Call *call, const char *session)
 {
@@ -267,7 +262,7 @@ static int find_in_path(Call *call, const char *session)
     if (looks_like_id(name))
         call->box = box_find(call->server, name);
     else if (session)
-        call->box = box_find_named(call->server, name);
+        call->box = box_find_named(call->tenant, name);
     else
         return tools_find_named(call, name);
     if (!call->box)
@@ -278,11 +273,11 @@ static int find_in_path(Call *call, const char *session)
 static int open_session(Call *call)
 {
     SandboxError error;
-    call->box = box_new(call->server, call->server->templates.items, &error);
+    call->box = box_new(call->tenant, call->tenant->templates.items, &error);
     if (!call->box)
         return refuse_error(call, &error);
     call->box->idle_ms = MIN(SESSION_IDLE_MS, call->server->max_lifetime_ms);
-    if (box_open(call, NULL, call->box->idle_ms, &error) < 0)
+    if (box_create(call->box, call, NO_SOURCE, call->box->idle_ms, &error) < 0)
         return refuse_error(call, &error);
     return 0;
 }
@@ -347,8 +342,9 @@ static int end_session(Call *call)
         return refuse(call, 400, "name the session in Mcp-Session-Id");
     if (find_in_path(call, session) < 0 || find_session(call, session) < 0)
         return -1;
-    if (call->box->idle_ms && !call->box->name)
-        box_end(call->box);
+    SandboxError error;
+    if (call->box->idle_ms && !call->box->name && box_kill(call->box, &error) < 0)
+        return refuse_error(call, &error);
     return reply_empty(call, 204);
 }
 

@@ -160,8 +160,7 @@ static int start(Call *call)
                      .listing = listing,
                      .input = !cJSON_IsFalse(json_member(call->json, "stdin"))};
     Feed *feed = begin_feed(call);
-    if (!feed || !listing || call_check_user(call) < 0 ||
-        call_variables(call, arena, json_member(config, "envs"), &env) < 0 ||
+    if (!feed || !listing || call_check_user(call) < 0 || call_variables(call, json_member(config, "envs"), &env) < 0 ||
         (cJSON_IsObject(pty) && read_size(call, pty, &launch.rows, &launch.columns) < 0) || arena->failed)
         return -1;
     double cpu_time = cJSON_GetNumberValue(json_member(call->json, "cordonCpuTimeMs"));

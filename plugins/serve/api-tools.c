@@ -8,7 +8,7 @@ enum { BULKY_TOOL = 48 << 20, ROOM_TIMEOUT_MS = 1000, ROOM_PAUSE_MS = 5 };
 
 size_t tool_weight(const Call *call, const char *name, const cJSON *arguments)
 {
-    const Template *origin = call->box ? call->box->origin : call->server->templates.items;
+    const Template *origin = call->box ? call->box->origin : call->tenant->templates.items;
     bool is_cell = text_equal(name, "execute_code") && json_text(arguments, "context");
     if (is_cell || text_equal(name, "view_image") || text_equal(name, "apply_patch"))
         return BULKY_TOOL;
@@ -36,17 +36,18 @@ int tools_find_named(Call *call, const char *name)
     Server *server = call->server;
     SandboxError error;
     HOLD(&server->naming_lock);
-    call->box = box_find_named(server, name);
+    call->box = box_find_named(call->tenant, name);
     if (call->box)
         return 0;
-    call->box = box_new(server, server->templates.items, &error);
+    call->box = box_new(call->tenant, call->tenant->templates.items, &error);
     if (!call->box)
         return refuse_error(call, &error);
     call->box->name = arena_text(&call->box->arena, name);
+    call->box->resumes_on_traffic = true;
     /* Nobody closes a named sandbox, so one that is no longer used must end by itself. */
     if (*name)
         call->box->idle_ms = server->max_lifetime_ms;
-    if (box_open(call, NULL, call->box->idle_ms, &error) < 0)
+    if (box_create(call->box, call, NO_SOURCE, call->box->idle_ms, &error) < 0)
         return refuse_error(call, &error);
     return 0;
 }
@@ -65,6 +66,8 @@ int tools_enter(Call *call, Visit *visit)
     if (!call->box && !call->server->shared)
         return refuse(call, 400, HOW_TO_NAME_A_SANDBOX);
     if (!call->box && tools_find_named(call, "") < 0)
+        return -1;
+    if (call_wake(call) < 0)
         return -1;
     if (box_enter(call->box, visit, &error) < 0)
         return refuse_error(call, &error);

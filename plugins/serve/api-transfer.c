@@ -36,21 +36,12 @@ static bool signs(Call *call, const Box *box)
 /* A signed URL need not name its sandbox. Anyone may send one, so the hashing holds no lock. */
 static Box *find_signer(Call *call)
 {
-    Server *server = call->server;
-    size_t count = 0;
-    pthread_mutex_lock(&server->lock);
-    Box **boxes = arena_alloc(&call->arena, (size_t)server->box_count * sizeof(Box *));
-    Box *signer = NULL;
-    for (Box *box = server->boxes; boxes && box; box = box->next)
-        boxes[count++] = box_hold(box);
-    pthread_mutex_unlock(&server->lock);
-    for (size_t i = 0; i < count; i++) {
-        if (!signer && signs(call, boxes[i]))
-            signer = boxes[i];
-        else
-            box_release(boxes[i]);
-    }
-    return signer;
+    AUTO(boxes_release) Boxes boxes = {0};
+    boxes_gather(call->server, NULL, &boxes);
+    for (size_t i = 0; i < boxes.count; i++)
+        if (signs(call, boxes.items[i]))
+            return box_hold(boxes.items[i]);
+    return NULL;
 }
 
 int transfer_check_signature(Call *call)

@@ -1,21 +1,26 @@
-/* The life of a sandbox in the server: opening it within the quota, visits, and its end. */
+/* The list of sandboxes, and who may use one when: references, visits and claims. */
 #include "serve/box.h"
 #include "base/error.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "serve/http.h"
 
-#include <inttypes.h>
 #include <string.h>
 
-Box *box_new(Server *server, const Template *origin, SandboxError *error)
+enum { DRAIN_TIMEOUT_MS = 5000 };
+
+Box *box_new(Tenant *tenant, const Template *origin, SandboxError *error)
 {
     Box *box = calloc(1, sizeof *box);
     if (!box) {
         fail_memory(error);
         return NULL;
     }
-    *box = (Box){.server = server, .origin = origin, .internet = true, .references = 1};
+    *box = (Box){.server = tenant->server,
+                 .tenant = tenant,
+                 .origin = origin,
+                 .description = origin->description,
+                 .internet = true,
+                 .references = 1};
     pthread_mutex_init(&box->lock, NULL);
     pthread_cond_init(&box->changed, NULL);
     if (random_text(box->id, sizeof box->id, BOX_ID_ALPHABET, error) == 0 &&
@@ -24,6 +29,11 @@ Box *box_new(Server *server, const Template *origin, SandboxError *error)
         return box;
     box_release(box);
     return NULL;
+}
+
+bool looks_like_id(const char *name)
+{
+    return strlen(name) == BOX_ID_SIZE - 1 && !name[strspn(name, BOX_ID_ALPHABET)];
 }
 
 Box *box_hold(Box *box)
@@ -39,74 +49,24 @@ void box_release(Box *box)
     watchers_free(box);
     processes_free(box);
     share_return(box->server, NULL, SHARE_MEMORY, box->cost);
+    cJSON_Delete(box->request);
+    cJSON_Delete(box->recipe);
     pthread_cond_destroy(&box->changed);
     pthread_mutex_destroy(&box->lock);
     arena_free(&box->arena);
     free(box);
 }
 
-static int take_facts(Box *box, SandboxError *error)
-{
-    const SandboxSpec *spec = cordon_spec(box->sandbox);
-    box->home = arena_text(&box->arena, cordon_facts(box->sandbox)->home);
-    box->user = arena_text(&box->arena, spec->user);
-    box->memory = (int64_t)spec->memory;
-    box->disk = (int64_t)spec->disk;
-    box->millicpus = (int64_t)spec->millicpus;
-    box->internet &= spec->network != CORDON_NETWORK_NONE;
-    box->public_ports &= !box->origin->reaches_host_ports || spec->network == CORDON_NETWORK_NONE;
-    box->description = describe_sandbox(&box->arena, box->sandbox);
-    return arena_check(&box->arena, error);
-}
-
-static int reserve(Server *server, SandboxError *error)
-{
-    HOLD(&server->lock);
-    if (server->stopping)
-        return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "the server is shutting down");
-    if (server->box_count < server->max_sandboxes) {
-        server->box_count++;
-        return 0;
-    }
-    return fail_quota(error, "the server has its %" PRId64 " sandboxes; kill one, or raise --max-sandboxes",
-                      server->max_sandboxes);
-}
-
-static void close_sandbox(Box *box)
+void box_list(Box *box)
 {
     Server *server = box->server;
-    if (box->mcp)
-        server->mcp->close(box->mcp);
-    if (box->tools)
-        cordon_tools_close(box->tools);
-    cordon_close(TAKE(box->sandbox));
     HOLD(&server->lock);
-    server->box_count--;
-    pthread_cond_broadcast(&server->changed);
-}
-
-int box_open(Call *call, const SandboxConfig *config, int64_t timeout_ms, SandboxError *error)
-{
-    Box *box = call->box;
-    Server *server = box->server;
-    if (reserve(server, error) < 0)
-        return -1;
-    int status;
-    if (!config && box->origin->pool)
-        status = cordon_pool_take(box->origin->pool, &box->sandbox, error);
-    else
-        status = cordon_open(config ? config : box->origin->config, &box->sandbox, error);
-    if (status < 0 || take_facts(box, error) < 0 || audit_claim(call, error) < 0) {
-        close_sandbox(box);
-        return -1;
-    }
-    box->started_ms = clock_wall_ms();
-    box->deadline = deadline_after(timeout_ms);
-    HOLD(&server->lock);
-    box->serial = ++server->serial;
+    if (!box->serial)
+        box->serial = server->serial + 1;
+    if (box->serial > server->serial)
+        server->serial = box->serial;
     box->next = server->boxes;
     server->boxes = box_hold(box);
-    return 0;
 }
 
 Box *box_find(Server *server, const char *id)
@@ -114,103 +74,152 @@ Box *box_find(Server *server, const char *id)
     HOLD(&server->lock);
     /* The id is a secret too, where it alone opens the published ports. */
     for (Box *box = server->boxes; box; box = box->next)
-        if (*id == *box->id && secret_equal(id, box->id))
+        if (*id == *box->id && !box->is_helper && secret_equal(id, box->id))
             return box_hold(box);
     return NULL;
 }
 
-Box *box_find_named(Server *server, const char *name)
+Box *box_find_named(Tenant *tenant, const char *name)
+{
+    HOLD(&tenant->server->lock);
+    for (Box *box = tenant->server->boxes; box; box = box->next)
+        if (!box->ended && box->tenant == tenant && text_equal(box->name, name))
+            return box_hold(box);
+    return NULL;
+}
+
+static int newest_first(const void *left, const void *right)
+{
+    const Box *a = *(Box *const *)left;
+    const Box *b = *(Box *const *)right;
+    return a->serial > b->serial ? -1 : 1;
+}
+
+bool boxes_gather(Server *server, const Tenant *tenant, Boxes *boxes)
 {
     HOLD(&server->lock);
+    size_t listed = 0;
+    for (const Box *box = server->boxes; box; box = box->next)
+        listed++;
+    *boxes = (Boxes){.items = calloc(listed + 1, sizeof(Box *))};
+    if (!boxes->items)
+        return false;
     for (Box *box = server->boxes; box; box = box->next)
-        if (!box->ended && text_equal(box->name, name))
-            return box_hold(box);
-    return NULL;
+        if (!box->is_helper && !box->ended && (!tenant || box->tenant == tenant))
+            boxes->items[boxes->count++] = box_hold(box);
+    qsort(boxes->items, boxes->count, sizeof(Box *), newest_first);
+    return true;
 }
 
-/* Takes over the list's reference. */
-static void *finish(void *context)
+void boxes_release(Boxes *boxes)
 {
-    Box *box = context;
-    cordon_cancel_files(box->sandbox);
-    pthread_mutex_lock(&box->lock);
+    for (size_t i = 0; i < boxes->count; i++)
+        box_release(boxes->items[i]);
+    free(boxes->items);
+}
+
+int64_t box_cpu_count(const Box *box)
+{
+    if (box->millicpus)
+        return (box->millicpus + 999) / 1000;
+    return sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+void box_set_timeout(Box *box, int64_t timeout_ms)
+{
+    box->deadline = deadline_after(timeout_ms);
+    box->end_ms = clock_wall_ms() + (timeout_ms ? timeout_ms : box->server->max_lifetime_ms);
+}
+
+/* Under the lock. */
+static bool is_claimed_by_another(const Box *box)
+{
+    return box->claimed && !pthread_equal(box->claimer, pthread_self());
+}
+
+bool box_claim(Box *box)
+{
+    HOLD(&box->lock);
+    while (box->claimed)
+        pthread_cond_wait(&box->changed, &box->lock);
+    if (box->ended)
+        return false;
+    box->claimed = true;
+    box->claimer = pthread_self();
+    return true;
+}
+
+void box_unclaim(Box *box)
+{
+    HOLD(&box->lock);
+    box->claimed = false;
+    pthread_cond_broadcast(&box->changed);
+}
+
+static bool unlist(Box *box, Box *successor)
+{
+    HOLD(&box->server->lock);
+    Box **link = &box->server->boxes;
+    while (*link && *link != box)
+        link = &(*link)->next;
+    if (!*link)
+        return false;
+    *link = box->next;
+    if (successor) {
+        successor->next = box->next;
+        *link = box_hold(successor);
+    }
+    box->ended = true;
+    return true;
+}
+
+static void end_visits(Box *box)
+{
+    HOLD(&box->lock);
+    while (is_claimed_by_another(box))
+        pthread_cond_wait(&box->changed, &box->lock);
+    if (box->is_open)
+        cordon_cancel_files(box->sandbox);
     for (const Visit *visit = box->visits; visit; visit = visit->next)
         if (visit->cancel)
             visit->cancel(visit->context);
     while (box->visits)
         pthread_cond_wait(&box->changed, &box->lock);
-    pthread_mutex_unlock(&box->lock);
-    close_sandbox(box);
-    box_release(box);
-    return NULL;
 }
 
-bool box_end(Box *box)
+bool box_close(Box *box, Box *successor)
 {
-    Server *server = box->server;
-    pthread_mutex_lock(&server->lock);
-    Box **link = &server->boxes;
-    while (*link && *link != box)
-        link = &(*link)->next;
-    bool listed = *link;
-    if (listed) {
-        *link = box->next;
-        box->ended = true;
-    }
-    pthread_mutex_unlock(&server->lock);
-    if (listed)
-        finish(box);
-    return listed;
-}
-
-static bool is_due(Box *box, int64_t now)
-{
-    if (now < box->deadline)
+    if (!unlist(box, successor))
         return false;
-    HOLD(&box->lock);
-    return !box->idle_ms || !box->visits;
+    end_visits(box);
+    if (box->is_open)
+        box_close_sandbox(box);
+    /* The list's reference. The caller has another. */
+    box->references--;
+    return true;
 }
 
-/* Each ends on a thread of its own, so that one which is slow to die delays no other. */
-void boxes_expire(Server *server)
+/* Under the lock. With a NULL thread, anyone's. */
+static bool has_brief_visit(const Box *box, const pthread_t *thread)
 {
-    enum { MOST_AT_ONCE = 256 };
-    int64_t now = clock_us();
-    int started = 0;
-    HOLD(&server->lock);
-    for (Box **link = &server->boxes; *link && started < MOST_AT_ONCE;) {
-        Box *box = *link;
-        if (server->stopping || is_due(box, now))
-            box->ended = true;
-        /* The thread cannot free the box before this has let go of the lock. */
-        if (box->ended && start_detached(finish, box, NULL) == 0) {
-            *link = box->next;
-            started++;
-        } else {
-            link = &box->next;
-        }
-    }
-}
-
-void boxes_end_all(Server *server)
-{
-    pthread_mutex_lock(&server->lock);
-    server->stopping = true;
-    while (server->box_count) {
-        pthread_mutex_unlock(&server->lock);
-        boxes_expire(server);
-        pthread_mutex_lock(&server->lock);
-        if (server->box_count)
-            wait_a_tick(&server->changed, &server->lock);
-    }
-    pthread_mutex_unlock(&server->lock);
+    for (const Visit *visit = box->visits; visit; visit = visit->next)
+        if (visit->kind == VISIT_BRIEF && (!thread || pthread_equal(visit->thread, *thread)))
+            return true;
+    return false;
 }
 
 int box_enter(Box *box, Visit *visit, SandboxError *error)
 {
+    visit->thread = pthread_self();
     HOLD(&box->lock);
+    /* A thread that the claimer is waiting for must be able to finish. */
+    bool waits = visit->kind != VISIT_PASSIVE && box->claimed && !has_brief_visit(box, &visit->thread);
+    while (waits && is_claimed_by_another(box))
+        pthread_cond_wait(&box->changed, &box->lock);
     if (box->ended)
         return cordon_fail(error, CORDON_E_LOST, 0, "the sandbox has ended");
+    if (!box->is_open || (box->paused && visit->kind != VISIT_PASSIVE))
+        return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "the sandbox is paused; connect to it first");
     visit->box = box;
     visit->next = box->visits;
     box->visits = visit;
@@ -227,9 +236,17 @@ void box_leave(Visit *visit)
     while (*link != visit)
         link = &(*link)->next;
     *link = visit->next;
-    if (box->idle_ms)
-        box->deadline = deadline_after(box->idle_ms);
+    if (box->idle_ms && visit->kind != VISIT_PASSIVE && !box->paused)
+        box_set_timeout(box, box->idle_ms);
     pthread_cond_broadcast(&box->changed);
+}
+
+void box_drain(Box *box)
+{
+    int64_t deadline = deadline_after(DRAIN_TIMEOUT_MS);
+    HOLD(&box->lock);
+    while (has_brief_visit(box, NULL) && clock_us() < deadline)
+        thread_wait(&box->changed, &box->lock, deadline);
 }
 
 void box_note_error(Box *box, const SandboxError *error)

@@ -276,12 +276,14 @@ int cell_stream(Call *call, const CellLaunch *launch)
         return -1;
     *stream = (CellStream){.box = call->box,
                            .context = launch->context,
-                           .visit = {.cancel = cancel, .context = stream},
+                           .visit = {cancel, stream, VISIT_LASTING},
                            .changed = PTHREAD_COND_INITIALIZER};
     call->state = stream;
     call->release = release_stream;
     SandboxError error;
-    if (start(stream, launch, &error) < 0)
+    /* An interpreter cannot start in a frozen sandbox. */
+    AUTO_VISIT Visit starting = {0};
+    if (box_enter(call->box, &starting, &error) < 0 || start(stream, launch, &error) < 0)
         return refuse_error(call, &error);
     if (await_start(call, stream) < 0)
         return -1;

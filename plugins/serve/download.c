@@ -52,7 +52,7 @@ static void *read_file(void *context)
     Download *download = context;
     Box *box = download->box;
     SandboxSink sink = {.write = pass_on, .context = download, .fd = -1};
-    AUTO_VISIT Visit visit = {0};
+    AUTO_VISIT Visit visit = {.kind = VISIT_LASTING};
     if (box_enter(box, &visit, &download->error) < 0 ||
         cordon_read_file_to(box->sandbox, download->path, download->offset, CORDON_AS_COMMAND, &sink,
                             &download->error) < 0)
@@ -162,12 +162,9 @@ static int send_range(Call *call, const char *path, uint64_t first, uint64_t end
     return 0;
 }
 
-int transfer_download(Call *call)
+int transfer_send_file(Call *call, const char *path)
 {
-    const char *path = call_path(call, call_query(call, "path"));
     const char *range = call_header(call, "Range");
-    if (call_check_user(call) < 0)
-        return -1;
     if (range) {
         SandboxEntry entry;
         SandboxError error;
@@ -178,4 +175,11 @@ int transfer_download(Call *call)
             return send_range(call, path, first, end, entry.size);
     }
     return send_content(call, 200, path, 0, MHD_SIZE_UNKNOWN);
+}
+
+int transfer_download(Call *call)
+{
+    if (call_check_user(call) < 0)
+        return -1;
+    return transfer_send_file(call, call_path(call, call_query(call, "path")));
 }

@@ -3,6 +3,8 @@
 #include "base/path.h"
 #include "base/text.h"
 
+enum { LARGEST_LISTING = 256 << 20 };
+
 const char *call_path(Call *call, const char *path)
 {
     if (text_equal(path, "~") || (path && text_after(path, "~/")))
@@ -76,4 +78,48 @@ int refuse_lookup(Call *call, const char *path, const SandboxError *error)
     if (error->os_error == ENOTDIR || error->os_error == ELOOP)
         return refuse_missing(call, path);
     return refuse_path(call, path, error);
+}
+
+static const char *keep_text(Listing *listing, const char *text)
+{
+    if (!text)
+        return NULL;
+    listing->held += strlen(text) + 1;
+    return arena_text(&listing->call->arena, text);
+}
+
+static int keep_details(void *context, const SandboxDetails *details)
+{
+    Listing *listing = context;
+    SandboxDetails copy = *details;
+    copy.below = keep_text(listing, details->below);
+    copy.owner = keep_text(listing, details->owner);
+    copy.group = keep_text(listing, details->group);
+    copy.target = keep_text(listing, details->target);
+    LIST_ADD(&listing->call->arena, &listing->entries, copy);
+    /* A list in an arena keeps each array that it has outgrown. */
+    listing->held += 4 * sizeof copy;
+    if (listing->held > LARGEST_LISTING || listing->call->arena.failed ||
+        call_reserve(listing->call, listing->held) < 0)
+        return CORDON_STOP;
+    return CORDON_CONTINUE;
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    return path_compare(((const SandboxDetails *)a)->below, ((const SandboxDetails *)b)->below);
+}
+
+int read_listing(Listing *listing, const char *path, uint32_t levels, int flags)
+{
+    Call *call = listing->call;
+    SandboxError error;
+    if (cordon_describe_files(call->box->sandbox, path, levels, flags, keep_details, listing, &error) < 0)
+        return refuse_lookup(call, path, &error);
+    if (listing->held > LARGEST_LISTING)
+        return refuse(call, 413, "path '%s' holds too much to list at once; ask for less depth", path);
+    if (call->status || !listing->entries.count)
+        return -1;
+    qsort(listing->entries.items + 1, listing->entries.count - 1, sizeof(SandboxDetails), compare_entries);
+    return 0;
 }

@@ -14,6 +14,18 @@ int call_enter(Call *call, Visit *visit);
 /* Describes what the path leads to, as a visit of its own. */
 int box_stat(Box *box, const char *path, SandboxEntry *entry, SandboxError *error);
 
+enum { MOST_LEVELS = 4096, NS_PER_MS = 1000000 };
+
+/* The path that was asked for, and then what lies beneath it, in order. The texts are in the call's arena. */
+typedef struct Listing {
+    Call *call;
+    LIST(SandboxDetails) entries;
+    size_t held; /* bytes of memory */
+} Listing;
+
+/* During a visit. On success, the listing has at least the path itself. */
+int read_listing(Listing *listing, const char *path, uint32_t levels, int flags);
+
 /* Refuses with what a file call said of the path. */
 int refuse_path(Call *call, const char *path, const SandboxError *error);
 /* The same for a path that must be there: one that leads through a file, or round in a loop, is missing too. */

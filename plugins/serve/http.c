@@ -136,6 +136,8 @@ static void end_call(void *server, struct MHD_Connection *connection, void **slo
         return;
     if (call->release)
         call->release(call);
+    if (call->box && call->box->is_helper)
+        box_close(call->box, NULL);
     if (call->response)
         MHD_destroy_response(call->response);
     call->client->begun = false;
@@ -147,6 +149,7 @@ static void end_call(void *server, struct MHD_Connection *connection, void **slo
     arena_free(&call->arena);
     drop_body(call);
     return_share(call, SHARE_CALLS);
+    box_release(call->payer);
     box_release(call->box);
     free(call);
 }
@@ -176,7 +179,8 @@ static bool take_head(Call *call)
         return true;
     }
     if (route_call(call) == 0 && check_size(call, size) == 0) {
-        call->payer = call->box;
+        if (call->box)
+            call->payer = box_hold(call->box);
         take_share(call, SHARE_CALLS, 1);
     }
     return call->status && (size > MOST_DROPPED || call_header(call, "Expect"));
@@ -286,7 +290,7 @@ static enum MHD_Result take_request(void *server, struct MHD_Connection *connect
         return fine ? MHD_YES : MHD_NO;
     }
     call->client->deadline = NEVER;
-    if (!call->status && parse_body(call) == 0)
+    if (!call->status && parse_body(call) == 0 && (!call->goes_inside || call_wake(call) == 0))
         call->route->handle(call);
     restart_clock(call);
     call->answered = true;

@@ -43,12 +43,14 @@ struct Call {
     Arena arena;
     const char *target; /* as it was sent */
     const char *method, *path;
-    const char *item; /* what the route's * matched */
+    const char *item, *subitem; /* what the route's first and second * matched */
     const Route *route;
     Dialect dialect;
-    Box *box; /* a reference; or NULL */
+    Tenant *tenant; /* whose key it has, or whose sandbox or volume its token opens */
+    Box *box;       /* a reference; or NULL */
     unsigned port;
-    Box *payer; /* the box, if the request's head named it */
+    bool goes_inside; /* so its box must be running */
+    Box *payer;       /* a reference to the box, if the request's head named it */
     int64_t taken[SHARES];
     int64_t weight; /* the memory that the request takes, with the copies that are made of it */
 
@@ -98,18 +100,48 @@ int route_call(Call *call);
 
 const char *call_header(const Call *call, const char *name);
 const char *call_query(const Call *call, const char *name);
+/* The token in its Authorization header, or NULL. */
+const char *call_bearer(const Call *call);
 bool call_abandoned(const Call *call);
 /* Sets how much memory the call holds besides its request. If there is not that much, the second refuses the call. */
 bool call_fits(Call *call, size_t size);
 int call_reserve(Call *call, size_t size);
 /* Adds to the call's unnamed file, within the quotas; or refuses. */
 int call_spool(Call *call, const void *data, size_t size);
-/* NAME=VALUE for each member of an object of strings, or refuses. */
-int call_variables(Call *call, Arena *arena, const cJSON *object, Strings *env);
+/* Adds NAME=VALUE for each member of an object of strings. The second refuses what the first fails on. */
+int read_variables(Arena *arena, const cJSON *object, Strings *env, SandboxError *error);
+int call_variables(Call *call, const cJSON *object, Strings *env);
+/* Milliseconds, from a member in seconds; or -1 after refusing. A `fallback` below 0 makes the member required. */
+int64_t call_timeout(Call *call, const char *name, int64_t fallback);
+/* A list's `limit`, and the `nextToken` of the page before, or 0; or refuses. */
+int call_page(Call *call, uint64_t *limit, uint64_t *token);
 /* Refuses a request for a user other than the sandbox's. */
 int call_check_user(Call *call);
 
+/* call-box.c. Each refuses if it fails, and may give the call its box's successor. */
+/* Gives the call the sandbox that its path names. */
+int call_find(Call *call);
+int call_claim(Call *call);
+/* Claims the box, and makes it open and running. If it was paused, it gets that timeout, and this returns 1. */
+int call_claim_awake(Call *call, int64_t timeout_ms);
+/* The same, but a paused one is a conflict. */
+int call_claim_running(Call *call);
+/* For traffic into the sandbox, which resumes one that allows it. */
+int call_wake(Call *call);
+
+/* api-control.c: a sandbox as E2B's clients read it. The second has the tokens too. */
+void put_box_summary(JsonWriter *json, Box *box);
+void put_box(JsonWriter *json, const char *name, Box *box);
+const char *box_template_id(const Box *box);
+const char *box_template_name(const Box *box);
+
+/* api-volumes.c: adds the volumes that the request mounts. */
+int volumes_mount(Tenant *tenant, const cJSON *mounts, SandboxConfig *config, SandboxError *error);
+/* Finds the tenant by the token of the volume in the call's path, or refuses. */
+int volumes_check_token(Call *call);
+
 int transfer_download(Call *call);
+int transfer_send_file(Call *call, const char *path);
 /* Finds the sandbox whose token signed the URL, or refuses. */
 int transfer_check_signature(Call *call);
 
@@ -120,6 +152,8 @@ int reply_json(Call *call, unsigned status, JsonWriter *json); /* empties the wr
 /* Sends what `call->out` holds, and then what `produce` adds. */
 int reply_stream(Call *call, unsigned status, const char *type, uint64_t size, Flow (*produce)(Call *, Buffer *));
 void reply_header(Call *call, const char *name, const char *value);
+
+unsigned status_of_error(const SandboxError *error);
 
 /* All return -1. */
 int refuse(Call *call, unsigned status, const char *format, ...) CORDON_PRINTF(3, 4);
@@ -152,9 +186,10 @@ void clients_expire(Server *server);
 
 extern const Route control_routes[], process_routes[], filesystem_routes[], transfer_routes[], watch_routes[],
     interpreter_routes[], tool_routes[], mcp_routes[], port_route;
+extern const Route list_routes[], snapshot_routes[], volume_routes[], volume_file_routes[];
 
-/* audit.c. Both need the call's box to be open. What cannot be logged must not go ahead. */
-int audit_claim(const Call *call, SandboxError *error);
+/* audit.c. Both need the box to be open; the first's call may be NULL. What cannot be logged must not go ahead. */
+int audit_claim(const Box *box, const Call *call, SandboxError *error);
 int audit_cell(const Call *call, const char *context, const char *language, const char *code, SandboxError *error);
 
 #endif

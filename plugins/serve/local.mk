@@ -9,6 +9,11 @@ serve_la_SOURCES = \
 	plugins/serve/serve.c plugins/serve/server.h plugins/serve/settings.c plugins/serve/shares.c \
 	plugins/serve/support.c plugins/serve/templates.c plugins/serve/tunnel.c \
 	plugins/serve/files.c plugins/serve/files.h plugins/common/connect.c plugins/common/connect.h
+serve_la_SOURCES += \
+	plugins/serve/api-list.c plugins/serve/api-snapshots.c plugins/serve/api-volume-files.c plugins/serve/api-volumes.c \
+	plugins/serve/box-open.c plugins/serve/box-record.c plugins/serve/call-box.c plugins/serve/catalog.c \
+	plugins/serve/lifecycle.c plugins/serve/recipes.c plugins/serve/recipes.h plugins/serve/state.c \
+	plugins/serve/state.h plugins/serve/tenants.c
 serve_la_CPPFLAGS = $(AM_CPPFLAGS) $(MICROHTTPD_CFLAGS) $(GNUTLS_CFLAGS) $(CURL_CFLAGS) $(ZLIB_CFLAGS)
 serve_la_LIBADD = $(PLUGIN_LIBADD) $(MICROHTTPD_LIBS) $(GNUTLS_LIBS) $(CURL_LIBS) $(ZLIB_LIBS)
 serve_la_LDFLAGS = $(PLUGIN_LDFLAGS)

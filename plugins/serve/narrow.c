@@ -3,7 +3,7 @@
 #include "base/schema.h"
 #include "base/text.h"
 #include "common/connect.h"
-#include "serve/box.h"
+#include "serve/http.h"
 
 #include <arpa/inet.h>
 #include <cordon/policy.h>
@@ -214,10 +214,21 @@ static int narrow_network(Narrowing *self, const cJSON *body)
     return 0;
 }
 
-int narrow_config(const Template *origin, const cJSON *body, SandboxConfig **config, SandboxError *error)
+static int mount_volumes(Narrowing *self, Tenant *tenant, const cJSON *mounts)
 {
-    Narrowing self = {.origin = origin, .error = error};
+    if (!mounts || cJSON_IsNull(mounts) || (cJSON_IsArray(mounts) && !mounts->child))
+        return 0;
+    if (clone_config(self) < 0)
+        return -1;
+    return volumes_mount(tenant, mounts, self->config, self->error);
+}
+
+int narrow_config(const Box *box, const cJSON *body, SandboxConfig **config, SandboxError *error)
+{
+    Narrowing self = {.origin = box->origin, .error = error};
     int status = narrow_limits(&self, json_member(body, "metadata"));
+    if (status == 0)
+        status = mount_volumes(&self, box->tenant, json_member(body, "volumeMounts"));
     if (status == 0)
         status = narrow_network(&self, body);
     if (status == 0)

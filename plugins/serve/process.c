@@ -298,6 +298,10 @@ static int explain_no_start(const Launch *launch, Listener *listener, SandboxErr
 
 int process_start(Box *box, const Launch *launch, Listener *listener, SandboxError *error)
 {
+    /* A command cannot start in a frozen sandbox. */
+    AUTO_VISIT Visit starting = {0};
+    if (box_enter(box, &starting, error) < 0)
+        return -1;
     bool terminal = launch->rows > 0;
     /* On a terminal, the complaint about a missing directory would come where the pid is expected. */
     if (terminal && check_directory(box, launch->directory, error) < 0)
@@ -306,7 +310,7 @@ int process_start(Box *box, const Launch *launch, Listener *listener, SandboxErr
     if (!process)
         return fail_memory(error);
     *process = (Process){.box = box,
-                         .visit = {.cancel = cancel_command, .context = process},
+                         .visit = {cancel_command, process, VISIT_LASTING},
                          .terminal = terminal,
                          .start_deadline = deadline_after(START_TIMEOUT_MS),
                          .input_lock = PTHREAD_MUTEX_INITIALIZER,

@@ -137,25 +137,31 @@ int refuse(Call *call, unsigned status, const char *format, ...)
 
 int refuse_gone(Call *call)
 {
+    if (call->box && call->box->paused)
+        return refuse(call, 502, "The sandbox was not found running: it is paused, and `connect` resumes it");
     return refuse(call, 502, "The sandbox was not found: it was killed, or its timeout passed");
 }
 
-int refuse_error(Call *call, const SandboxError *error)
+unsigned status_of_error(const SandboxError *error)
 {
     static const unsigned statuses[] = {
         [CORDON_E_INVALID] = 400,     [CORDON_E_CONFIG] = 400,    [CORDON_E_UNAVAILABLE] = 503,
         [CORDON_E_REFUSED] = 400,     [CORDON_E_LOST] = 502,      [CORDON_E_DENIED] = 403,
         [CORDON_E_UNSUPPORTED] = 501, [CORDON_E_NOT_FOUND] = 404, [CORDON_E_LIMIT] = 413};
+    if (error->os_error == QUOTA_FULL)
+        return 429;
+    if ((size_t)error->code < COUNT(statuses) && statuses[error->code])
+        return statuses[error->code];
+    return 500;
+}
+
+int refuse_error(Call *call, const SandboxError *error)
+{
     if (call->box && call->box->ended && error->code == CORDON_E_LOST)
         return refuse(call, 502, "The sandbox was not found: %s", error->message);
     if (call->box && call->box->ended)
         return refuse_gone(call);
-    unsigned status = 500;
-    if (error->os_error == QUOTA_FULL)
-        status = 429;
-    else if ((size_t)error->code < COUNT(statuses) && statuses[error->code])
-        status = statuses[error->code];
-    return send_refusal(call, status, error->code, error->message);
+    return send_refusal(call, status_of_error(error), error->code, error->message);
 }
 
 /* 0 if it is missing. */

@@ -10,6 +10,7 @@ enum { ENVD_PORT = 49983, INTERPRETER_PORT = 49999 };
 static bool matches(Call *call, const char *pattern)
 {
     const char *path = call->path;
+    call->item = NULL;
     for (; *pattern; pattern++) {
         if (text_equal(pattern, "**"))
             return true;
@@ -22,7 +23,10 @@ static bool matches(Call *call, const char *pattern)
         size_t size = strcspn(path, "/");
         if (!size)
             return false;
-        call->item = arena_bytes(&call->arena, path, size);
+        if (call->item)
+            call->subitem = arena_bytes(&call->arena, path, size);
+        else
+            call->item = arena_bytes(&call->arena, path, size);
         path += size;
     }
     return !*path;
@@ -52,13 +56,23 @@ static int find_route(Call *call, const Route *const *tables)
     return -1;
 }
 
-static bool has_key(const Call *call)
+const char *call_bearer(const Call *call)
+{
+    const char *authorization = call_header(call, "Authorization");
+    if (!authorization || ascii_compare_n(authorization, "Bearer ", strlen("Bearer ")) != 0)
+        return NULL;
+    return authorization + strlen("Bearer ");
+}
+
+/* Gives the call its tenant. */
+static bool has_key(Call *call)
 {
     const char *given = call_header(call, "X-API-Key");
-    const char *authorization = call_header(call, "Authorization");
-    if (!given && authorization && ascii_compare_n(authorization, "Bearer ", 7) == 0)
-        given = authorization + 7;
-    return secret_equal(given, call->server->key);
+    if (!given)
+        given = call_bearer(call);
+    if (secret_equal(given, call->server->key))
+        call->tenant = call->server->tenants.items;
+    return call->tenant != NULL;
 }
 
 static bool has_token(const Call *call)
@@ -85,6 +99,8 @@ static int refuse_token(Call *call)
 
 static int say_healthy(Call *call)
 {
+    if (call->box && call->box->paused)
+        return refuse_gone(call);
     if (call->box)
         return reply_empty(call, 204);
     return reply_text(call, 200, "{\"status\":\"ok\"}");
@@ -100,6 +116,8 @@ static int route_signed(Call *call)
 {
     if (transfer_check_signature(call) < 0)
         return -1;
+    call->tenant = call->box->tenant;
+    call->goes_inside = true;
     return find_route(call, (const Route *const[]){transfer_routes, NULL});
 }
 
@@ -110,6 +128,10 @@ static bool is_signed(const Call *call)
 
 static int route_inward(Call *call)
 {
+    if (call->port == ENVD_PORT && text_equal(call->path, "/health"))
+        return route_health(call);
+    call->tenant = call->box->tenant;
+    call->goes_inside = true;
     if (call->port == INTERPRETER_PORT) {
         /* The official client sends only the traffic token with its calls about contexts. That token is also given to
          * those who may only visit the ports, so it runs no code. */
@@ -123,8 +145,6 @@ static int route_inward(Call *call)
         call->route = &port_route;
         return 0;
     }
-    if (text_equal(call->path, "/health"))
-        return route_health(call);
     if (!has_token(call) && is_signed(call))
         return route_signed(call);
     if (!has_token(call))
@@ -178,6 +198,8 @@ static int route_tools(Call *call, const char *id)
         return refuse_key(call);
     if (id && !call->box)
         return refuse(call, 404, "there is no sandbox '%s'", id);
+    if (call->box)
+        call->tenant = call->box->tenant;
     /* MCP asks this of every server, against pages that a browser has loaded from elsewhere. */
     if (is_cross_origin(call))
         return refuse(call, 403, "a page from another origin may not call the tools");
@@ -201,9 +223,16 @@ static int route_server(Call *call)
 {
     if (is_signed(call))
         return route_signed(call);
+    if (text_after(call->path, "/volumecontent/")) {
+        if (volumes_check_token(call) < 0)
+            return -1;
+        return find_route(call, (const Route *const[]){volume_file_routes, NULL});
+    }
     if (!has_key(call))
         return refuse_key(call);
-    return find_route(call, (const Route *const[]){control_routes, NULL});
+    /* The last table takes whatever is left. */
+    static const Route *const tables[] = {list_routes, snapshot_routes, volume_routes, control_routes, NULL};
+    return find_route(call, tables);
 }
 
 static bool is_for_tools(const char *path)
@@ -216,13 +245,19 @@ static int check_tool_rules(Call *call)
 {
     SandboxDecision decision;
     const char *tool = call->route->tool;
-    if (!tool || cordon_policy_check_tool(call->box->origin->policy, tool, NULL, &decision))
+    if (!tool)
+        return 0;
+    const Template *origin = call->box ? call->box->origin : call->tenant->templates.items;
+    if (cordon_policy_check_tool(origin->policy, tool, NULL, &decision))
         return 0;
     return refuse(call, 403, "this call does the work of a tool, and %s", decision.message);
 }
 
 int route_call(Call *call)
 {
+    /* A sandbox that has been saved is off the list, and must not seem to have ended. */
+    if (call->server->stopping)
+        return refuse(call, 503, "the server is shutting down");
     const char *port = call_header(call, "E2b-Sandbox-Port");
     const char *id = read_host(call, &port);
     if (!id)

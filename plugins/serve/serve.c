@@ -5,8 +5,10 @@
 #include "base/text.h"
 #include "serve/box.h"
 #include "serve/http.h"
+#include "serve/state.h"
 
 #include <curl/curl.h>
+#include <inttypes.h>
 #include <netdb.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -116,8 +118,8 @@ static int announce(const Server *server, const char *url, SandboxError *error)
         puts(text);
     else if (server->key_generated)
         printf("Listening on %s\nThe key is shown only now; CORDON_API_KEY sets a lasting one. For E2B's clients:\n"
-               "  export E2B_API_URL=%s E2B_SANDBOX_URL=%s E2B_API_KEY=%s\n",
-               url, url, url, server->key);
+               "  export E2B_API_URL=%s E2B_SANDBOX_URL=%s E2B_VOLUME_API_URL=%s E2B_API_KEY=%s\n",
+               url, url, url, url, server->key);
     else
         printf("Listening on %s\n", url);
     fflush(stdout);
@@ -134,16 +136,23 @@ static int run(Server *server, SandboxError *error)
     if (listener < 0 || templates_try(server, error) < 0 || catch_signals(error) < 0)
         return -1;
     const char *url = settle_address(server, listener, error);
-    if (!url || http_start(server, take_fd(&listener), error) < 0)
+    if (!url || catalog_load(server, error) < 0 || boxes_load(server, error) < 0 ||
+        state_mark_in_use(server, error) < 0)
         return -1;
-    int status = announce(server, url, error);
+    int status = http_start(server, take_fd(&listener), error);
+    if (status == 0)
+        status = announce(server, url, error);
     while (status == 0 && !stopping) {
         io_wait(stop_pipe[0], POLLIN, deadline_after(TICK_MS));
         boxes_expire(server);
         clients_expire(server);
     }
-    boxes_end_all(server);
-    MHD_stop_daemon(server->daemon);
+    int64_t unsaved = boxes_shut_down(server);
+    if (server->daemon)
+        MHD_stop_daemon(server->daemon);
+    if (unsaved)
+        return cordon_fail(error, CORDON_E_IO, 0, "%" PRId64 " of the sandboxes could not be saved", unsaved);
+    state_mark_stopped(server);
     return status;
 }
 
@@ -151,7 +160,9 @@ static int serve(SandboxConfig *config, int argc, char **argv, SandboxError *err
 {
     (void)argc;
     /* Static, for a command's thread may still be leaving as this returns. */
-    static Server server = {.lock = PTHREAD_MUTEX_INITIALIZER,
+    static Server server = {.state = -1,
+                            .state_lock = -1,
+                            .lock = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER,
                             .naming_lock = PTHREAD_MUTEX_INITIALIZER};
     curl_global_init(CURL_GLOBAL_DEFAULT);
@@ -179,6 +190,7 @@ const SandboxPlugin *cordon_plugin_v1(void)
                 "  --tls-cert FILE         serve HTTPS with this PEM certificate chain\n"
                 "  --tls-key FILE          and this private key\n"
                 "  --plain-http            listen beyond loopback with no TLS, behind a proxy\n"
+                "  --state DIR             holds paused sandboxes, snapshots and volumes (one for each port)\n"
                 "  --shared                calls of tools that name no sandbox share one\n"
                 "  --domain NAME[:PORT]    a sandbox's ports are at PORT-ID.NAME (localhost and the server's port)\n"
                 "  --public-ports false    a sandbox's ports always take its traffic token\n"
@@ -188,6 +200,7 @@ const SandboxPlugin *cordon_plugin_v1(void)
                 "  --max-connections N     open at once (4096)\n"
                 "  --max-upload SIZE       of one request to /files (1G)\n"
                 "  --max-buffered SIZE     of all the requests, replies and output held in memory (1G)\n"
+                "  --max-stored SIZE       of paused sandboxes, snapshots and built templates (32G)\n"
                 "  --max-lifetime TIME     the longest timeout that a client may set (24h)\n"
                 "  --ready N               sandboxes of each template to open ahead of need (4)\n"
                 "  --client-timeout TIME   how long a client may stall (30s)"};

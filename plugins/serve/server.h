@@ -4,7 +4,10 @@
  *   templates.c, narrow.c   the operator's policies, and what a client may make of them
  *   http.c, clients.c       requests in, replies out, and slow clients
  *   routes.c                which API a request is for, and whether it may call it
- *   box.c, process.c        the sandboxes and their commands
+ *   box*.c, process.c       the sandboxes and their commands
+ *   lifecycle.c             pausing, resuming and ending them
+ *   state.c, catalog.c      what is kept on the disk
+ *   recipes.c               snapshots and built templates, by their names
  *   files.c, download.c     the core's file calls, as envd's clients expect them
  *   shares.c                how much of the server one sandbox may take
  *   the rest                a file for each API */
@@ -27,9 +30,14 @@ enum { STREAM_OUT, STREAM_ERR, STREAMS };
 
 typedef struct Box Box;
 typedef struct Client Client;
+typedef struct Server Server;
 
 typedef enum Share { SHARE_CALLS, SHARE_MEMORY, SHARE_SPOOL, SHARES } Share;
 
+/* What can be stored. */
+typedef enum Kind { KIND_SANDBOX, KIND_TEMPLATE, KIND_VOLUME, KIND_SECRET, KINDS } Kind;
+
+/* One of the operator's policies. What clients call templates may also be recipes, which build on one of these. */
 typedef struct Template {
     const char *name;
     SandboxConfig *given, *config; /* as the operator wrote it; and with the server's defaults */
@@ -46,35 +54,61 @@ typedef struct Template {
     size_t output_limit;             /* of each stream that a tool captures */
 } Template;
 
-typedef struct Server {
+/* The owner of a key, and of all that was made with it. */
+typedef struct Tenant {
+    /* Fixed once the server listens. */
+    Server *server;
+    const char *name;         /* "" for the operator */
+    LIST(Template) templates; /* the first is "base" */
+    int64_t max_stored;
+
+    _Atomic int64_t stored; /* bytes of checkpoints */
+
+    pthread_mutex_t catalog_lock; /* taken before the server's */
+    cJSON *catalog[KINDS];        /* a list of records for each kind but sandboxes, newest first; or NULL */
+} Tenant;
+
+struct Server {
     /* Fixed once it listens. */
     Arena arena;
     const char *listen, *key, *domain, *certificate, *private_key;
     bool key_generated, print_json, public_ports, plain_http, shared, structured;
-    int64_t max_sandboxes, max_commands, max_connections, max_upload, max_buffered;
+    int64_t max_sandboxes, max_commands, max_connections, max_upload, max_buffered, max_stored;
     int64_t max_lifetime_ms, client_timeout_ms, ready;
-    LIST(Template) templates; /* the first is "base" */
-    SandboxTools *tools;      /* only to list them */
+    LIST(Tenant) tenants; /* the first is the operator */
+    SandboxTools *tools;  /* only to list them */
+    const char *state_path;
+    int state, state_lock; /* that directory and its lock; or -1 */
+    bool state_is_temporary;
+    bool stopped_cleanly; /* the last server to use it saved every sandbox */
     const SandboxMcpService *mcp;
     struct MHD_Daemon *daemon;
 
     pthread_mutex_t lock; /* for the rest. Taken before a box's lock */
     pthread_cond_t changed;
-    Box *boxes;        /* newest first */
-    int64_t box_count; /* also those that are opening or closing */
+    Box *boxes;
+    int64_t box_count;    /* of those that are open, opening or closing */
+    int64_t tender_count; /* threads that are pausing or ending one */
     uint64_t serial;
-    bool stopping;
+    _Atomic bool stopping;
+    _Atomic int64_t unsaved_count;
     Client *clients;
     _Atomic int64_t used[SHARES];
 
     pthread_mutex_t naming_lock; /* held while a box is looked up by its name, or made for it */
-} Server;
+};
 
 int settings_read(Server *server, SandboxConfig *config, char **arguments, SandboxError *error);
 void settings_free(Server *server);
 
+int tenants_read(Server *server, const SandboxConfig *config, const cJSON *settings, SandboxError *error);
+void tenants_free(Server *server);
+
 /* Opens a sandbox of each template, since a policy that no backend meets should stop the start and not each client. */
 int templates_try(Server *server, SandboxError *error);
+/* Both give NULL if there is none. */
+Tenant *tenant_named(const Server *server, const char *name);
+const Template *template_named(const Tenant *tenant, const char *name);
 /* For a config that is complete. */
 int add_server_defaults(SandboxConfig *config, SandboxError *error);
 /* What the layers gave for a key. */
@@ -92,6 +126,18 @@ bool secret_equal(const char *given, const char *secret);
 /* Waits for a signal on the condition, or one tick. */
 void wait_a_tick(pthread_cond_t *condition, pthread_mutex_t *lock);
 int start_detached(void *(*body)(void *), void *context, SandboxError *error);
+
+/* A whole number; 0 if the member is absent or anything else. */
+int64_t json_number(const cJSON *object, const char *name);
+/* Each sets or replaces a member, and returns false if memory ran out. The first takes the value over. For the next
+ * two, NULL removes the member. */
+bool json_set(cJSON *object, const char *name, cJSON *value);
+bool json_set_copy(cJSON *object, const char *name, const cJSON *value);
+bool json_set_text(cJSON *object, const char *name, const char *text);
+bool json_set_number(cJSON *object, const char *name, int64_t number);
+
+/* Whether it has from 1 to 128 letters, digits, dots, dashes and underscores. */
+bool is_plain_name(const char *name);
 
 /* Drops bytes from the start. */
 void buffer_drop(Buffer *buffer, size_t size);

@@ -5,7 +5,7 @@
 #include "base/schema.h"
 #include "base/system.h"
 #include "base/text.h"
-#include "serve/server.h"
+#include "serve/state.h"
 
 #include <fcntl.h>
 
@@ -18,6 +18,7 @@ static const Key keys[] = {
     {"key_file", KEY_PATH},
     {"tls_cert", KEY_PATH},
     {"tls_key", KEY_PATH},
+    {"state", KEY_PATH},
     {"plain_http", KEY_FLAG},
     {"public_ports", KEY_FLAG},
     {"shared", KEY_FLAG},
@@ -27,6 +28,7 @@ static const Key keys[] = {
     {"max_connections", KEY_COUNT, .fallback = "4096"},
     {"max_upload", KEY_MEBIBYTES, .fallback = "1G"},
     {"max_buffered", KEY_MEBIBYTES, .fallback = "1G"},
+    {"max_stored", KEY_MEBIBYTES, .fallback = "32G"},
     {"max_lifetime", KEY_DURATION, .fallback = "24h"},
     {"client_timeout", KEY_DURATION, .fallback = "30s"},
     {"ready", KEY_COUNT, .fallback = "4"},
@@ -92,6 +94,7 @@ static int read_amounts(Server *server, const cJSON *settings, SandboxError *err
                    {"max_connections", &server->max_connections, 1 << 20},
                    {"max_upload", &server->max_upload, INT64_C(1) << 46},
                    {"max_buffered", &server->max_buffered, INT64_C(1) << 46},
+                   {"max_stored", &server->max_stored, INT64_C(1) << 52},
                    {"max_lifetime", &server->max_lifetime_ms, INT64_C(1) << 42},
                    {"client_timeout", &server->client_timeout_ms, 86400000},
                    {"ready", &server->ready, 1024, true}};
@@ -147,37 +150,6 @@ static int read_key(Server *server, const char *from_file, SandboxError *error)
     return 0;
 }
 
-static int add_template(Server *server, const SandboxConfig *base, const char *name, const cJSON *layer,
-                        SandboxError *error)
-{
-    SandboxConfig *config = cordon_config_clone(base);
-    LIST_ADD(&server->arena, &server->templates, (Template){arena_text(&server->arena, name), .given = config});
-    if (!config || server->arena.failed)
-        return fail_memory(error);
-    if (!layer)
-        return 0;
-    JsonWriter json = {0};
-    json_put_value(&json, NULL, layer);
-    AUTO_FREE char *text = json_finish(&json);
-    const char *origin = arena_format(&server->arena, "plugins.serve.templates.%s", name);
-    if (!text)
-        return fail_memory(error);
-    return cordon_config_add_json(config, text, origin, error);
-}
-
-static int add_templates(Server *server, const SandboxConfig *config, const cJSON *given, SandboxError *error)
-{
-    static const char *const built_in[] = {"base", "code-interpreter-v1", NULL};
-    EACH_STRING(name, built_in)
-        if (add_template(server, config, *name, json_member(given, *name), error) < 0)
-            return -1;
-    const cJSON *layer;
-    cJSON_ArrayForEach(layer, given)
-        if (!strings_contain(built_in, layer->string) && add_template(server, config, layer->string, layer, error) < 0)
-            return -1;
-    return 0;
-}
-
 static cJSON *read_config(Arena *arena, const SandboxConfig *config, SandboxError *error)
 {
     AUTO_FREE char *text = cordon_config_get(config, "plugins.serve");
@@ -219,18 +191,16 @@ int settings_read(Server *server, SandboxConfig *config, char **arguments, Sandb
     server->plain_http = cJSON_IsTrue(json_member(settings, "plain_http"));
     server->shared = cJSON_IsTrue(json_member(settings, "shared"));
     server->public_ports = !cJSON_IsFalse(json_member(settings, "public_ports"));
-    return add_templates(server, config, json_member(settings, "templates"), error);
+    if (state_open(server, config, json_text(settings, "state"), error) < 0)
+        return -1;
+    return tenants_read(server, config, settings, error);
 }
 
 void settings_free(Server *server)
 {
     if (server->tools)
         cordon_tools_close(server->tools);
-    for (size_t i = 0; i < server->templates.count; i++) {
-        cordon_policy_free(server->templates.items[i].policy);
-        cordon_pool_close(server->templates.items[i].pool);
-        cordon_config_free(server->templates.items[i].given);
-        cordon_config_free(server->templates.items[i].config);
-    }
+    tenants_free(server);
+    state_close(server);
     arena_free(&server->arena);
 }

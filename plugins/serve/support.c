@@ -1,4 +1,4 @@
-/* Small helpers that the whole server uses: random texts, secrets, time and threads. */
+/* Small helpers that the whole server uses: random texts, secrets, time, threads and JSON. */
 #include "base/io.h"
 #include "base/system.h"
 #include "serve/server.h"
@@ -45,4 +45,50 @@ void buffer_drop(Buffer *buffer, size_t size)
     buffer->size -= size;
     memmove(buffer->data, buffer->data + size, buffer->size);
     buffer->data[buffer->size] = '\0';
+}
+
+int64_t json_number(const cJSON *object, const char *name)
+{
+    const double most = (double)(INT64_C(1) << 53);
+    double number = cJSON_GetNumberValue(json_member(object, name));
+    if (number >= -most && number <= most)
+        return (int64_t)number;
+    return 0;
+}
+
+bool json_set(cJSON *object, const char *name, cJSON *value)
+{
+    cJSON_DeleteItemFromObjectCaseSensitive(object, name);
+    if (cJSON_AddItemToObject(object, name, value))
+        return true;
+    cJSON_Delete(value);
+    return false;
+}
+
+bool json_set_copy(cJSON *object, const char *name, const cJSON *value)
+{
+    if (value)
+        return json_set(object, name, cJSON_Duplicate(value, true));
+    cJSON_DeleteItemFromObjectCaseSensitive(object, name);
+    return object != NULL;
+}
+
+bool json_set_text(cJSON *object, const char *name, const char *text)
+{
+    if (text)
+        return json_set(object, name, cJSON_CreateString(text));
+    return json_set_copy(object, name, NULL);
+}
+
+bool json_set_number(cJSON *object, const char *name, int64_t number)
+{
+    return json_set(object, name, cJSON_CreateNumber((double)number));
+}
+
+bool is_plain_name(const char *name)
+{
+    enum { LONGEST = 128 };
+    if (!name || !*name || strlen(name) > LONGEST)
+        return false;
+    return !name[strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-")];
 }

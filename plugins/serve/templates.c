@@ -70,7 +70,7 @@ int add_server_defaults(SandboxConfig *config, SandboxError *error)
     return cordon_config_set(config, "caches.tenant", "serve", "cordon serve", error);
 }
 
-static Strings read_variables(Arena *arena, const SandboxConfig *config)
+static Strings list_variables(Arena *arena, const SandboxConfig *config)
 {
     AUTO_JSON cJSON *variables = read_setting(arena, config, "env");
     Strings env = {0};
@@ -144,7 +144,7 @@ static int try_template(Server *server, Template *origin, SandboxError *error)
     origin->output_limit = CORDON_TOOL_ARGUMENTS_MAX;
     if (output)
         origin->output_limit = (size_t)MIN(output, CORDON_TOOL_ARGUMENTS_MAX);
-    origin->env = read_variables(arena, origin->config);
+    origin->env = list_variables(arena, origin->config);
     cordon_close(sandbox);
     if (arena_check(arena, error) < 0 || read_policy(origin, error) < 0)
         return -1;
@@ -153,15 +153,22 @@ static int try_template(Server *server, Template *origin, SandboxError *error)
     return cordon_pool_open(origin->config, (size_t)server->ready, &origin->pool, error);
 }
 
-int templates_try(Server *server, SandboxError *error)
+static int try_templates_of(Tenant *tenant, SandboxError *error)
 {
     /* The first is the server's own config, which needs no name in a message. */
-    if (try_template(server, &server->templates.items[0], error) < 0)
+    if (try_template(tenant->server, &tenant->templates.items[0], error) < 0)
         return -1;
-    for (size_t i = 1; i < server->templates.count; i++)
-        if (try_template(server, &server->templates.items[i], error) < 0)
-            return cordon_fail_within(error, "the template %s", server->templates.items[i].name);
-    const SandboxConfig *config = server->templates.items[0].config;
+    for (size_t i = 1; i < tenant->templates.count; i++)
+        if (try_template(tenant->server, &tenant->templates.items[i], error) < 0)
+            return cordon_fail_within(error, "the template %s", tenant->templates.items[i].name);
+    return 0;
+}
+
+int templates_try(Server *server, SandboxError *error)
+{
+    if (try_templates_of(server->tenants.items, error) < 0)
+        return -1;
+    const SandboxConfig *config = server->tenants.items[0].templates.items[0].config;
     server->mcp = cordon_service(config, CORDON_MCP_SERVICE, sizeof *server->mcp, error);
     if (!server->mcp)
         return -1;

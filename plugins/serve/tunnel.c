@@ -91,7 +91,7 @@ static void take_over(void *inside, struct MHD_Connection *connection, void *req
         ends[CLIENT].tls = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session;
     buffer_add(&ends[INSIDE].pending, early, size);
     /* As a visit, it is closed before the server stops, which the library requires. */
-    AUTO_VISIT Visit visit = {0};
+    AUTO_VISIT Visit visit = {.kind = VISIT_LASTING};
     if (box_enter(call->box, &visit, NULL) == 0)
         carry(call, ends);
     buffer_free(&ends[CLIENT].pending);

@@ -5,6 +5,7 @@
 #include "sandbox/sandbox.h"
 #include "serve/http.c"
 #include "serve/process.h"
+#include "serve/state.h"
 
 #include <strings.h>
 
@@ -24,7 +25,12 @@ SEEDS(
     SEED(CONTROL("GET /v2/sandboxes?limit=1&order=asc&metadata=a%3Db&startedAfter=1970-01-01T00:00:00.5Z&nextToken=")),
     SEED(CONTROL("POST /sandboxes/" ID "/timeout") "{\"timeout\":1}"), SEED(CONTROL("DELETE /sandboxes/" ID)),
     SEED(CONTROL("POST /sandboxes/" ID "/connect")), SEED(CONTROL("GET /cordon/templates/base")),
-    SEED(CONTROL("GET /openapi.json")), SEED(CONTROL("POST /v1/tools/a") "{}"), SEED("GET /health\n"),
+    SEED(CONTROL("POST /sandboxes/" ID "/pause") "{\"memory\":false}"),
+    SEED(CONTROL("POST /sandboxes/" ID "/snapshots") "{\"name\":\"a:b\"}"),
+    SEED(CONTROL("POST /sandboxes/" ID "/fork") "{\"count\":2}"), SEED(CONTROL("GET /snapshots?name=a:b&limit=1")),
+    SEED(CONTROL("POST /volumes") "{\"name\":\"a\"}"),
+    SEED("GET /volumecontent/a/dir?path=/\nAuthorization:Bearer a\n"), SEED(CONTROL("GET /openapi.json")),
+    SEED(CONTROL("POST /v1/tools/a") "{}"), SEED("GET /health\n"),
     SEED("POST /mcp\nAuthorization:Bearer " KEY "\nOrigin:http://a\nHost:a\nMcp-Method:ping\nMcp-Session-Id:" ID
          "\nMCP-Protocol-Version:1\n\n{\"id\":1,\"method\":\"ping\"}"),
     SEED("GET /a\nE2b-Sandbox-Id:" ID "\nE2b-Sandbox-Port:80\nE2B-Traffic-Access-Token:" TRAFFIC "\n"),
@@ -94,6 +100,20 @@ int __wrap_cordon_describe_files(Sandbox *sandbox, const char *path, uint32_t le
     details.type = CORDON_LINK;
     details.below = details.target = printed.data;
     visit(context, &details);
+    return 0;
+}
+
+int __wrap_cordon_control(Sandbox *sandbox, const char *operation, const char *given, char **reply, SandboxError *error)
+{
+    (void)sandbox, (void)operation, (void)given, (void)error;
+    if (reply)
+        *reply = strdup(printed.data);
+    return 0;
+}
+
+int __wrap_cordon_checkpoint_needs_commands(Sandbox *sandbox)
+{
+    (void)sandbox;
     return 0;
 }
 
@@ -261,27 +281,32 @@ void fuzz(Input *input)
     if (!base.policy && cordon_policy_parse("{}", &base.policy, NULL) < 0)
         abort();
     base.given = base.config = base.config ? base.config : cordon_config_new();
+    Tenant tenant = {.name = "", .templates = {&base, 1}};
     Server server = {.key = KEY,
+                     .state = -1,
                      .max_sandboxes = 2,
                      .max_commands = 2,
                      .max_connections = 2,
                      .max_upload = 2000,
                      .max_lifetime_ms = 60000,
                      .client_timeout_ms = 60000,
-                     .templates = {&base, 1},
+                     .tenants = {&tenant, 1},
                      .tools = tools,
                      .mcp = &(SandboxMcpService){.versions = (const char *const[]){"1", NULL}},
                      .box_count = 1};
-    Box *box = box_new(&server, &base, NULL);
+    tenant.server = &server;
+    Box *box = box_new(&tenant, &base, NULL);
     static Sandbox sandbox = {.facts = {.abilities = UINT64_MAX}};
     sandbox.config = base.config;
     box->sandbox = &sandbox;
+    box->is_open = true;
     server.boxes = box_hold(box);
     strcpy(box->id, ID), strcpy(box->token, TOKEN), strcpy(box->traffic_token, TRAFFIC);
     box->home = "/home/user", box->user = "user", box->description = "{}";
     strings_extend(&box->arena, &box->metadata, (const char *const[]){"a", "b", NULL});
     send_request(input, &server);
-    box_end(box);
+    box_close(box, NULL);
+    catalog_free(&tenant);
     /* A command's thread lets go last. A reference that is never given back shows as a timeout. */
     while (box->references > 1)
         sched_yield();

@@ -52,7 +52,8 @@ def copy_clients():
 
 
 def environment(url):
-    return dict(os.environ, E2B_API_URL=url, E2B_SANDBOX_URL=url, E2B_API_KEY=KEY, E2B_DOMAIN="invalid")
+    urls = dict.fromkeys(["E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"], url)
+    return dict(os.environ, **urls, E2B_API_KEY=KEY, E2B_DOMAIN="invalid")
 
 
 def node(url, script, *arguments, **variables):
@@ -122,6 +123,9 @@ class Server:
         assert reply.status == 201, reply
         return Box(self, reply.json)
 
+    def box(self, detail):
+        return Box(self, detail)
+
     def sandboxes(self):
         return self.request("GET", "/sandboxes").json
 
@@ -164,6 +168,17 @@ class Box:
         reply = connection.getresponse()
         assert "start" in json.loads(reply.read(struct.unpack(">I", reply.read(5)[1:])[0]))["event"]
         return connection, reply
+
+    def call(self, action, **body):
+        """One of the control plane's calls on this sandbox."""
+        return self.server.request("POST", f"/sandboxes/{self.id}/{action}", body)
+
+    def info(self):
+        return self.server.request("GET", f"/sandboxes/{self.id}").json
+
+    def on(self, server):
+        """The same sandbox, with the same token, on a later server."""
+        return Box(server, self.detail)
 
     def kill(self):
         equal(self.server.request("DELETE", f"/sandboxes/{self.id}").status, 204)

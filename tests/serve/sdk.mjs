@@ -3,31 +3,9 @@ import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import * as e2b from 'e2b';
 import { Sandbox as Interpreter } from '@e2b/code-interpreter';
+import { out, runCases, until, visit } from './helpers.mjs';
 
 const { Sandbox } = e2b;
-const url = new URL(process.env.E2B_API_URL);
-const http = await import(`node:${url.protocol.slice(0, -1)}`);
-assert.equal(url.hostname, '127.0.0.1');
-assert.equal(process.env.E2B_SANDBOX_URL, process.env.E2B_API_URL);
-
-async function until(condition) {
-  for (const end = Date.now() + 20000; !(await condition()); await new Promise((wake) => setTimeout(wake, 10)))
-    assert(Date.now() < end, `never true: ${condition}`);
-}
-
-const out = async (box, command, options) => (await box.commands.run(command, options)).stdout;
-
-// A request to a published port, as a browser would send it once DNS has led it to the server.
-const visit = (box, port, path, { body, headers, ...options } = {}) =>
-  new Promise((resolve, reject) => {
-    headers = { host: box.getHost(port), ...headers };
-    const request = http.request({ host: url.hostname, port: url.port, servername: 'localhost', path, headers, ...options }, async (reply) => {
-      const data = Buffer.concat(await reply.toArray());
-      resolve({ status: reply.statusCode, headers: reply.headers, data, text: data.toString() });
-    });
-    request.on('upgrade', (reply, socket, head) => resolve({ status: reply.statusCode, socket, head }));
-    request.on('error', reject).end(body);
-  });
 
 const cases = {
   async lifecycle() {
@@ -282,12 +260,10 @@ display(Rich())
   async unsupported() {
     const box = await Sandbox.create();
     for (const call of [
-      () => box.pause(), () => box.fork(), () => box.createSnapshot(), () => box.listSnapshots().nextItems(),
-      () => Sandbox.deleteSnapshot('x'), () => box.getMetrics(), () => box.updateNetwork({}),
-      () => e2b.Volume.list(), () => e2b.Secret.list().nextItems(), () => e2b.Template.exists('x'),
+      () => box.getMetrics(), () => box.updateNetwork({}),
+      () => e2b.Secret.list().nextItems(),
       () => box.files.write('a', 'b', { metadata: { k: 'v' } }),
-      () => Sandbox.create({ lifecycle: { onTimeout: 'pause' } }), () => Sandbox.create('base', { mcp: {} }),
-      () => Sandbox.create({ volumeMounts: { '/v': 'v' } }),
+      () => Sandbox.create('base', { mcp: {} }),
       () => Sandbox.create({ network: { rules: { 'example.test': [{ transform: { headers: { A: 'b' } } }] } } }),
     ])
       await assert.rejects(call, /cordon serve does not support/, String(call));
@@ -318,5 +294,4 @@ display(Rich())
   },
 };
 
-for (const name of process.argv.slice(2)) await cases[name]();
-process.exit(0);
+await runCases(cases);

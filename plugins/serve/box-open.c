@@ -1,0 +1,96 @@
+/* Opening a box's sandbox within the quotas, and closing it. */
+#include "base/error.h"
+#include "base/io.h"
+#include "serve/http.h"
+
+#include <inttypes.h>
+
+static int try_to_reserve(Box *box, SandboxError *error)
+{
+    Server *server = box->server;
+    HOLD(&server->lock);
+    if (server->stopping)
+        return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "the server is shutting down");
+    if (server->box_count >= server->max_sandboxes)
+        return fail_quota(error, "the server has its %" PRId64 " sandboxes; kill one, or raise --max-sandboxes",
+                          server->max_sandboxes);
+    server->box_count++;
+    return 0;
+}
+
+/* Frozen processes give way to a sandbox that is wanted now. */
+static int reserve(Box *box, SandboxError *error)
+{
+    while (try_to_reserve(box, error) < 0)
+        if (error->os_error != QUOTA_FULL || !boxes_make_room(box->tenant))
+            return -1;
+    return 0;
+}
+
+void box_close_sandbox(Box *box)
+{
+    Server *server = box->server;
+    if (box->mcp)
+        server->mcp->close(box->mcp);
+    if (box->tools)
+        cordon_tools_close(box->tools);
+    cordon_close(TAKE(box->sandbox));
+    HOLD(&server->lock);
+    server->box_count--;
+    pthread_cond_broadcast(&server->changed);
+}
+
+static int take_facts(Box *box, SandboxError *error)
+{
+    const SandboxSpec *spec = cordon_spec(box->sandbox);
+    HOLD(&box->lock);
+    box->home = arena_text(&box->arena, cordon_facts(box->sandbox)->home);
+    box->user = arena_text(&box->arena, spec->user);
+    box->memory = (int64_t)spec->memory;
+    box->disk = (int64_t)spec->disk;
+    box->millicpus = (int64_t)spec->millicpus;
+    box->internet &= spec->network != CORDON_NETWORK_NONE;
+    if (box->origin->reaches_host_ports && spec->network != CORDON_NETWORK_NONE)
+        box->public_ports = false;
+    box->description = describe_sandbox(&box->arena, box->sandbox);
+    return arena_check(&box->arena, error);
+}
+
+static int fill(Box *box, Source source, SandboxError *error)
+{
+    if (source.sandbox)
+        return cordon_checkpoint_copy(source.sandbox, box->sandbox, error);
+    if (source.checkpoint >= 0)
+        return cordon_checkpoint_restore(box->sandbox, source.checkpoint, error);
+    return 0;
+}
+
+int box_open(Box *box, const Call *call, Source source, SandboxError *error)
+{
+    AUTO(config_scope) SandboxConfig *config = NULL;
+    if (narrow_config(box, box->request, &config, error) < 0 || reserve(box, error) < 0)
+        return -1;
+    int status;
+    if (!config && box->origin->pool)
+        status = cordon_pool_take(box->origin->pool, &box->sandbox, error);
+    else
+        status = cordon_open(config ? config : box->origin->config, &box->sandbox, error);
+    if (status < 0 || take_facts(box, error) < 0 || audit_claim(box, call, error) < 0 || fill(box, source, error) < 0) {
+        box_close_sandbox(box);
+        return -1;
+    }
+    HOLD(&box->lock);
+    box->is_open = true;
+    return 0;
+}
+
+int box_create(Box *box, const Call *call, Source source, int64_t timeout_ms, SandboxError *error)
+{
+    if (box_open(box, call, source, error) < 0)
+        return -1;
+    box->started_ms = clock_wall_ms();
+    box->first_timeout_ms = timeout_ms;
+    box_set_timeout(box, timeout_ms);
+    box_list(box);
+    return 0;
+}
