@@ -247,16 +247,18 @@ static int finish_part(Target *target, SandboxError *error)
 
 static int begin_part(Target *target, const char *part, SandboxError *error)
 {
-    if (text_equal(target->part, part))
+    if (target->writer && text_equal(target->part, part))
         return 0;
     if (finish_part(target, error) < 0)
         return -1;
     const char *place = place_of(&target->own, part);
-    if (!place)
-        return cordon_fail(error, CORDON_E_REFUSED, 0,
-                           "the checkpoint holds a '%.40s', for which this sandbox has no place; open it with the "
-                           "backend, image, workspace and home that the first one had",
-                           part);
+    if (!place) {
+        cordon_fail(error, CORDON_E_REFUSED, 0,
+                    "the checkpoint holds a '%.40s', for which this sandbox has no place; open it with the backend, "
+                    "image, workspace and home that the first one had",
+                    part);
+        return -1;
+    }
     target->part = arena_text(&target->own.arena, part);
     target->top = resolve_place(&target->own, place);
     if (arena_check(&target->own.arena, error) < 0)

@@ -52,7 +52,10 @@ static int fetch(Sandbox *sandbox, SandboxError *error)
         SandboxPath rule = {volumes->items[i], volumes->items[i + 1], CORDON_WRITE};
         bool is_on_host = (spec->abi.home || spec->abi.store) && path_within(rule.target, facts->home);
         is_on_host |= (spec->abi.workspace || spec->abi.store) && path_within(rule.target, facts->workspace);
-        if (is_on_host || is_reserved(facts, rule.target) || !cache_show(spec, facts, rule))
+        CacheMount mount = {0};
+        if (!is_on_host && !is_reserved(facts, rule.target))
+            cache_mount_add(&mount, spec, facts, rule);
+        if (!mount.shown)
             return cordon_fail(error, CORDON_E_INVALID, 0,
                                "a volume cannot go at '%.400s', where the sandbox has other files; pick another path",
                                rule.target);

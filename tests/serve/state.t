@@ -21,7 +21,8 @@ RESTORED = "cordon.restored_from"
 SEEDS = range(int(os.environ.get("CORDON_SEEDS", "1")))
 STATE = "--state", "state"
 AWKWARD = """
-    mkdir -p deep/er closed empty; echo a >deep/er/file; echo b >closed/file; echo c >secret; echo d >"$(printf 'n\\377\\nl')"
+    mkdir -p deep/er closed empty; echo a >deep/er/file; echo b >closed/file; echo c >secret
+    echo d >"$(printf 'n\\377\\nl')"
     ln deep/er/file hard; ln -s /etc/passwd link; ln -s absent dangling; truncate -s 500M holes; echo end >>holes
     touch -d '2001-02-03 04:05:06.789' deep/er/file deep; chmod 0 secret closed; chmod 555 deep/er
     echo w >/workspace/w; echo t >/tmp/t; echo v >/var/tmp/v
