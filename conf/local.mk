@@ -12,7 +12,7 @@ conf/%.inc: conf/%.cjs
 # Files that are written beside code in a sandbox.
 runtime_helpers = \
 	conf/helpers/CordonCompiler.java conf/helpers/flush.c conf/helpers/flush.cjs conf/helpers/flush.rb \
-	conf/helpers/pip-roots.py conf/helpers/sitecustomize.py conf/helpers/warm.cjs conf/helpers/warm.py \
+	conf/helpers/pip-roots.py conf/helpers/sitecustomize.py conf/helpers/warm.cjs conf/helpers/warm.rb conf/helpers/warm.py \
 	conf/helpers/warm_copy.py conf/helpers/warm_save.py
 BUILT_SOURCES += $(runtime_helpers:=.inc)
 EXTRA_DIST += $(runtime_helpers)

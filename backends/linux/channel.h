@@ -21,5 +21,11 @@ void guest_keep_standby(Guest *guest, Running *running, Buffer *command);
 /* Returns whether the standby is that command and now runs for the caller. Otherwise no standby is left. */
 bool guest_take_standby(Guest *guest, const Buffer *command, uint64_t timeout_ms, Running *running);
 void guest_end_standby(Guest *guest);
+/* For a standby whose input is not known yet. Gives in `fd` the descriptor for the command. Failure is -1 with errno.
+ */
+int late_input_open(Running *running, InputReach reach, int *fd);
+/* Delivers the request's short input. Failure is NULL with errno. */
+CommandInput *late_input_send(Running *running, const SandboxRequest *request);
+void late_input_close(Running *running);
 
 #endif

@@ -17,7 +17,8 @@
 typedef struct Running {
     int channel;
     int streams[3];
-    int feed; /* the other end of a warm command's descriptor 3 */
+    int feed;               /* the other end of a warm command's descriptor 3 */
+    struct LateInput *late; /* a standby's standard input; or NULL */
 } Running;
 
 #define RUNNING_NONE ((Running){.channel = -1, .streams = {-1, -1, -1}, .feed = -1})

@@ -22,6 +22,7 @@ void running_close(Running *running)
     io_hang_up(&running->channel);
     io_hang_up(&running->feed);
     streams_close(running->streams);
+    late_input_close(running);
 }
 
 /* A sandbox that runs one short command cannot fill the memory, and is spared this. */
@@ -206,6 +207,7 @@ static int start(Guest *guest, const SandboxRequest *request, int *input, Runnin
 static void encode_untimed(const Guest *guest, const SandboxRequest *request, Buffer *encoded)
 {
     GuestCommand command = describe(guest, request);
+    command.shape.has_input = stream_shape(request).has_input;
     command_encode(encoded, &command);
 }
 
@@ -218,7 +220,10 @@ static int start_ahead(Guest *guest, const SandboxRequest *request, SandboxResul
     AUTO(running_close) Running running = RUNNING_NONE;
     AUTO_BUFFER Buffer command = {0};
     encode_untimed(guest, request, &command);
-    if (start(guest, request, &(int){-1}, &running, error) < 0)
+    AUTO_FD int input_fd = -1;
+    if (request->input && late_input_open(&running, input_reach(guest), &input_fd) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "prepare the command's input");
+    if (start(guest, request, &input_fd, &running, error) < 0)
         return -1;
     guest_keep_standby(guest, &running, &command);
     return 0;
@@ -227,7 +232,7 @@ static int start_ahead(Guest *guest, const SandboxRequest *request, SandboxResul
 static bool take_standby(Guest *guest, const SandboxRequest *request, Running *running)
 {
     AUTO_BUFFER Buffer command = {0};
-    bool may_match = request->warm && !stream_shape(request).has_input;
+    bool may_match = request->warm && (!stream_shape(request).has_input || request_has_short_input(request));
     if (may_match)
         encode_untimed(guest, request, &command);
     return guest_take_standby(guest, may_match ? &command : NULL, (uint64_t)request->timeout_ms, running);
@@ -248,10 +253,16 @@ static int run(Guest *guest, const SandboxRequest *request, SandboxResult *resul
 {
     AUTO(input_close) CommandInput input = {0};
     AUTO_FD int input_fd = -1;
-    if (input_open(&input, request, input_reach(guest), &input_fd) < 0)
-        return cordon_fail(error, CORDON_E_SETUP, errno, "prepare the command's input");
     AUTO(running_close) Running running = RUNNING_NONE;
-    if (!take_standby(guest, request, &running) && start(guest, request, &input_fd, &running, error) < 0)
+    bool is_taken = take_standby(guest, request, &running);
+    CommandInput *prepared = &input;
+    if (running.late)
+        prepared = late_input_send(&running, request);
+    else if (input_open(&input, request, input_reach(guest), &input_fd) < 0)
+        prepared = NULL;
+    if (!prepared)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "prepare the command's input");
+    if (!is_taken && start(guest, request, &input_fd, &running, error) < 0)
         return -1;
     if (request->warm && send_message(request->warm, running.feed) < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "send the code to its interpreter");
@@ -260,7 +271,7 @@ static int run(Guest *guest, const SandboxRequest *request, SandboxResult *resul
     int streams[] = {-1, take_fd(&running.streams[STDOUT_FILENO]), take_fd(&running.streams[STDERR_FILENO])};
     if (relay_open(&relay, request, streams) < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "relay the command's streams");
-    relay.prepared = &input;
+    relay.prepared = prepared;
     request_notify(request, CORDON_EVENT_STARTED);
     int status = supervise(guest, &relay, running.channel, result, error);
     if (request->warm)

@@ -1,11 +1,56 @@
 /* The standby: a command that was started ahead, and waits for the request that will take it over. No other command
  * ever sees it, since each ends it first. */
 #include "base/io.h"
+#include "base/system.h"
 #include "base/thread.h"
 #include "linux/channel.h"
 
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+
+/* The usual feeder fills the command's pipe, from a socket that gets the input later. */
+typedef struct LateInput {
+    SandboxRequest request;
+    CommandInput input;
+    int socket;
+} LateInput;
+
+int late_input_open(Running *running, InputReach reach, int *fd)
+{
+    LateInput *late = malloc(sizeof *late);
+    if (!late)
+        return -1;
+    *late = (LateInput){.request.input_fd = -1, .socket = -1};
+    running->late = late;
+    int ends[2];
+    if (system_socket_pair(ends) < 0)
+        return -1;
+    late->request.input_fd = ends[0];
+    late->socket = ends[1];
+    return input_open(&late->input, &late->request, reach, fd);
+}
+
+CommandInput *late_input_send(Running *running, const SandboxRequest *request)
+{
+    LateInput *late = running->late;
+    ssize_t sent = send(late->socket, request->input, request->input_size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent != (ssize_t)request->input_size || shutdown(late->socket, SHUT_WR) < 0)
+        return NULL;
+    return &late->input;
+}
+
+void late_input_close(Running *running)
+{
+    LateInput *late = TAKE(running->late);
+    if (!late)
+        return;
+    input_close(&late->input);
+    close_fd(&late->request.input_fd);
+    close_fd(&late->socket);
+    free(late);
+}
 
 void guest_keep_standby(Guest *guest, Running *running, Buffer *command)
 {

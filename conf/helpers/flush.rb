@@ -54,3 +54,5 @@ end
 
 CordonFlush.flush_each(CordonFlush::FIRST_WRITES)
 STDOUT.extend(CordonFlush)
+# This is there only if Ruby was started before its code was known.
+load "#{__dir__}/warm.rb" if File.exist?("#{__dir__}/warm.rb")

@@ -47,6 +47,12 @@ if (kind !== "r") process.exit(failure ? 1 : NOT_SAVED);
 fs.mkdirSync(__dirname, 0o700);
 fs.symlinkSync(modules, inside("node_modules"));
 fs.writeFileSync(inside("flush.cjs"), flush);
-fs.writeFileSync(process.argv[1], message.subarray(1));
+const [nameEnd, codeEnd] = [message.indexOf(0), message.indexOf(0, message.indexOf(0) + 1)];
+const script = inside(message.toString("utf8", 1, nameEnd));
+fs.writeFileSync(script, message.subarray(nameEnd + 1, codeEnd < 0 ? message.length : codeEnd));
+if (codeEnd >= 0) process.argv.push(...message.toString("utf8", codeEnd + 1).split("\0"));
+// Node has noted its script's path already, but has yet to resolve it. A hook would show in stacks; its cache does not.
+if (script !== process.argv[1]) module.constructor._pathCache[`${process.argv[1]}\0`] = fs.realpathSync(script);
+process.argv[1] = script;
 delete require.cache[__filename];
 if (loaded.some((file, at) => signature(file) !== signatures[at])) for (const file of loaded) delete require.cache[file];

@@ -25,6 +25,7 @@ environment = dict(os.environ)
 script = sys.argv[0]
 is_last_at_exit = not atexit._ncallbacks()  # a .pth file may have come first
 on_exit: "list[Callable[[], None]]" = []  # filled in a resumed copy
+copy: "dict[str, Any]" = {}  # what warm_copy.py defines, likewise
 
 
 def take_file(name: str) -> bytes:
@@ -103,8 +104,10 @@ def paths_to_watch() -> "list[str]":
     return [*sys.path, *programs, *editable, *settings]
 
 
-def is_shadowed(names: "set[str]") -> bool:
-    """Whether a cold start would have taken one of these modules from the workspace."""
+def is_shadowed(names: "set[str]", file_name: str) -> bool:
+    """Whether a cold start would have taken one of these modules from the script's file, or from the workspace."""
+    if file_name.partition(".")[0] in names:
+        return True
     try:
         entries = os.listdir(workspace)
     except OSError:
@@ -133,7 +136,8 @@ def save(files: "dict[str, bytes]", names: "set[str]", temporary: "set[str]") ->
     if files["preload"] and set(os.listdir(os.path.dirname(directory))) - temporary:
         fail("a preloaded module made a temporary file", NOT_SAVED)
     try:
-        saver, copy = load(files, "warm_save.py"), load(files, "warm_copy.py")
+        saver = load(files, "warm_save.py")
+        copy.update(load(files, "warm_copy.py"))
         names.update(name for name in sys.modules if "." not in name)
         saver["save"](PROGRAM_FD, len(MARK))
         on_exit.append(copy["begin"](is_last_at_exit))
@@ -153,6 +157,16 @@ def place(name: str, content: bytes) -> None:
             file.write(content)
     except OSError as error:
         fail(f"cordon: the code could not be written: {error}", 1)
+
+
+def take_command_line(path: str, arguments: "list[str]") -> bool:
+    """Returns whether Python will now run that file."""
+    if path != script and not (copy and copy["rename_script"](script, path)):
+        return False
+    sys.argv[:] = [path, *arguments]
+    if hasattr(sys, "orig_argv"):
+        sys.orig_argv[-1:] = sys.argv
+    return True
 
 
 def run_exit_actions() -> None:
@@ -190,14 +204,17 @@ def main() -> None:
     for at, entry in own_entries:
         sys.path.insert(at, entry)
         sys.path_importer_cache.pop(entry, None)
-    place(script, message[len(RUN) :])
+    name, code, *words = message[len(RUN) :].split(b"\0")
+    path = os.path.join(directory, os.fsdecode(name))
+    arguments = [os.fsdecode(word) for word in words]
+    place(path, code)
     is_stale = any(signature(path) != known for path, known in watched.items())
     if is_stale:
         os.write(MESSAGE_FD, STALE)
     os.close(MESSAGE_FD)
-    if is_stale or failure or is_shadowed(imports.names):
+    if is_stale or failure or is_shadowed(imports.names, os.fsdecode(name)) or not take_command_line(path, arguments):
         place("sitecustomize.py", files["sitecustomize.py"])
-        os.execvpe("python3", ["python3", script], environment)
+        os.execvpe("python3", ["python3", path, *arguments], environment)
 
 
 main()

@@ -17,6 +17,8 @@ SCRIPT_NAMES = ("__file__", "__cached__")
 KNOWN_TO_DO_SO = sys.version_info < (3, 15)
 # Beyond this many new objects, listing them would cost more time and memory than it saves.
 MOST_NEW_BLOCKS = 50000
+# More than a PyConfig has. It lies within the interpreter's state, which is far larger.
+CONFIG_WORDS = 80
 
 c_exit = ctypes.PyDLL(None).exit
 saved_modules = [name for name in sys.modules if name not in ("__main__", "builtins", "sys")]
@@ -49,6 +51,33 @@ def reopen_input(text: "Any") -> None:
 def follow_terminal(text: "Any") -> None:
     if text.isatty() and not text.write_through:
         text.reconfigure(line_buffering=True)
+
+
+def rename_script(old: str, new: str) -> bool:
+    """Python will take the script's path from its PyConfig. That differs between versions, so the field is found by
+    its value. /proc reads through each word that may be a pointer, where a wrong guess is only an error."""
+    wanted = (old + "\0").encode("utf-32-le", "surrogatepass")
+    try:
+        get_config, decode = ctypes.pythonapi["_Py_GetConfig"], ctypes.pythonapi["Py_DecodeLocale"]
+        memory = os.open("/proc/self/mem", os.O_RDONLY)
+    except (AttributeError, OSError):
+        return False
+
+    def points_to_old(word: int) -> bool:
+        try:
+            return os.pread(memory, len(wanted), word) == wanted
+        except (OSError, OverflowError):
+            return False
+
+    get_config.restype = decode.restype = ctypes.c_void_p
+    words = (ctypes.c_uint64 * CONFIG_WORDS).from_address(get_config())
+    fields = [at for at, word in enumerate(words) if word > 1 << 16 and points_to_old(word)]
+    os.close(memory)
+    path = decode(os.fsencode(new), None)
+    if len(fields) != 1 or not path:
+        return False
+    words[fields[0]] = path
+    return True
 
 
 def acts_when_destroyed(thing: object) -> bool:

@@ -219,11 +219,14 @@ static bool wants_terminal(const Invocation *invocation, const SandboxFacts *fac
     return foreground < 0 || foreground == getpgrp();
 }
 
-/* A backend that takes no input is refused only if there is some. */
-static bool wants_input(const SandboxFacts *facts)
+/* A backend or a cell that takes no input is refused only if there is some. */
+static bool wants_input(const Session *session, const SandboxRequest *request)
 {
-    if (facts->abilities & CORDON_CAN_INPUT)
+    if (!session->refuses_input)
         return true;
+    /* A cell is quicker than that wait. */
+    if (request->context)
+        return has_waiting_input(clock_us());
     return has_waiting_input(deadline_after(INPUT_WAIT_MS));
 }
 
@@ -250,14 +253,14 @@ int session_begin(Session *session, const Invocation *invocation, const SandboxF
         session_raise_file_limit();
     session->terminal = wants_terminal(invocation, facts, request);
     session->timeout_ms = cordon_config_amount(invocation->config, "limits.timeout");
-    session->refuses_input = !(facts->abilities & CORDON_CAN_INPUT);
+    session->refuses_input = request->context || !(facts->abilities & CORDON_CAN_INPUT);
     notices.running = true;
     notices.has_terminal = session->terminal;
     request->notify = on_event;
     request->notify_context = session;
     if (!invocation->json)
         request->notify_denial = on_denial;
-    if (!request->context && wants_input(facts))
+    if (wants_input(session, request))
         request->input_fd = STDIN_FILENO;
     if (!invocation->json)
         output_connect(request, option_value(invocation, "--clipboard") != NULL);
@@ -287,5 +290,5 @@ void session_end(Session *session)
         leave_raw_mode();
     print_notices();
     if (session->refuses_input && has_waiting_input(clock_us()))
-        print_line("input", "it came after the start and was left unread, since this backend takes none");
+        print_line("input", "it came after the start and was left unread, since this backend or context takes none");
 }

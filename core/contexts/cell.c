@@ -75,7 +75,7 @@ static int attach(Cell *cell, const CellOrder *order, SandboxError *error)
         return 0;
     }
     cell->reader.keeps_early_errors = true;
-    cell->interpreter = interpreter_start(order->sandbox, request, lasting, cell, error);
+    cell->interpreter = interpreter_start(order, request, lasting, cell, error);
     if (!cell->interpreter)
         return -1;
     context_set_interpreter(order->context, cell->interpreter);
@@ -122,6 +122,15 @@ static const char *explain_loss(const Cell *cell)
     return "its interpreter ended; the next cell starts afresh";
 }
 
+/* `total_us` is the interpreter's since it started. */
+static void charge(Interpreter *interpreter, uint64_t total_us, SandboxResult *result)
+{
+    if (total_us < interpreter->cpu_us)
+        return;
+    result->cpu_us = total_us - interpreter->cpu_us;
+    interpreter->cpu_us = total_us;
+}
+
 /* The interpreter's own end is then the cell's. */
 static int settle_loss(const Cell *cell, Context *context, SandboxResult *result, SandboxError *error)
 {
@@ -133,6 +142,7 @@ static int settle_loss(const Cell *cell, Context *context, SandboxResult *result
     result->exit_code = own->exit_code;
     result->signal = own->signal;
     result->peak_memory = own->peak_memory;
+    charge(cell->interpreter, own->cpu_us, result);
     result->state_lost = true;
     result_copy_denials(result, own);
     bool never_started = cell->reader.keeps_early_errors && !cell->reader.begun[CELL_OUT];
@@ -150,6 +160,8 @@ static int settle(const Cell *cell, Context *context, Meter *meter, SandboxResul
     if (reader->ended[CELL_OUT] && reader->ended[CELL_ERR] && !cell->was_killed) {
         result->outcome = CORDON_EXITED;
         result->exit_code = reader->status;
+        result->peak_memory = reader->peak_memory;
+        charge(cell->interpreter, reader->cpu_us, result);
         meter_read(meter, result);
     } else if (settle_loss(cell, context, result, error) < 0) {
         return -1;
@@ -166,6 +178,10 @@ static int settle(const Cell *cell, Context *context, Meter *meter, SandboxResul
                            "some were dropped, for a cell keeps at most %d results and %d MiB; write the rest to files",
                            CORDON_MOST_RESULTS, CORDON_RESULTS_MAX >> 20);
     }
+    if (reader->left_out)
+        cordon_result_deny(result, "limit", "json",
+                           "a value has its text but no `json` or `data`, which hold under 100,000 items and 1,000 "
+                           "levels; write it to a file");
     return 0;
 }
 
@@ -179,8 +195,10 @@ static void let_interpreter_exit(const Cell *cell, Context *context)
 
 static void cell_free(Cell *cell)
 {
-    if (cell->interpreter)
+    if (cell->interpreter) {
+        warm_loan_begun(&cell->interpreter->loan);
         interpreter_release(cell->interpreter);
+    }
     cell_reader_free(&cell->reader);
     buffer_free(&cell->fields);
     close_fd(&cell->wake[0]);

@@ -8,9 +8,11 @@
 #ifndef CORDON_CONTEXTS_CONTEXTS_H
 #define CORDON_CONTEXTS_CONTEXTS_H
 
+#include "runtimes/warm.h"
 #include "sandbox/stage.h"
 
 typedef struct Cell Cell;
+typedef struct CellOrder CellOrder;
 
 /* stage.c */
 extern const Stage contexts_stage;
@@ -23,6 +25,7 @@ int contexts_control(Sandbox *sandbox, const ControlCall *call, char **reply, Sa
 typedef struct Kernel {
     const char *language; /* its name in the table of runtimes */
     const char *argv[5];
+    const char *script; /* the same as a script, for a warm runtime; or NULL */
 } Kernel;
 
 /* For a name or an alias, or for the default if `language` is NULL. */
@@ -35,6 +38,9 @@ typedef struct Interpreter {
     const char *user;
     int64_t cpu_time_ms;
     SandboxCommand *command;
+    WarmLoan loan;
+
+    uint64_t cpu_us; /* what earlier cells have been charged; for whoever has the turn */
 
     atomic_int references;
     _Atomic int64_t cells;
@@ -47,8 +53,8 @@ typedef struct Interpreter {
 } Interpreter;
 
 /* Starts the complete request's command with those variables, and with the cell attached. Gives a reference. */
-Interpreter *interpreter_start(Sandbox *sandbox, const SandboxRequest *request, const char *const *env, Cell *cell,
-                               SandboxError *error);
+Interpreter *interpreter_start(const CellOrder *order, const SandboxRequest *request, const char *const *env,
+                               Cell *cell, SandboxError *error);
 /* Ends it and all that it started, without waiting. */
 void interpreter_kill(Interpreter *interpreter);
 /* The last release kills it, and waits for that. */
@@ -113,14 +119,14 @@ void contexts_close(Sandbox *sandbox);
 /* cell.c */
 
 /* What the stage knows of a cell, and the wrappers do not. */
-typedef struct CellOrder {
+struct CellOrder {
     struct SandboxCell hook;
     Sandbox *sandbox;
     Context *context;
     const char *code;
     const char *const *variables; /* the caller's, for this cell alone */
     bool changes_directory;
-} CellOrder;
+};
 
 /* The `run` of an order's hook. */
 int cell_run(const struct SandboxCell *hook, const SandboxRequest *request, SandboxResult *result, SandboxError *error);

@@ -20,7 +20,7 @@ static const char bash_kernel[] = {
     0};
 
 static const Kernel kernels[] = {
-    {"python", {"python3", "-c", python_kernel}},
+    {"python", {"python3", "-c", python_kernel}, python_kernel},
     /* Node cannot move its own input out of the way of the code's children. */
     {"javascript", {"sh", "-c", "exec node -e \"$0\" 3<&0 </dev/null", javascript_kernel}},
     {"bash", {"bash", "-c", bash_kernel}},
@@ -91,7 +91,16 @@ static void take_event(void *context, int event)
     pthread_cond_broadcast(&interpreter->changed);
 }
 
-Interpreter *interpreter_start(Sandbox *sandbox, const SandboxRequest *given, const char *const *env, Cell *cell,
+/* An image was saved with the sandbox's own variables, user and command. */
+static bool may_resume(const CellOrder *order, const SandboxRequest *request)
+{
+    const Context *context = order->context;
+    if (!context->kernel->script || request->user || (context->env && *context->env))
+        return false;
+    return text_equal(request->argv[0], context->kernel->argv[0]);
+}
+
+Interpreter *interpreter_start(const CellOrder *order, const SandboxRequest *given, const char *const *env, Cell *cell,
                                SandboxError *error)
 {
     AUTO(interpreter_scope) Interpreter *interpreter = malloc(sizeof *interpreter);
@@ -123,7 +132,10 @@ Interpreter *interpreter_start(Sandbox *sandbox, const SandboxRequest *given, co
     request.notify_context = interpreter;
     if (arena_check(arena, error) < 0)
         return NULL;
-    if (command_start_on_backend(sandbox, &request, CORDON_OPEN_INPUT, &interpreter->command, error) < 0)
+    const Kernel *kernel = order->context->kernel;
+    if (may_resume(order, given))
+        warm_lend(&interpreter->loan, order->sandbox, kernel->language, kernel->script, &request);
+    if (command_start_on_backend(order->sandbox, &request, CORDON_OPEN_INPUT, &interpreter->command, error) < 0)
         return NULL;
     return TAKE(interpreter);
 }
@@ -141,6 +153,7 @@ void interpreter_release(Interpreter *interpreter)
     if (atomic_fetch_sub(&interpreter->references, 1) > 1)
         return;
     cordon_command_free(interpreter->command);
+    warm_loan_end(&interpreter->loan);
     pthread_cond_destroy(&interpreter->changed);
     pthread_mutex_destroy(&interpreter->lock);
     arena_free(&interpreter->arena);

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 enum { LONGEST_LINE = 4096, LONGEST_NUMBER = 50 /* that json_put_value() has room for */, RECORD_SEPARATOR = 0x1E };
 
@@ -209,6 +210,7 @@ static void end_format(CellReader *reader, const char *name)
     AUTO_JSON cJSON *parsed = message_parse(bytes.data, bytes.size, &cause);
     reader->failed |= cause.code == CORDON_E_MEMORY;
     bool is_json = strings_contain(json_formats, name);
+    reader->left_out |= is_json && !parsed;
     if (!parsed || (!is_json && !cJSON_IsString(parsed)))
         return;
     const char *text = buffer_text(&bytes);
@@ -243,6 +245,15 @@ static void end_value(CellReader *reader)
     forget_value(reader);
 }
 
+static void take_usage(CellReader *reader, const char *numbers)
+{
+    char *rest;
+    uint64_t cpu_us = strtoull(numbers, &rest, 10);
+    uint64_t peak_memory = strtoull(rest, NULL, 10);
+    reader->cpu_us = MIN(cpu_us, INT64_MAX);
+    reader->peak_memory = MIN(peak_memory, INT64_MAX);
+}
+
 static void take_line(CellReader *reader, int stream, const char *line)
 {
     if (*line == '<')
@@ -259,8 +270,12 @@ static void take_line(CellReader *reader, int stream, const char *line)
         add_piece(reader, line + 1);
     if (*line == '=')
         end_format(reader, line + 1);
+    if (*line == '!')
+        reader->left_out = true;
     if (*line == '}')
         end_value(reader);
+    if (*line == '%')
+        take_usage(reader, line + 1);
 }
 
 /* How much is surely output: the rest may be the start of a mark. */

@@ -9,7 +9,9 @@
  *   {KIND      a value begins: "display", "last" or "error". One that an interrupt left unfinished is dropped
  *   +TEXT      a piece of JSON
  *   =NAME      those pieces are the value in that format
+ *   !          a format has too many items, and is left out
  *   }          the value is whole
+ *   %CPU PEAK  so far, the interpreter and its children have used those microseconds, and the largest those bytes
  *   >STATUS    on both: the cell has ended
  *
  * SIGINT interrupts a cell. The kernel then reports the end only once nothing that the cell began is running. */
@@ -47,8 +49,10 @@ typedef struct CellReader {
     char mark[18];
     bool begun[CELL_STREAMS], ended[CELL_STREAMS];
     int status;
-    bool dropped; /* a format that was too large */
-    bool failed;  /* out of memory */
+    uint64_t cpu_us, peak_memory; /* both 0 if the kernel has not said */
+    bool dropped;                 /* a format that was too large */
+    bool left_out;                /* one with too many items, or too deep */
+    bool failed;                  /* out of memory */
     CellEvent *oldest, *newest;
     size_t queued; /* the sum of their sizes, which their owner takes off again */
 

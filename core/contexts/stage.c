@@ -22,7 +22,8 @@ static int check_cell(const Sandbox *sandbox, const SandboxRequest *request, San
         return cordon_fail(error, CORDON_E_INVALID, 0, "code in a context takes no arguments; pass variables instead");
     if (request->input_size || request->input_fd >= 0 || request->rows)
         return cordon_fail(error, CORDON_E_INVALID, 0,
-                           "code in a context has no standard input and no terminal; put its input in a file");
+                           "code in a context has no standard input and no terminal; put its input in a file, or "
+                           "redirect it from /dev/null");
     for (size_t i = 0; i < COUNT(needed); i++)
         if (sandbox_require(sandbox, needed[i], "keep a context", error) < 0)
             return -1;
@@ -71,6 +72,8 @@ static int execute(const Execution *execution, const SandboxRequest *given, Sand
         return -1;
     AUTO(job_end) Job job = {0};
     if (job_begin(&job, sandbox, given->code, context->kernel->language, error) < 0)
+        return -1;
+    if (context->kernel->script && warm_preload(&job, given, error) < 0)
         return -1;
     if (send_cell(&job, context, given, result, error) < 0)
         return -1;

@@ -39,6 +39,12 @@ static inline StreamShape stream_shape(const SandboxRequest *request)
                          .one_output = sinks_are_same(&request->out, &request->err)};
 }
 
+/* Input that a command which was started ahead can still be given, since a socket holds all of it. */
+static inline bool request_has_short_input(const SandboxRequest *request)
+{
+    return request->input && request->input_size <= 64 << 10 && !request->rows;
+}
+
 int streams_open(Streams *streams, StreamShape shape);
 /* Takes `fd` over as the input of a shape that has none. -1 changes nothing. */
 void streams_set_input(Streams *streams, int fd);

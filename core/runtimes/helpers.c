@@ -20,6 +20,9 @@ static const char python_flush[] = {
 static const char node_warm[] = {
 #include "conf/helpers/warm.cjs.inc"
     0};
+static const char ruby_warm[] = {
+#include "conf/helpers/warm.rb.inc"
+    0};
 static const char python_warm[] = {
 #include "conf/helpers/warm.py.inc"
     0};
@@ -42,6 +45,7 @@ const char *runtime_helper(const char *name)
                    {"sitecustomize.py", python_flush},
                    {"warm.cjs", node_warm},
                    {"warm.py", python_warm},
+                   {"warm.rb", ruby_warm},
                    {"warm_copy.py", python_copy},
                    {"warm_save.py", python_save}};
     for (size_t i = 0; i < COUNT(helpers); i++)

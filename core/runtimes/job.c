@@ -105,19 +105,9 @@ static const char *clean(Job *job, const char *code)
     return copy;
 }
 
-int job_begin(Job *job, Sandbox *sandbox, const char *code, const char *language, SandboxError *error)
+static int begin_at(Job *job, const char *code, const char *language, uint64_t token, SandboxError *error)
 {
-    *job = (Job){0};
-    uint64_t token;
-    if (system_random(&token, sizeof token) < 0)
-        return cordon_fail(error, CORDON_E_SETUP, errno, "get random bytes");
-    return job_begin_at(job, sandbox, code, language, token, error);
-}
-
-int job_begin_at(Job *job, Sandbox *sandbox, const char *code, const char *language, uint64_t token,
-                 SandboxError *error)
-{
-    *job = (Job){.sandbox = sandbox};
+    Sandbox *sandbox = job->sandbox;
     Arena *arena = &job->arena;
     if (strnlen(code, LARGEST_CODE + 1) > LARGEST_CODE)
         return cordon_fail(error, CORDON_E_LIMIT, 0, "code may hold at most 1 MiB; put it in the workspace instead");
@@ -150,7 +140,24 @@ int job_begin_at(Job *job, Sandbox *sandbox, const char *code, const char *langu
     define(job, "heap_mb", arena_format(arena, "%" PRIu64, heap_mb));
     /* Node keeps under 4 GiB unasked, and any flag for its engine costs it its cache of compiled code. */
     define(job, "small_heap", heap_mb < NODE_HEAP_MB ? "yes" : "");
+    define(job, "cold", job->is_warm ? "" : "yes");
     return arena_check(arena, error);
+}
+
+int job_begin(Job *job, Sandbox *sandbox, const char *code, const char *language, SandboxError *error)
+{
+    *job = (Job){.sandbox = sandbox};
+    uint64_t token;
+    if (system_random(&token, sizeof token) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "get random bytes");
+    return begin_at(job, code, language, token, error);
+}
+
+int job_begin_warm(Job *job, Sandbox *sandbox, const char *language, uint64_t token, SandboxError *error)
+{
+    *job = (Job){.sandbox = sandbox, .is_warm = true};
+    /* Ruby would not read on in a file that it had found empty. */
+    return begin_at(job, " ", language, token, error);
 }
 
 /* Other commands may spell the row's own name for the file. */
@@ -165,13 +172,22 @@ static bool runs_file_directly(const cJSON *row)
     return false;
 }
 
-void job_name_file(Job *job, const char *path)
+const char *job_file_name(const Job *job, const char *path)
 {
+    const char *own = json_text(job->row, "file");
     if (!path || !runs_file_directly(job->row))
-        return;
+        return own;
     const char *name = path_last_part(path);
     const char *suffix = strrchr(name, '.');
-    if (!suffix || !text_equal(suffix, strrchr(json_text(job->row, "file"), '.')))
+    if (!suffix || !text_equal(suffix, strrchr(own, '.')))
+        return own;
+    return name;
+}
+
+void job_name_file(Job *job, const char *path)
+{
+    const char *name = job_file_name(job, path);
+    if (text_equal(name, json_text(job->row, "file")))
         return;
     for (size_t i = 0; i < job->placeholders.count; i++)
         if (text_equal(job->placeholders.items[i].name, "{file}"))
@@ -246,7 +262,7 @@ static void add_placing(Job *job, Buffer *script, Strings *argv)
         text_add_shell_word(script, job->directory);
         buffer_add_text(script, " && ");
     }
-    buffer_add_text(script, "mkdir -m 700 ");
+    buffer_add_text(script, job->has_directory ? "test -d " : "mkdir -m 700 ");
     text_add_shell_word(script, job->directory);
     if (job->workspace_link) {
         buffer_add_text(script, " && ln -s ");
@@ -353,9 +369,23 @@ int job_prepare(Job *job, const char *const *steps, SandboxRequest *request, San
     return end_script(job, &script, argv, request, error);
 }
 
+/* With room for one process, a script cannot start mkdir. If this fails, so will the script, which then says why. */
+static void make_directory_apart(Job *job, const SandboxRequest *given)
+{
+    if (job->sandbox->spec.abi.pids != 1 || job->placed || !(job->sandbox->facts.abilities & CORDON_CAN_STATE))
+        return;
+    AUTO(result_scope) SandboxResult *result = NULL;
+    SandboxRequest request = request_defaults;
+    request.argv = (const char *const[]){"mkdir", "-m", "700", job->directory, NULL};
+    request.user = given->user;
+    request.purpose = "files";
+    job->has_directory = sandbox_call(job->sandbox, &request, &result, NULL) == 0 && result->exit_code == 0;
+}
+
 int job_call(Job *job, const char *const *steps, const SandboxRequest *given, SandboxResult **result,
              SandboxError *error)
 {
+    make_directory_apart(job, given);
     SandboxRequest request = *given;
     if (job_prepare(job, steps, &request, error) < 0)
         return -1;
@@ -365,6 +395,7 @@ int job_call(Job *job, const char *const *steps, const SandboxRequest *given, Sa
 int job_call_in_directory(Job *job, const char *line, const SandboxRequest *given, SandboxResult **result,
                           SandboxError *error)
 {
+    make_directory_apart(job, given);
     AUTO_BUFFER Buffer script = {0};
     Strings argv = begin_script(job, &script);
     buffer_add_text(&script, "cd ");

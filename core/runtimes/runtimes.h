@@ -31,16 +31,16 @@ typedef struct Job {
     const char *code, *directory;
     const char *workspace_link; /* in the directory, where the workspace needs a plainer name; or NULL */
     LIST(Placeholder) placeholders;
-    bool has_captures; /* something in the code changes its commands */
-    bool is_warm;      /* see warm.h */
-    bool placed;       /* the directory may exist */
+    bool has_captures;  /* something in the code changes its commands */
+    bool is_warm;       /* see warm.h */
+    bool has_directory; /* it was made by a command of its own */
+    bool placed;        /* the directory may exist */
 } Job;
 
 /* job.c. job_end() removes the directory, and is safe on a zeroed job. */
 int job_begin(Job *job, Sandbox *sandbox, const char *code, const char *language, SandboxError *error);
-/* The same, in the directory that `token` names. */
-int job_begin_at(Job *job, Sandbox *sandbox, const char *code, const char *language, uint64_t token,
-                 SandboxError *error);
+/* For an interpreter whose code is not known yet, in the directory that `token` names. See warm.h. */
+int job_begin_warm(Job *job, Sandbox *sandbox, const char *language, uint64_t token, SandboxError *error);
 void job_end(Job *job);
 /* Removes the directory now. Returns false if something in it stays. */
 bool job_clean(Job *job);
@@ -48,7 +48,9 @@ bool job_clean(Job *job);
 void job_spare_cleaning(Job *job, const SandboxRequest *request);
 /* The modules that the config names for the job's language; or NULL. */
 const cJSON *runtime_preload(const Job *job);
-/* Gives the code's file the caller's name for it, where the language allows. `path` may be NULL. */
+/* The last part of the caller's `path` where the language allows, and otherwise the row's own. `path` may be NULL. */
+const char *job_file_name(const Job *job, const char *path);
+/* Gives the code's file that name. */
 void job_name_file(Job *job, const char *path);
 
 /* Tells wrappers which code the request is for, and why it is made. */

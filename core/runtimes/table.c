@@ -87,7 +87,7 @@ static int check_preload(cJSON *modules, SandboxError *error)
     const cJSON *found = runtime_find(table, NULL, modules->string, error);
     if (!found)
         return -1;
-    if (!json_member(found, "warm"))
+    if (!json_member(found, "preloads"))
         return cordon_fail(error, CORDON_E_CONFIG, 0, "only python and javascript have modules to preload");
     char *name = strdup(found->string);
     if (!name)

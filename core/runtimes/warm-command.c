@@ -19,14 +19,6 @@ static const char resume_program[] = {
 #include "resume.inc"
     0};
 
-int job_begin_warm(Job *job, Sandbox *sandbox, const char *language, uint64_t token, SandboxError *error)
-{
-    if (job_begin_at(job, sandbox, "", language, token, error) < 0)
-        return -1;
-    job->is_warm = true;
-    return 0;
-}
-
 /* Passing the limit on file sizes would raise a signal in the host. */
 static uint64_t largest_file(void)
 {
@@ -185,22 +177,49 @@ bool warm_start_ahead(Job *job, int image, Habit habit)
         request.out.write = discard;
         request.err.write = discard;
     }
+    if (habit.input == SHORT_INPUT)
+        request.input = "";
     AUTO_FD int program = -1;
     bool is_prepared = prepare(job, image, &request, &program, NULL) == 0;
     job->placed = false; /* the backend removes the files */
     return is_prepared && sandbox_start_ahead(job->sandbox, &request);
 }
 
+static void write_message(Arena *arena, const char *file, const char *code, const char *const *arguments,
+                          SandboxWarmStart *start)
+{
+    AUTO_BUFFER Buffer message = {0};
+    buffer_format(&message, "r%s", file);
+    buffer_add(&message, "", 1);
+    buffer_add_text(&message, code);
+    EACH_STRING(argument, arguments) {
+        buffer_add(&message, "", 1);
+        buffer_add_text(&message, *argument);
+    }
+    arena->failed |= message.failed;
+    *start = (SandboxWarmStart){.message = arena_bytes(arena, buffer_text(&message), message.size),
+                                .message_size = message.size};
+}
+
+int warm_prepare(Job *job, int image, const char *code, SandboxRequest *request, SandboxWarmStart *start, int *program,
+                 SandboxError *error)
+{
+    write_message(&job->arena, job_file_name(job, request->file_name), code, request->argv, start);
+    request->warm = start;
+    request->argv = NULL;
+    if (prepare(job, image, request, program, error) < 0)
+        return -1;
+    return arena_check(&job->arena, error);
+}
+
 int warm_call(Job *job, int image, const char *code, const SandboxRequest *given, SandboxResult **result,
               bool *is_stale, SandboxError *error)
 {
-    const char *message = arena_format(&job->arena, "r%s", code);
-    SandboxWarmStart warm = {.message = message, .message_size = strlen(message)};
+    SandboxWarmStart warm;
     SandboxRequest request = *given;
-    request.warm = &warm;
     request.env = NULL; /* the sandbox has each of them already */
     AUTO_FD int program = -1;
-    if (prepare(job, image, &request, &program, error) < 0)
+    if (warm_prepare(job, image, code, &request, &warm, &program, error) < 0)
         return -1;
     job->code = code;
     job_label(job, "run", &request);

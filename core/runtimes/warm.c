@@ -37,6 +37,9 @@ static bool can_be_warm(const Sandbox *sandbox)
 {
     if (cJSON_IsFalse(config_value(sandbox->config, "warm")) || !(sandbox->facts.abilities & CORDON_CAN_WARM))
         return false;
+    /* A warm command starts other programs before its interpreter. */
+    if (sandbox->spec.abi.pids == 1)
+        return false;
     /* A wrapper of the user's may look for the code in a command's arguments, where warm code is not. */
     if (cJSON_GetArraySize(config_value(sandbox->config, "wrappers")))
         return false;
@@ -54,10 +57,12 @@ static bool changes_variables(const Sandbox *sandbox, const SandboxRequest *requ
 /* Whether the interpreter would be started just as it is for no code at all. */
 static bool is_plain(const Job *job, const SandboxRequest *request)
 {
-    bool has_arguments = request->argv && request->argv[0];
-    if (has_arguments || request->directory || request->user || request->file_name)
+    if (request->directory || request->user || !json_member(job->row, "warm") || job->has_captures)
         return false;
-    if (!json_member(job->row, "warm") || job->has_captures || strlen(job->code) > LARGEST_WARM_CODE)
+    size_t size = strlen(job->code) + strlen(job_file_name(job, request->file_name));
+    EACH_STRING(argument, request->argv)
+        size += strlen(*argument) + 1;
+    if (size > LARGEST_WARM_CODE)
         return false;
     return !changes_variables(job->sandbox, request);
 }
@@ -123,7 +128,7 @@ static bool can_wait_unwatched(const Sandbox *sandbox)
 
 static void start_ahead(Sandbox *sandbox, uint64_t token, Habit habit)
 {
-    if (habit.has_input || !can_wait_unwatched(sandbox))
+    if (habit.input == OTHER_INPUT || !can_wait_unwatched(sandbox))
         return;
     Warm *warm = stage_state(sandbox, &warm_stage);
     Warmth warmth = find(warm, habit.language);
@@ -137,7 +142,10 @@ static Habit habit_of(const char *language, const SandboxRequest *request)
 {
     StreamShape shape = stream_shape(request);
     Habit habit = {.cpu_time_ms = request->cpu_time_ms, .one_output = shape.one_output};
-    habit.has_input = shape.has_input || shape.rows;
+    if (shape.has_input || shape.rows)
+        habit.input = OTHER_INPUT;
+    if (request_has_short_input(request))
+        habit.input = SHORT_INPUT;
     snprintf(habit.language, sizeof habit.language, "%s", language);
     return habit;
 }
@@ -179,7 +187,7 @@ static int call(Job *cold, Warm *warm, Habit habit, const SandboxRequest *reques
 {
     Warmth warmth = find(warm, habit.language);
     AUTO_FD int image = warmth.image;
-    bool is_ready = image >= 0 || (warm->has_standby && !habit.has_input);
+    bool is_ready = image >= 0 || (warm->has_standby && habit.input != OTHER_INPUT);
     if (!warmth.works || !is_ready)
         return call_cold(cold, request, result, error);
     AUTO(job_end) Job job = {0};
@@ -194,14 +202,19 @@ static int call(Job *cold, Warm *warm, Habit habit, const SandboxRequest *reques
     return status;
 }
 
-static int run_in_turn(Job *job, Warm *warm, const SandboxRequest *request, SandboxResult **result, SandboxError *error)
+static bool open_shelf(const Sandbox *sandbox, Warm *warm)
 {
     if (!warm->own)
         warm->own = shelf_new(warm->shared ? shelf_token(warm->shared) : 0);
-    if (!warm->own)
-        return 0;
     if (!warm->identity)
-        warm->identity = identity_of(job->sandbox);
+        warm->identity = identity_of(sandbox);
+    return warm->own != NULL;
+}
+
+static int run_in_turn(Job *job, Warm *warm, const SandboxRequest *request, SandboxResult **result, SandboxError *error)
+{
+    if (!open_shelf(job->sandbox, warm))
+        return 0;
     Habit habit = habit_of(job->row->string, request);
     if (warm->shared) {
         shelf_note_use(warm->shared, habit.language);
@@ -228,6 +241,81 @@ int warm_run(Job *job, const SandboxRequest *request, SandboxResult **result, Sa
         served = run_in_turn(job, warm, request, result, error);
     warm->busy = false;
     return served;
+}
+
+/* Gives the sandbox's state, with `busy` set; or NULL. */
+static Warm *claim_for_preloading(const Job *job)
+{
+    Warm *warm = stage_state(job->sandbox, &warm_stage);
+    if (!warm || !runtime_preload(job) || !json_member(job->row, "warm") || !can_be_warm(job->sandbox))
+        return NULL;
+    if (atomic_exchange(&warm->busy, true))
+        return NULL;
+    if (!warm->is_blocked && open_shelf(job->sandbox, warm))
+        return warm;
+    warm->busy = false;
+    return NULL;
+}
+
+int warm_preload(Job *job, const SandboxRequest *request, SandboxError *error)
+{
+    Warm *warm = claim_for_preloading(job);
+    if (!warm)
+        return 0;
+    if (warm->shared)
+        shelf_note_use(warm->shared, job->row->string);
+    int status = make_own(job, warm, request, error);
+    warm->busy = false;
+    return status;
+}
+
+static bool resume_in(WarmLoan *loan, const Warm *warm, const char *language, const char *script,
+                      SandboxRequest *request)
+{
+    Sandbox *sandbox = loan->job.sandbox;
+    job_end(&loan->job);
+    loan->image = find(warm, language).image;
+    if (job_begin_warm(&loan->job, sandbox, language, shelf_token(warm->own), NULL) < 0 || loan->image < 0)
+        return false;
+    SandboxRequest changed = *request;
+    changed.argv = NULL;
+    int status = warm_prepare(&loan->job, loan->image, script, &changed, &loan->start, &loan->program, NULL);
+    /* By its end, the directory is another call's. */
+    loan->job.placed = false;
+    loan->start.directory = "";
+    if (status == 0)
+        *request = changed;
+    return status == 0;
+}
+
+void warm_lend(WarmLoan *loan, Sandbox *sandbox, const char *language, const char *script, SandboxRequest *request)
+{
+    *loan = (WarmLoan){.image = -1, .program = -1};
+    if (job_begin(&loan->job, sandbox, "", language, NULL) < 0)
+        return;
+    Warm *warm = claim_for_preloading(&loan->job);
+    if (!warm)
+        return;
+    loan->busy = &warm->busy;
+    if (!resume_in(loan, warm, language, script, request))
+        warm_loan_begun(loan);
+}
+
+void warm_loan_begun(WarmLoan *loan)
+{
+    if (loan->busy)
+        *loan->busy = false;
+    loan->busy = NULL;
+}
+
+void warm_loan_end(WarmLoan *loan)
+{
+    if (!loan->job.sandbox)
+        return;
+    warm_loan_begun(loan);
+    close_fd(&loan->image);
+    close_fd(&loan->program);
+    job_end(&loan->job);
 }
 
 static void release_shelf(void *shelf)

@@ -3,7 +3,8 @@
  * A warm command is the row's own `run`, with more helpers beside it. They import the modules to preload, and then read
  * one message on descriptor 3:
  *
- *   r CODE   write the code to the script's file, and go on. A byte in answer says that the interpreter is out of date
+ *   r FIELDS write the code to the script's file, and go on. A byte in answer says that the interpreter is out of date.
+ *            The fields, with a NUL between them, are the file's name, the code, and the script's arguments
  *   s        print WARM_MARK, and then an image of this process if that can be made; see resume.h
  *   t        print WARM_MARK if this process was resumed from an image
  *
@@ -19,12 +20,15 @@
  * safe between threads. */
 typedef struct Shelf Shelf;
 
+/* A command that was started ahead can be given neither a descriptor, nor long input, nor a terminal. */
+typedef enum InputKind { NO_INPUT, SHORT_INPUT, OTHER_INPUT } InputKind;
+
 /* How the last call was made, which the next is likely to repeat. */
 typedef struct Habit {
     char language[32]; /* empty if there has been none */
     int64_t cpu_time_ms;
     bool one_output;
-    bool has_input; /* or a terminal. A command that was started ahead can be given neither */
+    InputKind input;
 } Habit;
 
 typedef struct Warmth {
@@ -53,12 +57,15 @@ bool shelf_claim(Shelf *shelf, const char *language, uint64_t identity, bool ren
 void shelf_put(Shelf *shelf, const char *language, uint64_t identity, const Warmth *made);
 
 /* warm-command.c. Each takes a job that job_begin_warm() has begun. An `image` may be -1. */
-int job_begin_warm(Job *job, Sandbox *sandbox, const char *language, uint64_t token, SandboxError *error);
 /* Tries the language, and saves it. It fails only where a module cannot be preloaded, or the sandbox fails. */
 int warm_make(Job *job, int control_fd, Warmth *made, SandboxError *error);
 bool warm_start_ahead(Job *job, int image, Habit habit);
 int warm_call(Job *job, int image, const char *code, const SandboxRequest *request, SandboxResult **result,
               bool *is_stale, SandboxError *error);
+
+/* Makes the request one to run the code. `start` and `program`, a descriptor to close, must last until it has ended. */
+int warm_prepare(Job *job, int image, const char *code, SandboxRequest *request, SandboxWarmStart *start, int *program,
+                 SandboxError *error);
 
 /* warm-interrupter.c: while Cordon's own command runs, a signal or a cancel for the caller's must not be used up. So a
  * thread watches for one without reading it, and cancels Cordon's command. */
@@ -77,6 +84,24 @@ void interrupter_end(Interrupter *interrupter);
 
 /* warm.c. Returns 1 if it has served the request, 0 if it has left it alone, or -1. */
 int warm_run(Job *job, const SandboxRequest *request, SandboxResult **result, SandboxError *error);
+/* Saves an image now, if the language has modules to preload and there is none. */
+int warm_preload(Job *job, const SandboxRequest *request, SandboxError *error);
+
+/* An image, lent to an interpreter that outlives its call. Start from {0}. */
+typedef struct WarmLoan {
+    Job job;
+    SandboxWarmStart start;
+    int image, program;
+    atomic_bool *busy; /* while it has the directory of warm code, which the script must remove */
+} WarmLoan;
+
+/* If the language has an image with preloaded modules, makes the complete request one to run the script in that. */
+void warm_lend(WarmLoan *loan, Sandbox *sandbox, const char *language, const char *script, SandboxRequest *request);
+/* The script has started, or never will. */
+void warm_loan_begun(WarmLoan *loan);
+/* Its command has ended. */
+void warm_loan_end(WarmLoan *loan);
+
 extern const Stage warm_stage;
 
 #endif

@@ -240,6 +240,51 @@ def output_and_results_are_bounded():
         equal(([each["text"] for each in done.results], list(denied(done))), (["42"], ["results"]))
 
 
+@test(each=["python", "javascript"], users=[USER])
+def a_value_with_too_many_items_keeps_its_text_and_that_is_said(language):
+    lists = {"python": "[[0] * %d] * %d", "javascript": "Array(%d).fill(Array(%d).fill(0))"}[language]
+    with with_state(language) as box:
+        small = cell(box, lists % (300, 300), language)
+        equal((len(small.results[0]["json"]), small.denied), (300, []))
+        for shape in (400, 400), (1, 100001), (100001, 1):
+            large = cell(box, lists % shape, language)
+            equal((sorted(large.results[0]), list(denied(large))), (["last_value", "text"], ["json"]))
+
+
+@test(each=SET, users=[USER])
+def each_cell_has_its_own_usage(language):
+    child = "python3 -c 'import time\nwhile time.process_time() < 0.3: pass'"
+    busy = {
+        "python": f"import os; large = b'a' * (80 << 20); os.system({child!r})",
+        "javascript": f"var large = Buffer.alloc(80 << 20, 1); void require('child_process').execSync({child!r})",
+        "bash": f"set -eu; IFS=:; printf -v large %80000000s; {child}",
+    }
+    with with_state(language) as box:
+        before = cell(box, PRINT[language], language).usage
+        during = cell(box, busy[language], language).usage
+        after = cell(box, PRINT[language], language).usage
+    assert 0 < before.peak_memory < 75 << 20 < during.peak_memory, (before, during)
+    assert after.cpu_ms < 250 < during.cpu_ms, (during, after)
+
+
+@test(each=["Pool", "Sandbox"])
+def a_python_context_starts_with_the_preloaded_modules(kind):
+    write("own.py", "value = 5")
+    write("ast.py", "raise SystemError")
+    with getattr(cordon, kind)(preload={"python": ["decimal"]}, inputs=["own.py", "ast.py"]) as opened:
+        box = opened.take() if kind == "Pool" else opened
+        with box:
+            look = "import os, own, sys; 'decimal' in sys.modules, own.value, sys.argv, sys.path[0], os.listdir('/tmp')"
+            equal(value(box, look), "(True, 5, ['-c'], '', [])")
+            equal(box.run_code("import sys; print('decimal' in sys.modules)", "python").stdout, "True\n")
+            stopped = cell(box, SPIN["python"], timeout=0.2)
+            equal((stopped.outcome, "interrupt\n" in stopped.stderr, value(box, "own.value")), ("timeout", False, "5"))
+            box.restart_context("python")
+            equal(value(box, look), "(True, 5, ['-c'], '', [])")
+    with cordon.Sandbox(preload={"python": ["no_such"]}) as box, raises("config", "no_such"):
+        cell(box, "1")
+
+
 @once
 def output_streams_while_the_cell_runs():
     with with_state("python") as box:

@@ -60,6 +60,14 @@ def exec_keeps_state_in_the_holder():
 
 
 @once
+def input_for_a_cell_is_refused_and_not_dropped():
+    with started("--name", "box"), open(write("input", "text")) as file:
+        done = subprocess.run([CORDON, "exec", "box", *CELL, "1"], stdin=file, capture_output=True, text=True)
+        equal((done.returncode, done.stdout), (125, ""))
+        contains(done.stderr, "no standard input", "/dev/null")
+
+
+@once
 def a_remote_backend_keeps_contexts():
     with Server() as server, started("--name", "box", *server.backend()):
         must("exec", "box", *CELL, "x = 42")

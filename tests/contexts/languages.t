@@ -84,15 +84,18 @@ def a_child_that_makes_the_output_non_blocking_breaks_no_later_cell():
         equal(len(last(box, "print('a' * 3000000); 'a' * 3000000")["text"]), 3000002)
 
 
-@once
-def tables_and_figures_arrive_as_they_are():
+@test(each=["cold", "preloaded"], users=[USER])
+def tables_and_figures_arrive_as_they_are(start):
     need("/usr/lib/python3/dist-packages/matplotlib", "/usr/lib/python3/dist-packages/pandas")
-    with cordon.Sandbox(env=SYSTEM_PATH) as box:
+    preload = {"python": ["pandas", "matplotlib.pyplot"]} if start == "preloaded" else {}
+    with cordon.Sandbox(env=SYSTEM_PATH, preload=preload) as box:
+        equal(last(box, "import sys; 'pandas' in sys.modules")["text"], str(bool(preload)))
         cell(box, "import numpy, pandas, matplotlib.pyplot as plt", timeout=100)
         equal(last(box, "[numpy.int64(3), numpy.float32(1.5), numpy.True_, pandas.NaT]")["json"], [3, 1.5, True, None])
         done = cell(box, "pandas.DataFrame([[1, 2]], columns=['a', 'a'])")
         equal((done.stderr, "data" in done.results[0]), ("", False))
-        assert cell(box, "plt.plot([1, 2]); plt.savefig('before.png'); plt.show(); plt.savefig('after.png')").ok
+        done = cell(box, "plt.plot([1, 2]); plt.savefig('before.png'); plt.show(); plt.savefig('after.png')")
+        equal((done.stderr, ["png" in each for each in done.results]), ("", [True]))
         assert box.read_file("before.png") == box.read_file("after.png")
         contains(cell(box, r"plt.title(r'$\nonsense$');").stderr, "could not be drawn", "nonsense")
         equal(cell(box, "pass").results, [])

@@ -6,7 +6,7 @@ import random
 import re
 
 from installed import cordon
-from tap import ROOT, USER, Skip, contains, equal, main, need, test, wait_until, write
+from tap import ROOT, USER, Skip, contains, equal, host, main, need, test, wait_until, write
 from warmed import PROBES, is_warm, warmed
 
 PYTHON = {
@@ -48,6 +48,9 @@ PYTHON = {
     "streams": "import sys\nfor s in sys.stdin, sys.stdout, sys.stderr:\n"
     "    print(s, s.seekable(), s.errors, s.line_buffering, s.write_through)",
     "input": "import sys; print(repr(sys.stdin.read()))",
+    "input by name": "import os; print(open('/dev/stdin').read(), oct(os.fstat(0).st_mode))",
+    "unread input": "print(1)",
+    "own name": "import os, random; print(hasattr(random, 'seed'), os.path.basename(__file__))",
     "source": "import inspect\ndef f(): 'é'\nprint(inspect.getsource(f), open(__file__).read())",
     "warning": "import warnings; warnings.warn('old', DeprecationWarning)",
     "children": "import multiprocessing as m\ndef f(x): return x * x\nif __name__ == '__main__':\n"
@@ -72,15 +75,46 @@ JAVASCRIPT = {
     "main": "console.log(require.main === module, process.argv, process.execArgv, __filename, process.env)",
     "timers": "setTimeout(() => console.log(3)); Promise.resolve().then(() => console.log(2)); console.log(1)",
     "input": "console.log(require('fs').readFileSync(0, 'utf8'))",
+    "input by name": "console.log(require('fs').readFileSync('/dev/stdin', 'utf8'), require('fs').fstatSync(0).mode)",
+    "unread input": "console.log(1)",
     "signal": "process.kill(process.pid, 'SIGTERM'); setTimeout(() => {}, 5000)",
     "child": "if (process.send) process.send('hi');"
     "else require('child_process').fork(__filename).on('message', console.log)",
     "package": "console.log(require('own'))",
 }
+RUBY = {
+    "error": "def f = raise('no')\nf",
+    "syntax error": "puts 1\nx = = 1",
+    "hint": "[1].frist",
+    "exit code": "at_exit { puts 'bye' }; exit 7",
+    "main": "p $0 == __FILE__, __FILE__, __dir__, ARGV, ARGV.map(&:encoding), caller, local_variables, $LOAD_PATH, ENV",
+    "text": "p 'é'.encoding, 'é'.size, __ENCODING__, DATA.read\n__END__\né",
+    "magic": "# coding: binary\n# frozen_string_literal: true\np 'a'.frozen?, 'é'.size",
+    "options": "#!/usr/bin/ruby -w\np $VERBOSE",
+    "comment": "=begin\n=end\np __LINE__",
+    "input": "p $stdin.read, $.",
+    "descriptors": "p Dir.children('/proc/self/fd').size, Dir.children(__dir__).sort",
+    "library": "require 'json'; require 'own'; puts({ a: OWN }.to_json)",
+    "child": "Process.wait(fork { puts 1 }); puts `echo 2`",
+    "long": "#" + "a" * 30000 + "\np 1",
+    "empty": "",
+}
+NAMED = {"file_name": "dir/job.SUFFIX"}
 FURTHER = {
-    "input": [{"stdin": "one\r\ntwo"}],
+    # The second of two alike finds an interpreter that was started for it.
+    "input": [{"stdin": text} for text in ("one\r\ntwo", "é" * 30000, "", "a" * 70000)],
+    "input by name": [{"stdin": "a"}, {"stdin": "b"}],
+    "unread input": [{"stdin": "a"}, {"stdin": "b" * 65536}],
+    "main": [{"args": ["-x", "", "é b"]}, {"file_name": "é b.SUFFIX", "args": ["a"]}, {"file_name": "a.txt"}],
+    "own name": [{"file_name": "random.SUFFIX"}, {"file_name": "job.SUFFIX"}],
+    "error": [NAMED],
+    "module": [NAMED],
+    "child": [NAMED],
+    "children": [NAMED],
+    "source": [NAMED],
+    "search path": [NAMED],
     "streams": [{"stdin": "a"}, {"tty": (24, 80)}],
-    "traceback": [{"tty": (24, 80)}],
+    "traceback": [{"tty": (24, 80)}, NAMED],
 }
 
 
@@ -96,8 +130,11 @@ def compare(kind, language, cases, **config):
     with cordon.Sandbox(warm=False, **config) as cold, warmed(kind, language, **config) as warm:
         for name, code in cases.items():
             for options in [{}, *FURTHER.get(name, [])]:
+                if "file_name" in options:
+                    suffix = {"python": "py", "javascript": "js", "ruby": "rb"}[language]
+                    options = {**options, "file_name": options["file_name"].replace("SUFFIX", suffix)}
                 wanted = seen(cold.run_code(code, language, **options))
-                if language == "javascript" and kind == "Pool":
+                if language != "python" and kind == "Pool":
                     wait_until(lambda: warm.ready)
                 equal((name, seen(warm.run_code(code, language, **options))), (name, wanted))
         wait_until(lambda: is_warm(warm, language))
@@ -119,6 +156,18 @@ def javascript_does_the_same(kind):
     need("node")
     write("node_modules/own/index.js", "module.exports = 5")
     compare(kind, "javascript", JAVASCRIPT, inputs=["node_modules"])
+
+
+@test(users=[USER])
+def ruby_does_the_same():
+    need("ruby")
+    if host("ruby", "-e", "print RUBY_VERSION") >= "3.4":
+        raise Skip("this Ruby parses its script before it loads its libraries")
+    write("own.rb", "OWN = 5")
+    compare("Sandbox", "ruby", RUBY, inputs=["own.rb"])
+    with warmed("Sandbox", "ruby") as box:
+        box.write_file("did_you_mean.rb", "puts 'own'")
+        equal(box.run_code("", "ruby").stdout, "own\n")
 
 
 @test(users=[USER])

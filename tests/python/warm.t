@@ -4,14 +4,17 @@ import contextlib
 import json
 import os
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from installed import cordon, raises
-from tap import USER, Skip, conform, contains, equal, main, need, refused, test, wait_until, write
+from installed import cordon, environment, raises
+from mcp_client import Client
+from tap import USER, Skip, build, conform, contains, equal, host, main, need, refused, test, wait_until, write
 from tap import cordon as command
 from warmed import PROBES, is_warm, warmed
 
+CLOCK = build("tests/python/clock.c", "clock.so", "-D_GNU_SOURCE")
 WITH_RANDOM = {"python": ["random"]}
 
 
@@ -61,9 +64,52 @@ def sandboxes_that_all_differ_start_ahead_with_no_image():
 def a_single_run_and_special_calls_are_cold():
     assert not is_warm(cordon, preload=WITH_RANDOM)
     with warmed("Sandbox") as box:
-        for options in {"env": {"PYTHONHASHSEED": "1"}}, {"args": ["a"]}, {"workdir": "/tmp"}:
+        for options in {"env": {"PYTHONHASHSEED": "1"}}, {"args": ["a" * 60000]}, {"workdir": "/tmp"}:
             assert not is_warm(box, **options), options
         assert is_warm(box, stdin="text")
+
+
+@test(each=["python", "javascript"], users=[USER])
+def input_arguments_and_a_name_are_warm(language):
+    need("node")
+    name = {"python": "job.py", "javascript": "job.js"}[language]
+    with warmed("Sandbox", language) as box:
+        for options in {"args": ["a", ""]}, {"file_name": name}, {"stdin": "text"}:
+            wait_until(lambda: is_warm(box, language, **options))
+
+
+@test(users=[USER])
+def an_image_that_is_in_use_is_renewed_after_five_minutes():
+    """The host's clock is moved on. Copies of one image share a hash seed."""
+    code = """if 1:
+        import cordon, ctypes, select, sys
+        def seeds():
+            found = set()
+            for _ in range(12):
+                found.add(pool.run_code("print(hash('a'))", "python").stdout)
+                select.select([], [], [], 0.01)
+            return found
+        skipped = ctypes.c_long.in_dll(ctypes.CDLL(sys.argv[1]), "skipped_seconds")
+        with cordon.Pool(ready=1, preload={"python": ["json"]}) as pool:
+            first = seeds()
+            skipped.value = 240
+            same = seeds()
+            skipped.value = 301
+            while (later := seeds()) & first:
+                pass
+        print(len(first), same == first, len(later))"""
+    equal(host(sys.executable, "-B", "-c", code, CLOCK, env={**environment(), "LD_PRELOAD": CLOCK}), "1 True 1\n")
+
+
+@test(users=[USER])
+def the_user_hears_why_there_is_no_image():
+    modules = os.path.dirname(write("modules/held.py", "f = open('/etc/passwd')"))
+    flags = ["--read", modules, "--env", f"PYTHONPATH={modules}", "--preload", "python:held"]
+    with open("log", "w") as log:
+        os.dup2(log.fileno(), 2)
+    with Client(*flags) as client:
+        equal(client.call("execute_code", code="print(1)", language="python")["stdout"], "1\n")
+    contains(open("log").read(), "python will import its preloaded modules anew", "keeps a file open")
 
 
 @test(users=[USER])

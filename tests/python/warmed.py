@@ -9,6 +9,7 @@ from tap import wait_until
 PROBES = {
     "python": "import os; print('cordon-resume' in os.readlink('/proc/self/exe'))",
     "javascript": "console.log(process.moduleLoadList.includes('NativeModule net'))",
+    "ruby": "p File.read('/proc/self/cmdline') !~ /\\0-I/",
 }
 
 

@@ -2,7 +2,7 @@
 (() => {
   // A cell may declare these names for itself.
   const { Array, Buffer, Error, JSON, Number, Object, Promise, String, process, setImmediate, setTimeout } = globalThis;
-  const util = require('util'), vm = require('vm');
+  const fs = require('fs'), util = require('util'), vm = require('vm');
   const session = new (require('inspector').Session)();
   const PIECE = 3900, VALUE = Symbol.for('cordon.value');
   let mark = '', interrupted = false, uncaught = false;
@@ -107,6 +107,21 @@
     return 0;
   }
 
+  // Only Linux tells Node of its children's time, in hundredths of a second.
+  function childrenMicroseconds() {
+    try {
+      const fields = fs.readFileSync('/proc/self/stat', 'latin1').split(') ').pop().split(' ');
+      return (Number(fields[13]) + Number(fields[14])) * 10000;
+    } catch {
+      return 0;
+    }
+  }
+
+  function sayUsage() {
+    const { userCPUTime, systemCPUTime, maxRSS } = process.resourceUsage();
+    say(0, `%${userCPUTime + systemCPUTime + childrenMicroseconds()} ${maxRSS * 1024}`);
+  }
+
   // Timers, children and the like.
   const countResources = () => process.getActiveResourcesInfo?.().length ?? 0;
 
@@ -130,6 +145,7 @@
     while (interrupted && countResources() > resources) await new Promise((resolve) => setTimeout(resolve, 20).unref());
     session.post('Runtime.releaseObjectGroup', { objectGroup: 'cell' });
     for (const [name, old] of before.reverse()) old === undefined ? delete process.env[name] : (process.env[name] = old);
+    sayUsage();
     say(0, '>' + status);
     say(1, '>' + status);
   }

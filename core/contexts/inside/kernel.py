@@ -4,6 +4,17 @@ import sys
 
 # A user's json.py must not stand in for the kernel's own imports. Cells get the working directory back.
 own_directory = [sys.path.pop(0)] if sys.path[0] == "" else []
+# After a warm start it is a script, in a directory that the next warm call needs.
+if "__file__" in globals():
+    import os
+
+    for name in os.listdir(os.path.dirname(__file__)):
+        os.unlink(os.path.join(os.path.dirname(__file__), name))
+    os.rmdir(os.path.dirname(__file__))
+    if sys.path[0] == os.path.dirname(__file__):
+        own_directory = [""]
+    sys.path[:] = [each for each in sys.path if each not in (os.path.dirname(__file__), os.environ["CORDON_WORKSPACE"])]
+    sys.argv[:] = ["-c"]
 
 import __future__
 
@@ -16,6 +27,7 @@ import json
 import linecache
 import os
 import re
+import resource
 import signal
 import time
 import traceback
@@ -26,6 +38,8 @@ FORMATS = ("html", "markdown", "svg", "png", "jpeg", "pdf", "latex", "json", "ja
 TOP_LEVEL_AWAIT, COROUTINE, PIECE = 0x2000, 0x80, 3900
 # The core takes no more values in one JSON format.
 MOST_VALUES = 100000
+TOO_LARGE = object()
+OWN_FILE = globals().get("__file__", "<string>")
 STATUS_INTERRUPTED = 128 + signal.SIGINT
 MAGIC = r"^([ \t]*)(!(?!=)|%pip\b|%cd\b|%matplotlib\b)(.*)$"
 
@@ -92,6 +106,9 @@ def send(kind: str, formats: Dict[str, Any]) -> None:
     with sending:
         say(0, "{" + kind)
         for name, content in formats.items():
+            if content is TOO_LARGE:
+                say(0, "!")
+                continue
             text = json.dumps(content)
             for at in range(0, len(text), PIECE):
                 say(0, "+" + text[at : at + PIECE])
@@ -145,10 +162,10 @@ def render(value: Any) -> Dict[str, Any]:
         origin = type(value).__module__.split(".")[0], type(value).__name__
         if origin == ("matplotlib", "Figure"):
             result.update(draw(value))
-        elif origin == ("pandas", "DataFrame") and value.size < MOST_VALUES and value.columns.is_unique:
-            result["data"] = plain(value.to_dict(orient="list"))
-        elif isinstance(value, (dict, list)) and len(value) < MOST_VALUES:
-            result["json"] = plain(value)
+        elif origin == ("pandas", "DataFrame") and value.columns.is_unique:
+            result["data"] = plain(value.to_dict(orient="list")) if value.size < MOST_VALUES else TOO_LARGE
+        elif isinstance(value, (dict, list)):
+            result["json"] = plain(value) if len(value) < MOST_VALUES else TOO_LARGE
     except Exception:
         pass
     return result
@@ -173,8 +190,9 @@ def end_figures() -> None:
     show_figures()
 
 
-def adapt_savefig(pyplot: Any) -> None:
+def adapt_pyplot(pyplot: Any) -> None:
     """Showing a figure closes it, after which pyplot.savefig() would write a blank picture."""
+    pyplot.show = show_figures
     original = pyplot.savefig
 
     def savefig(*arguments: Any, **options: Any) -> Any:
@@ -196,8 +214,7 @@ class PyplotHook:
 
         def load_and_replace(module: Any) -> None:
             load(module)
-            module.show = show_figures
-            adapt_savefig(module)
+            adapt_pyplot(module)
 
         spec.loader.exec_module = load_and_replace
         return spec
@@ -286,7 +303,9 @@ def report(error: BaseException) -> int:
     status = 1
     if isinstance(error, KeyboardInterrupt):
         status = STATUS_INTERRUPTED
-        lines = [line for line in lines if not re.match(r'  File "<string>", line \d+, in interrupt\n', line)]
+        lines = [
+            line for line in lines if not re.match(rf'  File "{re.escape(OWN_FILE)}", line \d+, in interrupt\n', line)
+        ]
     elif isinstance(error, SystemExit) and isinstance(error.code or 0, int):
         status, lines = int(error.code or 0), []
     elif isinstance(error, SystemExit):
@@ -349,6 +368,13 @@ def await_leftovers(threads: Set[int], since: int) -> None:
         time.sleep(0.02)
 
 
+def say_usage() -> None:
+    both = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = sum(each.ru_utime + each.ru_stime for each in both)
+    unit = 1 if sys.platform == "darwin" else 1024
+    say(0, f"%{int(seconds * 1e6)} {max(each.ru_maxrss for each in both) * unit}")
+
+
 def field() -> str:
     size = requests.readline()
     if not size:
@@ -392,6 +418,7 @@ def serve(count: int) -> None:
     for name, old in before.items():
         os.environ.pop(name, None)
         os.environ.update({} if old is None else {name: old})
+    say_usage()
     say(0, f">{status}")
     say(1, f">{status}")
 
@@ -406,7 +433,11 @@ def main() -> None:
     sys.path[:0] = own_directory + [os.environ.get("CORDON_WORKSPACE", "")]
     sys.dont_write_bytecode = True
     sys.meta_path.insert(0, PyplotHook())
+    if "MPLBACKEND" not in os.environ and "matplotlib" in sys.modules:
+        sys.modules["matplotlib"].use("agg")
     os.environ.setdefault("MPLBACKEND", "agg")
+    if "matplotlib.pyplot" in sys.modules:
+        adapt_pyplot(sys.modules["matplotlib.pyplot"])
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGINT, interrupt)

@@ -19,6 +19,14 @@ _say() {
     _send "$_err" "$1"
 }
 
+# Only Linux tells the shell this with no process or file of its own, in hundredths of a second.
+_say_usage() {
+    local IFS=$' \t\n' _times _label _peak
+    [ -r /proc/$$/stat ] && read -r -a _times </proc/$$/stat || return 0
+    while read -r _label _peak _ && [ "$_label" != VmHWM: ]; do :; done </proc/$$/status
+    _send "$_out" "%$(((_times[13] + _times[14] + _times[15] + _times[16]) * 10000)) $((_peak * 1024))"
+}
+
 # If a job that an interrupted cell began does not end in time, the core kills the shell, and the job with it.
 _await_jobs() {
     local _job
@@ -73,5 +81,6 @@ while _field; do
             _send "$_out" "$_line"
         done
     fi
+    _say_usage
     _say ">$_status"
 done

@@ -36,8 +36,8 @@ typedef struct SandboxWarmStart {
     const void *message; /* for the command to read on descriptor 3, a socket, up to its end. At most 64 KiB */
     uint64_t message_size;
     int32_t fds[2]; /* the command's descriptors 4 and 5; or -1 */
-    /* Only start the command, and return. If the next request is equal but for its timeout, that one takes it over and
-     * sends its message. Any other request ends it first. */
+    /* Only start the command, and return. If the next request is equal but for its timeout and up to 64 KiB of
+     * `input`, that one takes it over and sends its message. Any other request ends it first. */
     int32_t ahead;
     int32_t answered;      /* set by the backend: the command wrote to descriptor 3 */
     const char *directory; /* of the code, which the backend may remove once the command has ended */
