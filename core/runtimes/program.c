@@ -67,6 +67,14 @@ int program_pack(Job *job, const SandboxRequest *given, SandboxError *error)
     return 0;
 }
 
+static bool has_met_limit(const SandboxResult *result, const char *limit)
+{
+    for (size_t i = 0; i < result->denied_count; i++)
+        if (text_equal(result->denied[i].target, limit))
+            return true;
+    return false;
+}
+
 int program_unpack(Job *job, const SandboxRequest *given, SandboxResult **result, SandboxError *error)
 {
     SandboxRequest request = request_for_files(job, given);
@@ -77,6 +85,9 @@ int program_unpack(Job *job, const SandboxRequest *given, SandboxResult **result
         return -1;
     if (unpacked->outcome == CORDON_CANCELLED || unpacked->outcome == CORDON_OUT_OF_MEMORY)
         *result = TAKE(unpacked);
+    else if (unpacked->exit_code != 0 && has_met_limit(unpacked, "disk"))
+        return cordon_fail(error, CORDON_E_LIMIT, 0, "the program takes %s, which does not fit; raise --disk",
+                           text_size((char[24]){0}, request.input_size));
     else if (unpacked->exit_code != 0)
         return fail_to("unpack", unpacked, error);
     return 0;
@@ -99,6 +110,14 @@ static int give_compiler_room(SandboxConfig *config, SandboxError *error)
     return 0;
 }
 
+/* The usual advice names --memory, which is the program's. */
+static void blame_compile_memory(SandboxResult *result)
+{
+    for (size_t i = 0; i < result->denied_count; i++)
+        if (text_equal(result->denied[i].kind, "limit") && text_equal(result->denied[i].target, "memory"))
+            ((SandboxDenial *)result->denied)[i].reason = "the compiler ran out of memory; raise limits.compile_memory";
+}
+
 static int compile_in_sandbox(SandboxPool *pool, SandboxRequest request, SandboxResult **result, SandboxError *error)
 {
     AUTO(config_scope) SandboxConfig *config = cordon_config_clone(pool_config(pool));
@@ -111,6 +130,8 @@ static int compile_in_sandbox(SandboxPool *pool, SandboxRequest request, Sandbox
     if (!(sandbox->facts.abilities & CORDON_CAN_SIGNALS))
         request.control_fd = -1;
     int status = cordon_execute(sandbox, &request, result, error);
+    if (status == 0)
+        blame_compile_memory(*result);
     cordon_pool_discard(pool, sandbox);
     return status;
 }

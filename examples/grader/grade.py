@@ -14,7 +14,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -29,6 +28,8 @@ LANGUAGES = {
     **{".py": "python", ".js": "javascript", ".ts": "typescript", ".sh": "bash", ".rb": "ruby", ".pl": "perl"},
     **{".go": "go", ".rs": "rust", ".java": "java", ".c": "c", ".cc": "cpp", ".cpp": "cpp", ".php": "php"},
 }
+# A syntax error in these shows only as the program runs.
+INTERPRETED = {"python", "javascript", "bash", "ruby", "perl", "php"}
 LIMITS = {"timeout": "time_limit", "cpu_timeout": "time_limit", "out_of_memory": "memory_limit"}
 
 
@@ -70,6 +71,8 @@ def read_cases(directory: Path) -> list[Case]:
 
 
 def score_compiler(result: cordon.Result) -> Verdict:
+    if result.outcome == "out_of_memory":
+        return Verdict("compile_error", None, "the compiler ran out of memory")
     # A right program may be too much for the compiler on a busy machine.
     if result.outcome != "exited":
         return Verdict("not_judged", None, f"the compiler was stopped: {result.outcome}")
@@ -79,21 +82,28 @@ def score_compiler(result: cordon.Result) -> Verdict:
 def score(result: cordon.Result, case: Case) -> Verdict:
     if result.outcome == "cancelled":
         return Verdict("not_judged", case.name, "cancelled")
+    if result.ok and lines(result.stdout_bytes) == lines(case.wanted):
+        return Verdict("accepted")
+    # A program that prints without end also runs out of time. `truncated` may be about standard error alone.
+    if result.truncated and len(result.stdout_bytes) > case.most_output // 2:
+        return Verdict("output_limit", case.name)
     if result.outcome in LIMITS:
         return Verdict(LIMITS[result.outcome], case.name)
+    # Java and Node end by themselves when their heap is full.
+    if not result.ok and any(denial.target == "memory" for denial in result.denied):
+        return Verdict("memory_limit", case.name)
     if not result.ok:
         return Verdict("runtime_error", case.name, f"status {result.exit_code}: {result.stderr[-1000:]}")
-    if lines(result.stdout_bytes) == lines(case.wanted):
-        return Verdict("accepted")
-    # `truncated` may be about standard error alone.
-    loud = result.truncated and len(result.stdout_bytes) > case.most_output // 2
-    return Verdict("output_limit" if loud else "wrong_answer", case.name)
+    return Verdict("wrong_answer", case.name)
 
 
 def with_retries(call: Callable[[], T]) -> T:
     for _ in range(ATTEMPTS - 1):
-        with suppress(cordon.Error):
+        try:
             return call()
+        except cordon.Error as error:
+            if error.code == "limit":
+                raise
     return call()
 
 
@@ -101,6 +111,11 @@ class Judge(NamedTuple):
     pool: cordon.Pool
     cases: list[Case]
     languages: set[str]
+
+    def check_syntax(self, code: bytes, language: str) -> Verdict | None:
+        with self.pool.take() as box:
+            found = box.validate(code, language)
+        return None if found.valid else Verdict("compile_error", None, "\n".join(found.errors)[:1000])
 
     def run_cases(self, code: bytes, language: str) -> Verdict:
         program = with_retries(partial(self.pool.compile, code, language))
@@ -114,6 +129,8 @@ class Judge(NamedTuple):
             verdict = score(result, case)
             if verdict.verdict != "accepted":
                 break
+        if verdict.verdict == "runtime_error" and language in INTERPRETED:
+            verdict = with_retries(partial(self.check_syntax, code, language)) or verdict
         return verdict._replace(cpu_ms=cpu_ms, peak_memory=peak_memory)
 
     def judge(self, program: Path) -> Verdict:
@@ -130,6 +147,8 @@ class Judge(NamedTuple):
         try:
             return self.run_cases(plain(code), language)
         except cordon.Error as error:
+            if error.code == "limit":
+                return Verdict("compile_error", None, str(error))  # the compiled program is too large
             return Verdict("not_judged", None, f"{error.code}: {error}")
 
 

@@ -28,6 +28,9 @@ PROGRAMS = {
     "spins.sh": ("while :; do :; done", "time_limit"),
     "greedy.pl": ("my @all; push @all, 'x' x 5e6 for 1..60; sleep 9", "memory_limit"),
     "loud.sh": ("seq 100000", "output_limit"),
+    "endless.sh": ("yes", "output_limit"),
+    "broken.py": ("print(1", "compile_error"),
+    "heap.js": ("const all = []; for (;;) all.push({ n: all.length })", "memory_limit"),
     "chatty.sh": ("seq 100000 >&2; echo 0", "wrong_answer"),
 }
 

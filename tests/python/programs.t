@@ -150,4 +150,31 @@ def asyncio_has_programs_too():
     equal([each.stdout for each in asyncio.run(work())], ["3\n", "7\n"])
 
 
+@test(users=[ROOT])
+def one_process_is_enough():
+    with cordon.Pool(pids=1) as pool:
+        equal(pool.compile(SUMS["c"][1], "c").run(stdin="20 22").stdout, "42\n")
+        for _ in range(3):
+            equal(pool.run_code(SUMS["python"][1], "python", stdin="20 22").stdout, "42\n")
+
+
+@test(users=[ROOT])
+def a_limit_that_is_met_is_named():
+    with cordon.Pool(limits={"compile_memory": "64M"}) as pool:
+        stopped = pool.compile('#include "/dev/zero"', "c").result
+        equal(stopped.outcome, "out_of_memory")
+        contains(stopped.denied[0].reason, "limits.compile_memory")
+        with raises("limit", "--disk"):
+            pool.compile("char all[2 << 20] = {1}; int main() {}", "c").run(disk="1M")
+
+
+@test(users=[USER])
+def a_malformed_job_is_refused_before_any_runs():
+    with cordon.Pool(workspace=".") as pool:
+        for job in ["true"], {}, {"argv": ["true"], "code": "1"}, {"program": "int main() {}"}:
+            with raises(TypeError, "'code'"):
+                pool.map([{"argv": ["touch", "ran"]}, job])
+    assert not os.path.exists("ran")
+
+
 main()

@@ -87,10 +87,15 @@ class Pool(Owner):
         return self._handle.use(lambda pool, job: Program(self, *compile_in(pool, job, command)))
 
     def _bind(self, job: Mapping[str, Any]) -> Callable[[], Result]:
+        if not isinstance(job, Mapping) or sum(name in job for name in ("argv", "code", "program")) != 1:
+            raise TypeError(f"a job is a dictionary with one of 'argv', 'code' and 'program', not {job!r:.80}")
         options = dict(job)
         if "program" in options:
             program = options.pop("program")
-            return partial(getattr(program, "sync", program).run, **options)  # it may be of cordon.aio
+            program = getattr(program, "sync", program)  # it may be of cordon.aio
+            if not isinstance(program, Program):
+                raise TypeError("a job's 'program' comes from compile(); give source text as 'code'")
+            return partial(program.run, **options)
         if "code" in options:
             return partial(self.run_code, **options)
         return partial(self.run, **options)
