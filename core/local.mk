@@ -22,3 +22,4 @@ include core/running/local.mk
 include core/features/local.mk
 include core/cli/local.mk
 include core/python/local.mk
+include core/node/local.mk

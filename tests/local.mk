@@ -69,6 +69,7 @@ include tests/landlock/local.mk
 include tests/linux/local.mk
 include tests/loader/local.mk
 include tests/mcp/local.mk
+include tests/node/local.mk
 include tests/packages/local.mk
 include tests/policy/local.mk
 include tests/ports/local.mk

@@ -11,6 +11,7 @@ INCLUDES = {
     str(path.relative_to(SOURCE)): re.findall(r'^#include "(.*\.h)"', path.read_text(), re.M)
     for top in ("core", "backends", "plugins")
     for path in (SOURCE / top).rglob("*.[ch]")
+    if "node_modules" not in path.parts
 }
 # From the bottom up. A folder of the core may use only those before it.
 FLOORS = "base process policy config loader host sandbox files runtimes contexts state running features".split()
@@ -25,6 +26,8 @@ def may_include(file):
     top, folder = file.split("/")[:2]
     if top == "core" and folder in FLOORS:
         return set(FLOORS[: FLOORS.index(folder) + 1])
+    if folder == "node":
+        return {folder}
     if top == "core":
         return {folder, "base"}
     if top == "plugins":
@@ -50,7 +53,7 @@ def each_include_names_its_folder_and_each_folder_has_a_floor():
     """Otherwise an include could hide from the test above."""
     equal([(file, name) for file, names in INCLUDES.items() for name in names if name.count("/") != 1], [])
     folders = {file.split("/")[1] for file in INCLUDES if file.startswith("core/")}
-    equal(folders - set(FLOORS), {"cli", "include"})
+    equal(folders - set(FLOORS), {"cli", "include", "node"})
 
 
 def importers(pattern):

@@ -1,0 +1,58 @@
+"""A project outside the checkout, in which npm has installed cordon-sandbox. Call install() before main()."""
+
+import atexit
+import ctypes
+import os
+import shutil
+import subprocess
+
+from tap import CACHE, PREFIX, SOURCE, SYSTEM_PATH, TOP, host, skip_all, write
+
+MODULES = SOURCE / "tests/node/node_modules"
+PROJECT = TOP / "js/project"
+PACKAGE = PROJECT / "node_modules/cordon-sandbox"
+NODES = {"system": shutil.which("node"), "current": TOP / "node/bin/node"}
+# Cordon is not on this PATH. conda's Node would look for OpenSSL's settings in root's home.
+ENVIRONMENT = {"PATH": SYSTEM_PATH, "OPENSSL_CONF": os.devnull}
+CLONE_NEWNS = 0x20000
+
+
+def show(directory, place):
+    """The ordinary user may not be able to reach the directory, and a copy would take too long."""
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if os.geteuid():
+        return place.symlink_to(directory)
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0, "cannot make a mount namespace"
+    host("mount", "--make-rslave", "/")
+    place.mkdir()
+    host("mount", "--bind", "-o", "ro", directory, place)
+    atexit.register(subprocess.run, ["umount", "--lazy", place])
+
+
+def pack(directory, destination):
+    environment = dict(os.environ, PATH=f"{MODULES}/.bin:{os.environ['PATH']}")
+    name = host("npm", "pack", "--silent", "--pack-destination", destination, cwd=directory, env=environment)
+    return destination / name.split()[-1]
+
+
+def install():
+    """From `npm pack`, with the staged Cordon in place of a second build. The frameworks are one directory up."""
+    if not MODULES.exists():
+        skip_all("tests/node/setup.test has not run")
+    write(PROJECT / "package.json", {"private": True, "type": "module"})
+    archives = pack(SOURCE, PROJECT), pack(MODULES / "node-api-headers", PROJECT)
+    flags = "-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initializers"
+    environment = dict(os.environ, CORDON_PREFIX=str(PREFIX), CFLAGS=flags)
+    host("npm", "install", "--offline", "--no-audit", *archives, cwd=PROJECT, env=environment)
+    show(MODULES, PROJECT.parent / "node_modules")
+    if (CACHE / "node").exists():
+        show(CACHE / "node", TOP / "node")
+    for path in (SOURCE / "tests/node").glob("*.mjs"):
+        shutil.copy(path, PROJECT)
+
+
+def run_node(node, *arguments, **environment):
+    argv = [str(word) for word in (node, *arguments)]
+    done = subprocess.run(argv, env={**os.environ, **ENVIRONMENT, **environment}, capture_output=True, text=True)
+    assert done.returncode == 0, f"{done.returncode}\n{done.stdout[-4000:]}\n{done.stderr[-3000:]}"
+    return done.stdout

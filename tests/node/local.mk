@@ -1,0 +1,1 @@
+TESTS += tests/node/package.t
