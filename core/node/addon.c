@@ -109,6 +109,7 @@ static void finish(Call *call, int status)
 static void *work(void *argument)
 {
     Call *call = argument;
+    libraries_load();
     finish(call, call->operation->run(call));
     return NULL;
 }

@@ -65,6 +65,9 @@ int call_fail_memory(Call *call);
 int call_give_text(Call *call, int status, char **text);
 int call_give_object(Call *call, int status, const ResourceKind *kind, void *pointer_to_object);
 
+/* libraries.c */
+void libraries_load(void);
+
 /* settings.c */
 extern const ResourceKind listener_kind;
 #define SETTINGS_SIGNATURE "n?tttl?L"

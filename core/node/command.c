@@ -204,7 +204,8 @@ static Value read_result(SandboxResult *result)
 static int start(Call *call)
 {
     Command *command = object_at(call, 0);
-    return cordon_command_start(object_at(call, 1), command->request, 0, &command->handle, &call->error);
+    int flags = number_at(call, 2) ? CORDON_WAIT_TURN : 0;
+    return cordon_command_start(object_at(call, 1), command->request, flags, &command->handle, &call->error);
 }
 
 static int wait_for_end(Call *call)
@@ -271,7 +272,7 @@ static int compile(Call *call)
 
 const Operation command_operations[] = {
     {"request", REQUEST_SIGNATURE, make_request},
-    {"start", "CS", start},
+    {"start", "CSn", start},
     {"wait", "CS?t", wait_for_end},
     {"checkOut", "St", check_out},
     {"cancel", "C", cancel},

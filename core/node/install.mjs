@@ -1,7 +1,7 @@
 // @ts-check
 // npm's install script. It puts Cordon and the addon in core/node/native: a copy of the Cordon that is installed in
 // $CORDON_PREFIX, or else one built from the package's source.
-import { spawnSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { cpSync, existsSync, mkdtempSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
 import { availableParallelism, tmpdir } from "node:os";
@@ -46,6 +46,15 @@ function build(scratch) {
   return join(scratch, "root/usr/local");
 }
 
+/** For libraries.c. Of the commands among the plugins, Node loads none. @type {(directory: string) => string} */
+function pluginLibraries(directory) {
+  if (IS_MAC) return "";
+  const plugins = readdirSync(directory).filter((name) => name.endsWith(".so") && name !== "serve.so");
+  const dynamic = execFileSync("readelf", ["-d", ...plugins], { cwd: directory, encoding: "utf8" });
+  const names = new Set(dynamic.match(/(?<=NEEDED.*\[)lib(?!cordon)[^\]]+/g));
+  return [...names].map((name) => `"${name}",`).join("");
+}
+
 /** @type {(prefix: string, target: string) => void} */
 function assemble(prefix, target) {
   if (!existsSync(join(prefix, LIBRARY))) throw new Error(`no Cordon is installed in ${prefix}`);
@@ -55,13 +64,14 @@ function assemble(prefix, target) {
   const headers = join(dirname(createRequire(import.meta.url).resolve("node-api-headers")), "include");
   const sources = readdirSync(HERE).filter((name) => name.endsWith(".c"));
   const compiling = ["-std=c11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-pthread", "-fvisibility=hidden"];
+  compiling.push(`-DPLUGIN_LIBRARIES=${pluginLibraries(join(target, "lib/cordon"))}`);
   const includes = [`-I${TOP}/core`, `-I${prefix}/include`, `-I${headers}`];
   // The addon stays loaded when a worker ends, since a thread may still be in it.
   const linking = IS_MAC
     ? ["-bundle", "-undefined", "dynamic_lookup", "-Wl,-rpath,@loader_path"]
     : ["-shared", "-Wl,-z,nodelete,-z,relro,-z,now,-rpath,$ORIGIN"];
   const [compiler = "cc", ...own] = `${process.env.CC || "cc"} ${process.env.CFLAGS ?? ""}`.trim().split(/\s+/);
-  const output = ["-o", join(target, "lib/cordon.node"), join(target, LIBRARY)];
+  const output = ["-o", join(target, "lib/cordon.node"), join(target, LIBRARY), "-ldl"];
   run(HERE, compiler, ...own, ...compiling, ...includes, ...linking, ...sources, ...output);
 }
 

@@ -204,7 +204,7 @@ test("a running sandbox is listed, reached and paused", async (t) => {
 test("a pool gives fresh sandboxes, compiles once, and maps in order", async (t) => {
   const pool = closing(t, await Pool.open({ ready: 2 }));
   await pool.run(["touch", "left"]);
-  assert.equal((await pool.run(["ls"], { memory: "64M" })).stdout, "");
+  assert.equal((await pool.run(["ls"], { disk: "64M" })).stdout, "");
   const program = await pool.compile("int main(int count, char **words) { return count; }", "c");
   const jobs = [{ program, args: ["a", "b"] }, { argv: ["false"] }, { code: "exit 7", language: "bash" }];
   assert.deepEqual((await pool.map(jobs)).map((result) => result.exitCode), [3, 1, 7]);

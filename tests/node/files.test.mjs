@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { test } from "node:test";
 import { apply, diff, discard, listHeld, listNamed, removeNamed, run, Sandbox } from "cordon-sandbox";
@@ -56,6 +57,17 @@ test("trees are copied, saved and compared", async (t) => {
   assert.equal((await run(["cat", "tree/kept"], { snapshot: `${top}/saved.tar`, name: "job" })).stdout, "1");
   await removeNamed("job");
   assert.deepEqual(await listNamed(), []);
+});
+
+test("the system's libraries keep their own OpenSSL, zlib and mbedTLS, and do not bind to Node's", async () => {
+  const script = `const { run } = await import(${JSON.stringify(import.meta.resolve("cordon-sandbox"))});
+    await run(["true"], { snapshot: "/dev/null" }).catch(() => {});`;
+  const env = { ...process.env, LD_DEBUG: "bindings", LD_DEBUG_OUTPUT: `${directory()}/log`, LD_BIND_NOW: "1" };
+  const { pid } = spawnSync(process.execPath, ["--input-type=module", "-e", script], { env });
+  const log = readFileSync(`${env.LD_DEBUG_OUTPUT}.${pid}`, "utf8");
+  const targets = log.match(/(?<=binding file \S*lib(curl|git2|archive)\S* \[0\] to )\S+/g);
+  assert.deepEqual([...new Set(targets)].filter((path) => /node[^/]*$/.test(path)), []);
+  assert(targets.length > 500);
 });
 
 test("a review's changes are shown, applied and discarded", async () => {

@@ -56,7 +56,7 @@ export class Process<Options extends StartOptions = StartOptions> extends Closab
     this.stdin = (options.stdin === PIPE ? this.#request.stdin : null) as this["stdin"];
     this.stdout = (options.stdout === PIPE ? this.#request.stdout : null) as this["stdout"];
     this.stderr = (options.stderr === PIPE ? this.#request.stderr : null) as this["stderr"];
-    const ended = this.#execute(hold, options.out);
+    const ended = this.#execute(hold, job);
     this.#outcome = abortable(
       options.signal,
       () => this.#abandon(),
@@ -66,13 +66,13 @@ export class Process<Options extends StartOptions = StartOptions> extends Closab
     this.#outcome.catch(ignore);
   }
 
-  async #execute(sandbox: Hold, out: string | undefined): Promise<Result> {
+  async #execute(sandbox: Hold, { options, isAwaited = false }: Job): Promise<Result> {
     const { resource, stdin } = this.#request;
     // A command need not read its input.
     stdin?.on("error", ignore);
     try {
-      callNow("start", resource, sandbox.resource);
-      return readResult(await call<RawResult>("wait", resource, sandbox.resource, out));
+      callNow("start", resource, sandbox.resource, Number(isAwaited));
+      return readResult(await call<RawResult>("wait", resource, sandbox.resource, options.out));
     } finally {
       this.#isReleased = true;
       stdin?.destroy();

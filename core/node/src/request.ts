@@ -57,6 +57,8 @@ export interface Job {
   program?: Resource;
   /** The sandbox is closed next. */
   last?: boolean;
+  /** It ends by itself, so it may wait its turn while descriptors are short. */
+  isAwaited?: boolean;
   options: StartOptions & CodeOptions;
 }
 

@@ -87,7 +87,7 @@ export class Sandbox extends Files {
     if ([stdin, stdout, stderr].includes(PIPE)) {
       throw new CordonError("invalid", "PIPE is for start(); run() captures output by itself");
     }
-    return (await this.#start(job)).wait();
+    return (await this.#start({ ...job, isAwaited: true })).wait();
   }
 
   /** Runs a command to its end. Output that is given a place goes there as it comes, and is not captured. */
