@@ -13,7 +13,7 @@ PROJECT = TOP / "js/project"
 PACKAGE = PROJECT / "node_modules/cordon-sandbox"
 NODES = {"system": shutil.which("node"), "current": TOP / "node/bin/node"}
 # Cordon is not on this PATH. conda's Node would look for OpenSSL's settings in root's home.
-ENVIRONMENT = {"PATH": SYSTEM_PATH, "OPENSSL_CONF": os.devnull}
+ENVIRONMENT = {"PATH": SYSTEM_PATH, "OPENSSL_CONF": os.devnull, "OPENAI_AGENTS_DISABLE_TRACING": "1"}
 CLONE_NEWNS = 0x20000
 
 
@@ -30,7 +30,7 @@ def show(directory, place):
 
 
 def pack(directory, destination):
-    environment = dict(os.environ, PATH=f"{MODULES}/.bin:{os.environ['PATH']}")
+    environment = dict(os.environ, TSC=f"{MODULES}/.bin/tsc")
     name = host("npm", "pack", "--silent", "--pack-destination", destination, cwd=directory, env=environment)
     return destination / name.split()[-1]
 

@@ -20,6 +20,9 @@ EXAMPLES = {}
 for page in sorted(PAGES):
     for number, block in enumerate(blocks(page, "js"), 1):
         if re.search(r'from "cordon-sandbox(?!/web)', block):
+            # The reader's own model, for which the tests have a script.
+            kind = re.search(r"CordonSandboxClient|/openai-agents|/ai|/langchain|$", block)[0].strip("/")
+            block = block.replace('"./model.js"', f'"./example-models.mjs?{kind}"')
             EXAMPLES[f"{page} {number}"] = write(PROJECT / f"example-{len(EXAMPLES)}.mjs", block)
 
 

@@ -5,6 +5,7 @@ import type { Executor } from "./executor.js";
 import { Policy, type Decision, type PolicySettings, type Route, type ToolArguments } from "./policy.js";
 import { describeResult } from "./result.js";
 import type { ToolRules } from "./settings.js";
+import { shellWord } from "./shell.js";
 
 export interface MandatorySettings extends ToolRules, Pick<PolicySettings, "validators" | "listener" | "onQuestion"> {
   /** Where the arguments of the tools in `requireSandbox` run. The default is that of createSandbox(). */
@@ -31,10 +32,6 @@ interface AnyTool {
 
 /** Gives the text of what ran in the sandbox, or undefined if the tool's own body may run. */
 type Divert = (given: ToolArguments, details: unknown) => Promise<string | undefined>;
-
-function shellWord(word: string): string {
-  return `'${word.replaceAll("'", "'\\''")}'`;
-}
 
 async function runRoute(executor: Executor, route: Route, signal: AbortSignal | undefined): Promise<string> {
   const { argv = [], code, ...options } = route;
