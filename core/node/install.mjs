@@ -10,8 +10,8 @@ import { fileURLToPath } from "node:url";
 
 const HERE = dirname(fileURLToPath(import.meta.url));
 const TOP = resolve(HERE, "../..");
-const SOURCES = ["backends", "build-aux", "conf", "core", "docs", "plugins", "tests", "configure.ac", "Makefile.am"];
-const DOCUMENTS = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE"];
+const SOURCES = ["backends", "build-aux", "conf", "core", "docs", "examples", "plugins", "tests"];
+const TOP_FILES = ["configure.ac", "Makefile.am", "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE"];
 const IS_MAC = process.platform === "darwin";
 const LIBRARY = IS_MAC ? "lib/libcordon.0.dylib" : "lib/libcordon.so.0";
 
@@ -36,7 +36,7 @@ function run(directory, program, ...words) {
 function build(scratch) {
   const source = join(scratch, "source");
   const filter = (/** @type {string} */ path) => !["node_modules", "native"].includes(basename(path));
-  for (const name of [...SOURCES, ...DOCUMENTS]) {
+  for (const name of [...SOURCES, ...TOP_FILES]) {
     cpSync(join(TOP, name), join(source, name), { recursive: true, filter });
   }
   run(source, "autoreconf", "-if");

@@ -43,7 +43,8 @@ test("files go in, every tool works on them, and only new and changed ones come 
     { name: "gone", data: Buffer.from("x") },
   ];
   let tree;
-  await run(agent, "go", WorkspaceContext({ inputFiles, onFileOutput, onWorkspaceSnapshot: (paths) => (tree = paths) }));
+  const onWorkspaceSnapshot = (paths) => (tree = paths);
+  await run(agent, "go", WorkspaceContext({ inputFiles, onFileOutput, onWorkspaceSnapshot }));
   const [listing, ran, , read, missing] = agent.model.outputs;
   assert.match(listing, /deep\/b.txt/);
   assert.equal(ran, "00ff\n[exit code 0]");
@@ -100,7 +101,8 @@ test("a run that fails or is aborted still hands its files back", async () => {
     const { files, onFileOutput } = collector();
     const agent = await agentWith({}, exec("printf x >made"), exec("true"));
     const consume = (result) => text(result.toTextStream());
-    await assert.rejects(run(agent, "go", WorkspaceContext({ stream, onFileOutput, maxTurns: 1 })).then(consume), /Max/);
+    const failing = run(agent, "go", WorkspaceContext({ stream, onFileOutput, maxTurns: 1 }));
+    await assert.rejects(failing.then(consume), /Max/);
     assert.deepEqual(files, { made: "x" });
 
     const stopper = new AbortController();
@@ -165,7 +167,8 @@ test("what would lose a file or weaken a setting is refused", async () => {
 
 test("under the SDK's own run(), only `persist` keeps files between calls", async (t) => {
   for (const persist of [false, true]) {
-    const agent = await agentWith({ persist, interpreter: "bash" }, ...["touch a", "ls"].map((code) => ["sandbox_run", { code }]));
+    const calls = ["touch a", "ls"].map((code) => ["sandbox_run", { code }]);
+    const agent = await agentWith({ persist, interpreter: "bash" }, ...calls);
     closing(t, agent.tools[0]);
     assert.equal((await runWithSdk(agent, "go")).finalOutput, persist ? "a\n[exit code 0]" : "[exit code 0]");
   }

@@ -77,11 +77,11 @@ export function overBackend({ backend, ...settings }: BackendSettings): Executor
   return makeExecutor(execute, () => backend.dispose());
 }
 
-const PARAMETERS = {
-  type: "object" as const,
+const PARAMETERS: CodeTool["parameters"] = {
+  type: "object",
   properties: {
-    code: { type: "string" as const, description: "The source text. Print what you want to see." },
-    language: { type: "string" as const, description: "Such as javascript or python. Leave it out for the default." },
+    code: { type: "string", description: "The source text. Print what you want to see." },
+    language: { type: "string", description: "Such as javascript or python. Leave it out for the default." },
   },
   required: ["code"],
   additionalProperties: false,
@@ -92,7 +92,12 @@ export interface CodeTool extends AsyncDisposable {
   name: string;
   description: string;
   /** A JSON schema. */
-  parameters: typeof PARAMETERS;
+  parameters: {
+    type: "object";
+    properties: Record<string, { type: "string"; description: string }>;
+    required: string[];
+    additionalProperties: false;
+  };
   execute(given: { code: string; language?: string | null }, options?: { signal?: AbortSignal }): Promise<string>;
   dispose(): Promise<void>;
 }

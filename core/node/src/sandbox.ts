@@ -141,12 +141,12 @@ export class Sandbox extends Files {
   }
 
   /** With `save`, the rule is also written to the sandbox's profile or config. */
-  async allow(hosts: string | readonly string[], { save = false } = {}): Promise<void> {
+  async allow(hosts: string | readonly string[], { save = false }: { save?: boolean } = {}): Promise<void> {
     await this.control("rules", { allow: [hosts].flat(), save });
   }
 
   /** It also cuts the open connections to them. */
-  async deny(hosts: string | readonly string[], { save = false } = {}): Promise<void> {
+  async deny(hosts: string | readonly string[], { save = false }: { save?: boolean } = {}): Promise<void> {
     await this.control("rules", { deny: [hosts].flat(), save });
   }
 

@@ -14,7 +14,7 @@ import { Workspace, type WorkspaceOptions } from "./workspace.js";
 type AnyAgent = Agent<any, any>;
 type Input<Context, A extends AnyAgent> = string | AgentInputItem[] | RunState<Context, A>;
 
-const WORKSPACE = Symbol("workspace");
+const WORKSPACE: unique symbol = Symbol("workspace");
 
 interface OwnOptions {
   /** In place of the SDK's default one. */
@@ -27,8 +27,12 @@ type Streaming<Context> = StreamRunOptions<Context, AnyAgent> & OwnOptions;
 type Either = Plain<unknown> | Streaming<unknown>;
 
 /** Options for run(). Beside its own, it takes the SDK's, such as `stream` and `context`; or spread it among them. */
-export function WorkspaceContext<Context = undefined>(options: WorkspaceOptions & Streaming<Context>): Streaming<Context>;
-export function WorkspaceContext<Context = undefined>(options?: WorkspaceOptions & Plain<Context>): Omit<Plain<Context>, "stream">;
+export function WorkspaceContext<Context = undefined>(
+  options: WorkspaceOptions & Streaming<Context>,
+): Streaming<Context>;
+export function WorkspaceContext<Context = undefined>(
+  options?: WorkspaceOptions & Plain<Context>,
+): Omit<Plain<Context>, "stream">;
 export function WorkspaceContext(options: WorkspaceOptions & Either = {}): Either {
   const { inputFiles, onFileOutput, onWorkspaceSnapshot, sandboxName, skipInputSeed, sandbox, ...rest } = options;
   const own = { inputFiles, onFileOutput, onWorkspaceSnapshot, sandboxName, skipInputSeed, sandbox };

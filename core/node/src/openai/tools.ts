@@ -8,9 +8,9 @@ import { planRun, type RunPlan, type SandboxRunOptions } from "./options.js";
 import { Workspace } from "./workspace.js";
 
 /** Where a tool of sandboxRun() keeps its settings, for run() to find. Copies of the tool keep it. */
-export const PLAN = Symbol("plan");
+export const PLAN: unique symbol = Symbol("plan");
 /** The context of a run that was given a WorkspaceContext, until this package's run() takes it out. */
-export const UNOPENED = Object.freeze({});
+export const UNOPENED: object = Object.freeze({});
 
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- it fits an agent with any context
 export type SandboxTool = FunctionTool<any, any, string>;

@@ -55,7 +55,7 @@ async function contentOf(file: InputFile): Promise<string | Uint8Array> {
 
 export class Workspace {
   /** That of the run whose code is running. */
-  static readonly current = new AsyncLocalStorage<Workspace>();
+  static readonly current: AsyncLocalStorage<Workspace> = new AsyncLocalStorage();
   #baseline: Baseline | undefined;
 
   private constructor(
@@ -77,7 +77,9 @@ export class Workspace {
   async seed(files: readonly InputFile[]): Promise<void> {
     const paths = inputPaths(files);
     // "./" keeps a name such as "~" from meaning the home.
-    for (const [index, file] of files.entries()) await this.sandbox.writeFile(`./${paths[index]}`, await contentOf(file));
+    for (const [index, file] of files.entries()) {
+      await this.sandbox.writeFile(`./${paths[index]}`, await contentOf(file));
+    }
   }
 
   /** What changes from now on is output. */
