@@ -83,7 +83,8 @@ int local_spawn(const char *const *argv, const int *fds, int count, Child *child
 
 /* isolated.c: for a guest that builds its own root in new namespaces. */
 #define ISOLATED_ABILITIES                                                                                             \
-    (CORDON_CAN_IMAGE_ROOT | CORDON_CAN_OVERLAY | CORDON_CAN_SOCKETS | CORDON_CAN_MOUNTS | CORDON_CAN_LAYERS)
+    (CORDON_CAN_IMAGE_ROOT | CORDON_CAN_OVERLAY | CORDON_CAN_SOCKETS | CORDON_CAN_MOUNTS | CORDON_CAN_LAYERS |         \
+     CORDON_CAN_MOVE_WORKSPACE)
 uint64_t isolated_guarantees(const SandboxSetup *setup, uint64_t limits);
 
 typedef struct Isolated {

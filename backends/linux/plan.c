@@ -260,7 +260,8 @@ int plan_sandbox(Arena *arena, const SandboxSpec *spec, SandboxFacts *facts, Gue
                            " is where the private workspace goes; name it by --workspace");
     /* A grant such as /home would cover the private home, and no mount point may be made in a stored one. */
     const char *usual_home = facts->home;
-    if (is_granted(spec, facts->home) || ((spec->store || spec->home) && holds_rule(spec, facts->home)))
+    bool holds_mount = holds_rule(spec, facts->home) || path_within(facts->workspace, facts->home);
+    if (is_granted(spec, facts->home) || ((spec->store || spec->home) && holds_mount))
         facts->home = "/sandbox/home";
     facts->etc = "/etc";
     setup->uid = setup->gid = text_equal(spec->user, "root") ? 0 : SANDBOX_ID;
@@ -282,10 +283,10 @@ int plan_sandbox(Arena *arena, const SandboxSpec *spec, SandboxFacts *facts, Gue
     add_private(arena, &wanted, "/var/tmp", MOUNT_OPEN);
     add_private(arena, &wanted, "/dev/shm", MOUNT_OPEN);
     add_home(arena, &wanted, spec, facts->home);
-    if (spec->workspace)
-        LIST_ADD(arena, &wanted, (MountStep){MOUNT_LINK, 0, spec->workspace, PRIVATE_WORKSPACE});
-    else
-        add_kept(arena, &wanted, spec, "workspace", PRIVATE_WORKSPACE);
+    if (!spec->workspace)
+        add_kept(arena, &wanted, spec, "workspace", facts->workspace);
+    if (spec->workspace || !path_within(facts->workspace, PRIVATE_WORKSPACE))
+        LIST_ADD(arena, &wanted, (MountStep){MOUNT_LINK, 0, facts->workspace, PRIVATE_WORKSPACE});
     for (const SandboxPath *rule = spec->paths; rule < spec->paths + spec->path_count; rule++) {
         /* An image brings its own tools. */
         if (spec->image_root && (rule->flags & CORDON_PATH_TOOLCHAIN))

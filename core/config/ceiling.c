@@ -211,8 +211,9 @@ static int bound_agent_settings(const SandboxConfig *config, const cJSON *paths,
 /* With `paths.read` or `paths.write`, the ceiling bounds each key that brings the host's files in. */
 static int bound_paths(const SandboxConfig *config, const cJSON *paths, SandboxError *error)
 {
-    static const char *const keys[] = {"workspace", "paths.write", "paths.read", "inputs", "toolchains",
-                                       "env_file",  "snapshot",    "manifest",   "skills", NULL};
+    static const char *const keys[] = {"workspace",  "paths.write",      "paths.read", "inputs",
+                                       "toolchains", "env_file",         "snapshot",   "manifest",
+                                       "skills",     "manifest_sources", NULL};
     if (!json_member(paths, "read") && !json_member(paths, "write"))
         return 0;
     EACH_STRING(key, keys) {

@@ -117,7 +117,7 @@ static const char *from_top(const FileTree *tree, const char *path)
     while (text_after(path, "//"))
         path++;
     const char *below = plain_below(path, tree->root);
-    if (below || !tree->sandbox)
+    if (below || !tree->sandbox || plain_below(tree->root, "/workspace"))
         return below;
     /* That name works on every backend. */
     return plain_below(path, "/workspace");

@@ -29,9 +29,10 @@ static const struct {
     {"image", "drop --image, or pick a backend that runs images"},
 };
 
-static const char *const abilities[] = {"argv",    "code",       "state", "input", "terminal",   "signals",
-                                        "overlap", "host_tools", "store", "proxy", "image_root", "overlay",
-                                        "sockets", "mounts",     "home",  "warm",  "layers",     "relay"};
+static const char *const abilities[] = {"argv",       "code",    "state",      "input",         "terminal",
+                                        "signals",    "overlap", "host_tools", "store",         "proxy",
+                                        "image_root", "overlay", "sockets",    "mounts",        "home",
+                                        "warm",       "layers",  "relay",      "move_workspace"};
 
 /* Of a single bit; SIZE_MAX for any other value. */
 static size_t position(uint64_t bit)

@@ -1,6 +1,9 @@
 /* Sandboxes and pools. */
 #include "node/call.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 static int release_sandbox(void *sandbox, SandboxError *error)
 {
     int status = cordon_save(sandbox, error);
@@ -26,13 +29,21 @@ static const ResourceKind sandbox_kind = {'S', release_sandbox};
 static const ResourceKind attached_kind = {'S', release_attached};
 static const ResourceKind pool_kind = {'P', release_pool};
 
+static bool is_reachable(const Sandbox *sandbox)
+{
+    char *setting = cordon_config_get(cordon_sandbox_config(sandbox), "reachable");
+    bool is_on = setting && strcmp(setting, "false") != 0;
+    free(setting);
+    return is_on;
+}
+
 static int open_with(Call *call, const SandboxConfig *config)
 {
     Sandbox *sandbox;
     if (cordon_open(config, &sandbox, &call->error) < 0)
         return -1;
     bool is_lasting = number_at(call, 1);
-    if (is_lasting && cordon_listen(sandbox, -1, &call->error) < 0) {
+    if (is_lasting && is_reachable(sandbox) && cordon_listen(sandbox, -1, &call->error) < 0) {
         cordon_close(sandbox);
         return -1;
     }
@@ -56,15 +67,21 @@ static int attach(Call *call)
     return settings_use(call, attach_with);
 }
 
+static Value name_abilities(uint64_t bits)
+{
+    Value names = {VALUE_LIST};
+    for (uint64_t bit = 1; bit; bit <<= 1)
+        if (bits & bit)
+            value_add(&names, value_text(cordon_ability_name(bit)));
+    return names;
+}
+
 static int get_facts(Call *call)
 {
     const Sandbox *sandbox = object_at(call, 0);
     const SandboxFacts *facts = cordon_facts(sandbox);
-    Value abilities = {VALUE_LIST};
-    for (uint64_t bit = 1; bit; bit <<= 1)
-        if (facts->abilities & bit)
-            value_add(&abilities, value_text(cordon_ability_name(bit)));
-    call->result = VALUES(value_text(cordon_backend_name(sandbox)), value_name(facts->workspace), abilities);
+    call->result = VALUES(value_text(cordon_backend_name(sandbox)), value_name(facts->workspace),
+                          name_abilities(facts->abilities), value_number((double)cordon_spec(sandbox)->account_count));
     return 0;
 }
 

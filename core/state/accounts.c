@@ -69,6 +69,9 @@ static int add_users(Sandbox *sandbox, const cJSON *users, Buffer *names, Sandbo
 
 static bool tells_users_apart(uint32_t mode)
 {
+    /* The sticky bit keeps each user from removing the others' files. */
+    if (mode & S_ISVTX)
+        return true;
     uint32_t same_for_all = (mode & S_IRWXO) * 0111;
     return mode != USUAL_MODE && mode != same_for_all;
 }

@@ -16,6 +16,7 @@ const Key state_keys[] = {
     {"name", KEY_TEXT, .check = check_name},
     {"home", KEY_TEXT, .check = config_check_name},
     {"manifest", KEY_PATH},
+    {"manifest_sources", KEY_PATH, KEY_LIST},
     {"snapshot", KEY_PATH},
     {"inputs", KEY_PATH, KEY_LIST},
     {"archives", KEY_OBJECT, .keys = archive_keys},

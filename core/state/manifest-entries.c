@@ -77,6 +77,8 @@ static int64_t mode_from_text(const char *text)
         else if (!strchr(clear[i % 3], text[i + 1]))
             return -1;
     }
+    if (strchr("tT", text[BITS]))
+        mode |= S_ISVTX;
     return mode;
 }
 
@@ -96,7 +98,10 @@ static int64_t mode_from_object(const cJSON *permissions)
     int64_t other = mode_digit(permissions, "other", 0);
     if (owner > 7 || group > 7 || other > 7)
         return -1;
-    return owner << 6 | group << 3 | other;
+    int64_t mode = owner << 6 | group << 3 | other;
+    if (cJSON_IsTrue(json_member(permissions, "sticky")))
+        mode |= S_ISVTX;
+    return mode;
 }
 
 static int read_mode(const Reader *reader, const cJSON *given, ManifestEntry *entry)
@@ -117,7 +122,7 @@ static int read_mode(const Reader *reader, const cJSON *given, ManifestEntry *en
     }
     if (mode < 0)
         return refuse(reader, "permissions: expected owner, group and other from 0 to 7, or text such as -rw-r-----");
-    entry->mode = mode & 0777;
+    entry->mode = mode & (S_ISVTX | 0777);
     return 0;
 }
 
@@ -158,8 +163,8 @@ static int read_content(const Reader *reader, const cJSON *content, ManifestEntr
 
 static bool may_read(const Manifest *manifest, const char *path)
 {
-    EACH_STRING(grant, manifest->grants.items)
-        if (path_within(path, *grant))
+    EACH_STRING(source, manifest->sources.items)
+        if (path_within(path, *source))
             return true;
     return manifest->directory && path_within(path, manifest->directory);
 }
@@ -264,6 +269,9 @@ static int read_entry(const Reader *reader, const cJSON *given, ManifestEntry *e
         entry->group = arena_text(reader->arena, group);
     if (cJSON_IsTrue(json_member(json, "ephemeral")))
         entry->ephemeral = true;
+    /* The bit means nothing on a file. */
+    if (is_file(entry))
+        entry->mode &= 0777;
     if (!*entry->path && (entry->ephemeral || is_file(entry)))
         return refuse(reader, "the workspace itself can be neither a file nor ephemeral");
     switch (entry->kind) {

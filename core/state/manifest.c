@@ -50,6 +50,21 @@ static void keep_read_only(Spec *spec, const char *real)
         LIST_ADD(&spec->arena, &spec->paths, (SandboxPath){real, real, CORDON_READ, 0});
 }
 
+/* Shows at a second path what the operator has granted at its own. */
+static int place_grant(Spec *spec, const char *real, const char *path, uint32_t access, SandboxError *error)
+{
+    Arena *arena = &spec->arena;
+    const char *at = path;
+    if (*path == '/')
+        at = path_join(arena, "/", path);
+    if (manifest_check_place(at, error) < 0)
+        return -1;
+    /* A placement moves the rules within its source, so there must be one at the top. */
+    LIST_ADD(arena, &spec->paths, (SandboxPath){real, real, access, 0});
+    LIST_ADD(arena, &spec->placements, (Placement){real, arena_text(arena, at), access, real});
+    return 0;
+}
+
 static int read_grants(Sandbox *sandbox, const cJSON *grants, SandboxError *error)
 {
     Manifest *manifest = manifest_of(sandbox);
@@ -60,15 +75,17 @@ static int read_grants(Sandbox *sandbox, const cJSON *grants, SandboxError *erro
         return cordon_fail(error, CORDON_E_LIMIT, 0, "there are more than %d", MOST_GRANTS);
     cJSON_ArrayForEach(grant, grants) {
         const char *path = json_text(grant, "path");
-        const char *other = json_text(grant, "host_path");
+        const char *source = json_text(grant, "host_path");
         bool read_only = cJSON_IsTrue(json_member(grant, "read_only"));
-        if (other && !text_equal(other, path))
-            return cordon_fail(error, CORDON_E_UNSUPPORTED, 0,
-                               "'%.400s': a grant appears at its own path; drop host_path", path);
-        const char *real = manifest_granted(sandbox, path, read_only ? CORDON_READ : CORDON_WRITE, error);
+        uint32_t access = read_only ? CORDON_READ : CORDON_WRITE;
+        if (!source)
+            source = path;
+        const char *real = manifest_granted(sandbox, source, access, error);
         if (!real)
             return -1;
-        strings_add(arena, &manifest->grants, real);
+        if (!text_equal(source, path) && place_grant(&sandbox->spec, real, path, access, error) < 0)
+            return -1;
+        strings_add(arena, &manifest->sources, real);
         if (read_only)
             strings_add(arena, &narrowed, real);
     }
@@ -111,12 +128,15 @@ static cJSON *parse(Manifest *manifest, Arena *arena, SandboxError *error)
     return schema_apply(&(Key){.type = KEY_OBJECT, .keys = top_keys}, given, "", NULL, error);
 }
 
-static bool names_workspace(Spec *spec, const char *root)
+static void add_operators_sources(Sandbox *sandbox)
 {
-    if (*root != '/')
-        return false;
-    const char *plain = path_join(&spec->arena, "/", root);
-    return text_equal(plain, "/workspace") || text_equal(plain, spec->abi.workspace);
+    Arena *arena = &sandbox->spec.arena;
+    Strings given = json_strings(arena, config_value(sandbox->config, "manifest_sources"));
+    EACH_STRING(path, given.items) {
+        const char *real = path_real(arena, *path);
+        if (real)
+            strings_add(arena, &manifest_of(sandbox)->sources, real);
+    }
 }
 
 static int load(Sandbox *sandbox, Manifest *manifest, SandboxError *error)
@@ -128,9 +148,9 @@ static int load(Sandbox *sandbox, Manifest *manifest, SandboxError *error)
     if (json_member(json, "version") && schema_amount(KEY_COUNT, json_member(json, "version")) != 1)
         return cordon_fail(error, CORDON_E_UNSUPPORTED, 0, "version: only 1 is known");
     const char *root = json_text(json, "root");
-    if (root && !names_workspace(spec, root))
-        return cordon_fail(error, CORDON_E_UNSUPPORTED, 0, "root: the workspace is at /workspace, not at '%.400s'",
-                           root);
+    if (root && manifest_read_root(sandbox, root, error) < 0)
+        return cordon_fail_within(error, "root");
+    add_operators_sources(sandbox);
     if (read_grants(sandbox, json_member(json, "extra_path_grants"), error) < 0)
         return cordon_fail_within(error, "extra_path_grants");
     if (manifest_read_environment(sandbox, json_member(json, "environment"), error) < 0 ||

@@ -25,7 +25,8 @@ typedef struct Manifest {
     const char *file;
     const char *directory;       /* the real path of the one that holds the file; NULL if it came from a stream */
     LIST(ManifestEntry) entries; /* in the order of path_compare() */
-    Strings grants;
+    const char *root;            /* NULL unless it moves the workspace */
+    Strings sources;             /* real paths that entries may copy from, beside `directory` */
     LIST(SandboxAccount) accounts;
     bool runs_as_listed_user; /* commands run as one of the manifest's users, so an added account owns the entries */
 } Manifest;
@@ -37,6 +38,12 @@ Manifest *manifest_of(const Sandbox *sandbox);
 int manifest_load(Sandbox *sandbox, SandboxError *error);
 /* The real path of a host file that the operator's `paths` show, or NULL. */
 const char *manifest_granted(Sandbox *sandbox, const char *path, uint32_t access, SandboxError *error);
+
+/* manifest-root.c */
+/* Refuses a path inside that the sandbox needs for itself. */
+int manifest_check_place(const char *path, SandboxError *error);
+int manifest_read_root(Sandbox *sandbox, const char *given, SandboxError *error);
+int manifest_fit_root(Sandbox *sandbox, SandboxError *error);
 
 /* manifest-entries.c. It takes the JSON apart. */
 int manifest_read_entries(Sandbox *sandbox, cJSON *entries, SandboxError *error);

@@ -253,12 +253,31 @@ static int make_entries(Seeding *seeding)
     return set_modes(seeding);
 }
 
+/* Copies drop the sticky bit, so a directory that came from a snapshot or a store gets the manifest's again. */
+static int restore_sticky_bits(Seeding *seeding)
+{
+    const Manifest *manifest = seeding->manifest;
+    for (size_t i = 0; seeding->resumed && i < manifest->entries.count; i++) {
+        const ManifestEntry *entry = &manifest->entries.items[i];
+        ResolvedPath found;
+        if (!(entry->mode & S_ISVTX) ||
+            file_tree_locate(&seeding->arena, seeding->tree, entry->path, false, &found, NULL) < 0)
+            continue;
+        SandboxEntry change = {.path = found.path, .mode = found.entry.mode | S_ISVTX};
+        if (found.entry.type == CORDON_DIRECTORY &&
+            route_of(seeding->tree)->set_modes(seeding->tree, &change, 1, seeding->error) < 0)
+            return entry_failed(seeding, entry->path);
+    }
+    return 0;
+}
+
 static int make_all(Seeding *seeding)
 {
     SHOW_PROGRESS("copying in");
     if (seeding->stale.count && file_tree_remove_all(seeding->tree, &seeding->stale, seeding->error) < 0)
         return -1;
-    if (make_entries(seeding) < 0 || accounts_apply(seeding->sandbox, seeding->error) < 0)
+    if (make_entries(seeding) < 0 || restore_sticky_bits(seeding) < 0 ||
+        accounts_apply(seeding->sandbox, seeding->error) < 0)
         return -1;
     for (size_t i = 0; i < seeding->inputs.count; i++) {
         const Input *input = &seeding->inputs.items[i];
@@ -396,5 +415,9 @@ static void release(Sandbox *sandbox)
     ephemeral_release(ephemeral_of(sandbox));
 }
 
-const Stage seed_stage = {
-    .state_size = sizeof(SeedState), .plan = plan, .open = seed, .close = remove_ephemeral, .release = release};
+const Stage seed_stage = {.state_size = sizeof(SeedState),
+                          .plan = plan,
+                          .fit = manifest_fit_root,
+                          .open = seed,
+                          .close = remove_ephemeral,
+                          .release = release};

@@ -21,7 +21,34 @@ async function medians(actions, rounds, batch) {
   return times.map((taken) => taken.sort((a, b) => a - b)[taken.length >> 1]);
 }
 
+async function clients() {
+  const { CordonSandboxClient } = await import("cordon-sandbox/openai-agents");
+  return { CordonSandboxClient, ...(await import("@openai/agents/sandbox/local")) };
+}
+
 const benchmarks = {
+  async session() {
+    const { CordonSandboxClient, UnixLocalSandboxClient } = await clients();
+    const manifest = { entries: { project: { type: "local_dir", src: "project" } } };
+    const start = (client) => async () => {
+      const session = await client.create({ manifest });
+      return async () => {
+        assert.equal((await session.exec({ cmd: "find project -type f | wc -l", login: false })).stdout, "10000\n");
+        await session.close();
+      };
+    };
+    return medians([start(new CordonSandboxClient()), start(new UnixLocalSandboxClient())], 2, 2);
+  },
+
+  async command(image) {
+    const { CordonSandboxClient, DockerSandboxClient } = await clients();
+    const sessions = [await new CordonSandboxClient().create(), await new DockerSandboxClient({ image }).create()];
+    const command = (session) => async () => assert.equal((await session.exec({ cmd: "true" })).exitCode, 0);
+    const times = await medians(sessions.map(command), 5, 10);
+    await Promise.all(sessions.map((session) => session.close()));
+    return times;
+  },
+
   async call() {
     const box = await Sandbox.open();
     const ours = async () => assert((await box.run(["/bin/true"])).ok);

@@ -24,6 +24,7 @@ export async function openaiModel(...calls) {
     model.enqueue(step);
     model.request = request;
     const { name, args, id, text } = next(textOf(request.input.at(-1).output));
+    if (name === "apply_patch") return [{ type: "apply_patch_call", callId: id, status: "completed", operation: args }];
     return [name ? functionCall(name, args, { callId: id }) : assistantMessage(text)];
   });
   const model = Object.assign(new ScriptedModel([step]), { outputs });

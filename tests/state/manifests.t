@@ -9,7 +9,7 @@ from routes import BOTH, STORES, ok, route, stores
 
 import servers
 from file_suite import Files, describe, fails
-from tap import ROOT, SOURCE, USER, equal, host, main, need, output, refused, test, write
+from tap import ROOT, SOURCE, USER, equal, host, main, need, output, refused, result, test, write
 
 
 def manifest(**content):
@@ -163,7 +163,7 @@ def bad_manifests_are_refused_and_leave_nothing():
     cases += [
         ({"network": "all"}, "network", "cannot set"),
         ({"version": 2}, "version"),
-        ({"root": "/"}, "root"),
+        *(({"root": root}, "root") for root in ("/", "app", "/usr/bin", "/var", "/a/../etc", "/proc/x")),
         ({"users": ["a:b"]}, "not a user name"),
         ({"environment": {"LD_PRELOAD": "x"}}, "LD_PRELOAD"),
         ({"extra_path_grants": [{"path": "/", "read_only": True}]}, "extra_path_grants"),
@@ -178,6 +178,57 @@ def bad_manifests_are_refused_and_leave_nothing():
         refused([*flags, "--name", "job"], "kit/m.json", *parts)
         refused([*flags, "--workspace", "project"], *parts)
     equal((stores(), os.listdir("project")), ([], []))
+
+
+@test(each=["namespace", "bwrap"])
+def another_root_moves_the_workspace(backend):
+    for number, root in enumerate(["/app/", "/workspace/repo", "/tmp/work", "/home/user/project"]):
+        flags = "--backend", backend, *manifest(root=root, entries={"a": file("1")})
+        for kept in (), ("--name", f"job{number}"):
+            found = result("pwd -P; cat a; touch b", *flags, *kept)
+            equal((found["stdout"], found["changes"][0]["path"]), (f"{root.rstrip('/')}\n1", "b"))
+    equal(output("ls", "--name", "job0"), "a\nb\n")
+    os.mkdir("data")
+    refused(["--backend", backend, *manifest(root="/home")], "would cover the home")
+    refused(["--backend", backend, *manifest(root=os.getcwd()), "--read", "data"], "overlaps")
+    refused([*manifest(root="/app"), "--workspace", "data"], "its own path")
+    refused([*manifest(root="/app"), "--backend", "landlock"], "cannot put the workspace")
+
+
+@test
+def a_grant_appears_at_another_path_with_no_more_rights():
+    data = os.path.dirname(write("data/sub/a", "1", 0o666))
+    write("data/sub/private", "2")
+    os.chmod(data, 0o777)
+
+    def granting(path="/data", **more):
+        return manifest(extraPathGrants=[{"path": path, "hostPath": data, **more}])
+
+    script = "cat /data/a /data/private; echo 3 >/data/a; true"
+    equal(output(script, *granting(readOnly=True), "--write", "data", "--hide", "data/sub/private"), "1")
+    equal(output("cat /data/a; echo 3 >/data/a", *granting(), "--write", "data"), "1")
+    equal(open("data/sub/a").read(), "3\n")
+    refused([*granting(), "--read", "data"], "--write")
+    refused(granting(readOnly=True), "--read")
+    for path in "/usr/bin", "/etc/cordon", "~/x":
+        refused([*granting(path), "--write", "data"], path)
+
+
+@test(each=BOTH)
+def a_sticky_directory_stays_so_in_a_snapshot(name):
+    sticky = {"owner": 7, "group": 7, "other": 7, "sticky": True}
+    entries = {"a": {"type": "dir", "permissions": sticky}, "b": {"type": "dir", "permissions": "drwxr-x--T"}}
+    flags = *route(name), *manifest(entries=entries)
+    equal(output("stat -c %a a b", *flags, "--name", "job"), "1777\n1750\n")
+    ok("snapshot", "save", "job", "job.tar")
+    equal(output("stat -c %a a b", *flags, "--snapshot", "job.tar"), "1777\n1750\n")
+
+
+@test
+def the_operator_may_name_further_sources():
+    flags = manifest(entries={"a": {"type": "local_file", "src": write("~/elsewhere/a", "1")}})
+    refused(flags, "must lie under")
+    equal(output("cat a", *flags, "--config", write("~/c.json", {"manifest_sources": "elsewhere"})), "1")
 
 
 @test(each=BOTH)

@@ -46,6 +46,8 @@
 #define CORDON_CAN_WARM CORDON_BIT(15)   /* `warm` */
 #define CORDON_CAN_LAYERS CORDON_BIT(16) /* can do what CORDON_PATH_LAYERED says */
 #define CORDON_CAN_RELAY CORDON_BIT(17)  /* has a network of its own, and `create` will set the facts' `relay` */
+/* Puts the private workspace where the facts' `workspace` says at `create`, which the core may change after `probe`. */
+#define CORDON_CAN_MOVE_WORKSPACE CORDON_BIT(18)
 
 enum SandboxDryRun {
     CORDON_DRY_COPY = 1, /* the core has made a copy, and the backend does as ever */

@@ -56,16 +56,19 @@ export class Sandbox extends Files {
   /** As commands see it. */
   readonly workspace: string;
   readonly abilities: readonly string[];
+  /** Whether the kernel tells a manifest's users apart. Otherwise they are all the sandbox's own. */
+  readonly hasAccounts: boolean;
 
   /** @internal */
   constructor(handle: Handle) {
     super(handle);
     const { resource, end } = handle.hold();
-    const [backend, workspace, abilities] = callNow<[string, RawName, string[]]>("facts", resource);
+    const [backend, workspace, abilities, accounts] = callNow<[string, RawName, string[], number]>("facts", resource);
     end();
     this.backend = backend;
     this.workspace = decodeName(workspace);
     this.abilities = abilities;
+    this.hasAccounts = accounts > 0;
   }
 
   static open(settings: Settings = {}): Promise<Sandbox> {

@@ -95,6 +95,7 @@ export interface Settings extends Omit<Limits, "memory"> {
   language?: string;
   limits?: Keys;
   manifest?: string;
+  manifestSources?: Some<string>;
   name?: string;
   network?: boolean | "none" | "all" | NetworkRules;
   packages?: { pip?: Some<string>; npm?: Some<string> } & Keys;
