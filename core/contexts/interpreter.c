@@ -28,10 +28,7 @@ static const Kernel kernels[] = {
 
 const Kernel *kernel_find(const Sandbox *sandbox, const char *language, SandboxError *error)
 {
-    AUTO_JSON cJSON *table = runtime_table(sandbox->config, error);
-    if (!table)
-        return NULL;
-    const cJSON *row = runtime_find(table, sandbox->config, language, error);
+    AUTO_JSON cJSON *row = runtime_copy_row(sandbox, language, error);
     if (!row)
         return NULL;
     for (size_t i = 0; i < COUNT(kernels); i++)

@@ -111,10 +111,7 @@ static int begin_at(Job *job, const char *code, const char *language, uint64_t t
     Arena *arena = &job->arena;
     if (strnlen(code, LARGEST_CODE + 1) > LARGEST_CODE)
         return cordon_fail(error, CORDON_E_LIMIT, 0, "code may hold at most 1 MiB; put it in the workspace instead");
-    job->table = runtime_table(sandbox->config, error);
-    if (!job->table)
-        return -1;
-    job->row = runtime_find(job->table, sandbox->config, language, error);
+    job->row = runtime_copy_row(sandbox, language, error);
     if (!job->row)
         return -1;
     job->code = clean(job, code);
@@ -434,6 +431,6 @@ bool job_clean(Job *job)
 void job_end(Job *job)
 {
     job_clean(job);
-    cJSON_Delete(job->table);
+    cJSON_Delete(job->row);
     arena_free(&job->arena);
 }

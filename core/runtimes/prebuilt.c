@@ -207,7 +207,7 @@ static bool complete(Recipe *recipe)
     return recipe->program && is_trusted(arena, spec, recipe->program);
 }
 
-/* Puts the script's `use` before the command, in the job's own copy of the table. */
+/* Puts the script's `use` before the command, in the job's own copy of the row. */
 static int wrap_command(const Recipe *recipe, const char *files, SandboxError *error)
 {
     Job *job = recipe->job;
@@ -221,7 +221,7 @@ static int wrap_command(const Recipe *recipe, const char *files, SandboxError *e
     if (arena_check(&job->arena, error) < 0)
         return -1;
     cJSON *command = cJSON_CreateStringArray(words.items, (int)words.count);
-    if (command && cJSON_ReplaceItemInObjectCaseSensitive((cJSON *)job->row, "compile", command))
+    if (command && cJSON_ReplaceItemInObjectCaseSensitive(job->row, "compile", command))
         return 0;
     cJSON_Delete(command);
     return fail_memory(error);

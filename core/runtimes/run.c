@@ -1,4 +1,5 @@
 /* Running code: compile it if its language needs that, and then run it. */
+#include "base/error.h"
 #include "runtimes/prebuilt.h"
 #include "runtimes/warm.h"
 #include "sandbox/result.h"
@@ -6,6 +7,34 @@
 #include <cordon/pool.h>
 
 enum { CODE_TIMEOUT_MS = 30000 };
+
+typedef struct Runtimes {
+    cJSON
+        *_Atomic table; /* NULL until it is needed. Parsing it anew would be most of the host's work for a warm call */
+} Runtimes;
+
+cJSON *runtime_copy_row(const Sandbox *sandbox, const char *language, SandboxError *error)
+{
+    /* An attached sandbox has no such stage. */
+    Runtimes *runtimes = stage_state(sandbox, &runtimes_stage);
+    AUTO_JSON cJSON *parsed = NULL;
+    const cJSON *table = runtimes ? runtimes->table : NULL;
+    if (!table) {
+        parsed = runtime_table(sandbox->config, error);
+        table = parsed;
+    }
+    if (!table)
+        return NULL;
+    if (parsed && runtimes && atomic_compare_exchange_strong(&runtimes->table, &(cJSON *){NULL}, parsed))
+        parsed = NULL;
+    const cJSON *row = runtime_find(table, sandbox->config, language, error);
+    if (!row)
+        return NULL;
+    cJSON *copy = cJSON_Duplicate(row, true);
+    if (!copy)
+        fail_memory(error);
+    return copy;
+}
 
 static bool is_sink(const SandboxSink *sink)
 {
@@ -147,4 +176,10 @@ static int execute(const Execution *execution, const SandboxRequest *given, Sand
     return run_code(sandbox, &request, result, error);
 }
 
-const Stage runtimes_stage = {.execute = execute};
+static void release(Sandbox *sandbox)
+{
+    Runtimes *runtimes = stage_state(sandbox, &runtimes_stage);
+    cJSON_Delete(runtimes->table);
+}
+
+const Stage runtimes_stage = {.state_size = sizeof(Runtimes), .execute = execute, .release = release};

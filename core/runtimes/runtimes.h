@@ -26,8 +26,7 @@ typedef struct Placeholder {
 typedef struct Job {
     Sandbox *sandbox;
     Arena arena;
-    cJSON *table;
-    const cJSON *row;
+    cJSON *row; /* its own copy */
     const char *code, *directory;
     const char *workspace_link; /* in the directory, where the workspace needs a plainer name; or NULL */
     LIST(Placeholder) placeholders;
@@ -82,6 +81,8 @@ int program_unpack(Job *job, const SandboxRequest *request, SandboxResult **resu
 
 /* run.c: serves a request that has `code`. */
 extern const Stage runtimes_stage;
+/* As runtime_find(), in the sandbox's own table. The caller deletes the copy. */
+cJSON *runtime_copy_row(const Sandbox *sandbox, const char *language, SandboxError *error);
 /* Code has a timeout where neither the request nor the config gives one. */
 void runtime_default_timeout(const Sandbox *sandbox, SandboxRequest *request);
 
