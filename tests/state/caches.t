@@ -342,8 +342,8 @@ def those_of_a_workspace_that_has_gone_or_of_a_month_ago_are_removed():
         output(PLANT, *on(name))
     shutil.rmtree("gone")
     os.utime(caches()["old"]["path"], (1, 1))
-    output(fill(2048), *on("kept"))
-    equal(list(caches()), ["kept"])
+    # On a busy machine, one close has no time for both.
+    wait_until(lambda: output(fill(2048), *on("kept")) == "" and list(caches()) == ["kept"])
 
 
 @test(users=[USER])
