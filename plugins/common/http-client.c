@@ -1,9 +1,7 @@
 /* The HTTP client. Each transfer runs on libcurl's multi interface, so that a caller can wait for other things too. */
 #include "common/http-client.h"
-#include "base/ascii.h"
 #include "base/error.h"
 #include "base/io.h"
-#include "base/percent.h"
 #include "base/text.h"
 
 /* CURLOPT_PROTOCOLS is deprecated, but its successor needs libcurl 7.85. */
@@ -43,7 +41,7 @@ typedef struct HttpLink {
     struct HttpLink *next;
     CURLM *multi;
     CURL *easy;
-    struct curl_slist *headers;
+    struct curl_slist *headers, connect_to;
     char cause[CURL_ERROR_SIZE];
 } HttpLink;
 
@@ -103,25 +101,6 @@ void http_client_close(HttpClient *client)
     }
 }
 
-void http_reply_free(HttpReply *reply)
-{
-    buffer_free(&reply->headers);
-    buffer_free(&reply->body);
-}
-
-const char *http_header(Arena *arena, const HttpReply *reply, const char *name)
-{
-    size_t size = strlen(name);
-    for (const char *line = buffer_text(&reply->headers); (line = strchr(line, '\n'));) {
-        line++;
-        if (ascii_compare_n(line, name, size) != 0 || line[size] != ':')
-            continue;
-        const char *value = line + size + 1 + strspn(line + size + 1, " \t");
-        return arena_bytes(arena, value, strcspn(value, "\r\n"));
-    }
-    return NULL;
-}
-
 int64_t http_retry_after(const HttpReply *reply)
 {
     AUTO_ARENA Arena arena = {0};
@@ -139,15 +118,6 @@ int64_t http_retry_after(const HttpReply *reply)
     if (now < 0)
         now = time(NULL);
     return MAX(then - now, 0);
-}
-
-const char *http_escape(Arena *arena, const char *text)
-{
-    AUTO_BUFFER Buffer escaped = {0};
-    percent_add(&escaped, text);
-    if (escaped.failed)
-        arena->failed = true;
-    return arena_text(arena, buffer_text(&escaped));
 }
 
 static size_t keep(HttpStream *stream, Buffer *into, const char *data, size_t size, size_t limit)
@@ -202,6 +172,27 @@ static int64_t client_timeout(const HttpClient *client)
     return client->timeout_ms ? client->timeout_ms : HTTP_DEFAULT_TIMEOUT_MS;
 }
 
+/* An option that did not take must not leave a call going elsewhere, or trusting others. */
+static bool set_destination(HttpLink *link, const HttpClient *client, const char *url)
+{
+    CURL *easy = link->easy;
+    link->connect_to.data = (char *)client->connect_to;
+    if (client->connect_to && curl.easy_setopt(easy, CURLOPT_CONNECT_TO, &link->connect_to))
+        return false;
+    if (client->ca_file &&
+        (curl.easy_setopt(easy, CURLOPT_CAINFO, client->ca_file) || curl.easy_setopt(easy, CURLOPT_CAPATH, NULL)))
+        return false;
+    return !curl.easy_setopt(easy, CURLOPT_URL, url) &&
+           !curl.easy_setopt(easy, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS)) &&
+           !curl.easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, client->unix_socket) &&
+           !curl.easy_setopt(easy, CURLOPT_PROXY, client->direct || client->unix_socket ? "" : client->proxy) &&
+           !curl.easy_setopt(easy, CURLOPT_NOPROXY, client->proxy ? "" : NULL) &&
+           !curl.easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, client->insecure ? 0L : 1L) &&
+           !curl.easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, client->insecure ? 0L : 2L) &&
+           !curl.easy_setopt(easy, CURLOPT_SSLCERT, client->cert_file) &&
+           !curl.easy_setopt(easy, CURLOPT_SSLKEY, client->key_file);
+}
+
 static int begin(HttpStream *stream, HttpClient *client, const char *path, SandboxError *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -217,15 +208,7 @@ static int begin(HttpStream *stream, HttpClient *client, const char *path, Sandb
         return fail_memory(error);
     CURL *easy = stream->link->easy;
     stream->link->cause[0] = '\0';
-    /* An option that did not take must not leave a call going elsewhere, or trusting others. */
-    if (curl.easy_setopt(easy, CURLOPT_URL, url.data) ||
-        curl.easy_setopt(easy, CURLOPT_PROTOCOLS, (long)(CURLPROTO_HTTP | CURLPROTO_HTTPS)) ||
-        curl.easy_setopt(easy, CURLOPT_UNIX_SOCKET_PATH, client->unix_socket) ||
-        curl.easy_setopt(easy, CURLOPT_PROXY, client->direct || client->unix_socket ? "" : NULL) ||
-        curl.easy_setopt(easy, CURLOPT_SSLCERT, client->cert_file) ||
-        curl.easy_setopt(easy, CURLOPT_SSLKEY, client->key_file) ||
-        (client->ca_file &&
-         (curl.easy_setopt(easy, CURLOPT_CAINFO, client->ca_file) || curl.easy_setopt(easy, CURLOPT_CAPATH, NULL))))
+    if (!set_destination(stream->link, client, url.data))
         return cordon_fail(error, CORDON_E_SETUP, 0, "libcurl cannot be set up for %s", client->name);
     curl.easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl.easy_setopt(easy, CURLOPT_ERRORBUFFER, stream->link->cause);
@@ -410,6 +393,7 @@ int http_stream_connect(HttpStream *stream, HttpClient *client, SandboxError *er
     CURL *easy = stream->link->easy;
     curl_socket_t fd = CURL_SOCKET_BAD;
     curl.easy_setopt(easy, CURLOPT_CONNECT_ONLY, 1L);
+    curl.easy_setopt(easy, CURLOPT_HTTPPROXYTUNNEL, 1L);
     curl.easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     CURLcode code = curl.easy_perform(easy);
     if (code == CURLE_OK)

@@ -17,6 +17,9 @@ typedef struct HttpClient {
     const char *unix_socket;                    /* or NULL */
     const char *ca_file, *cert_file, *key_file; /* or NULL. A `ca_file` replaces the system's roots */
     bool direct;                                /* ignore the proxy variables */
+    const char *proxy;                          /* a URL, in place of those variables; or NULL */
+    const char *connect_to;                     /* "::HOST:" connects there, whatever the URL names; or NULL */
+    bool insecure;                              /* take any certificate */
     int64_t timeout_ms;                         /* for a connection, and for each call; 0 is the default */
 
     pthread_mutex_t lock;

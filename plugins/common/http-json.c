@@ -1,6 +1,8 @@
-/* Replies of the HTTP client as JSON, and as errors that quote the server. */
+/* The parts of the HTTP client that need no libcurl: a reply's headers, its JSON, and errors that quote it. */
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/json-message.h"
+#include "base/percent.h"
 #include "common/http-client.h"
 
 #include <ctype.h>
@@ -10,6 +12,34 @@ enum { QUOTED_MOST = 600 };
 
 /* An engine's list of containers has some hundred values for each, and more for each mount. */
 enum { MOST_REPLY_VALUES = 1000000 };
+
+void http_reply_free(HttpReply *reply)
+{
+    buffer_free(&reply->headers);
+    buffer_free(&reply->body);
+}
+
+const char *http_header(Arena *arena, const HttpReply *reply, const char *name)
+{
+    size_t size = strlen(name);
+    for (const char *line = buffer_text(&reply->headers); (line = strchr(line, '\n'));) {
+        line++;
+        if (ascii_compare_n(line, name, size) != 0 || line[size] != ':')
+            continue;
+        const char *value = line + size + 1 + strspn(line + size + 1, " \t");
+        return arena_bytes(arena, value, strcspn(value, "\r\n"));
+    }
+    return NULL;
+}
+
+const char *http_escape(Arena *arena, const char *text)
+{
+    AUTO_BUFFER Buffer escaped = {0};
+    percent_add(&escaped, text);
+    if (escaped.failed)
+        arena->failed = true;
+    return arena_text(arena, buffer_text(&escaped));
+}
 
 cJSON *http_reply_json(const HttpReply *reply, SandboxError *error)
 {
