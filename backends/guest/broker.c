@@ -1,6 +1,6 @@
-/* Answers the calls that landlock-filter.c asks about, and root's changes of mode that have a set-id bit. A command can
- * change its memory after we have read it, so a call continues only if numbers alone decide it. Any other is made here,
- * on what was checked.
+/* Answers the calls that landlock-filter.c and closed-network.c ask about, and root's changes of mode that have a
+ * set-id bit. A command can change its memory after we have read it, so a call continues only if numbers alone decide
+ * it. Any other is made here, on what was checked.
  *
  *   command --seccomp notification--> broker, a thread of the guest's that started before the filters
  */
@@ -60,12 +60,27 @@ ssize_t broker_read(int process, uint64_t address, void *data, size_t size)
     return done;
 }
 
-int broker_give(const struct seccomp_notif *call, int fd, int flags)
+int broker_give_at(const struct seccomp_notif *call, int fd, int flags, int number)
 {
     struct seccomp_notif_addfd add = {
         .id = call->id, .flags = SECCOMP_ADDFD_FLAG_SEND, .srcfd = (uint32_t)fd, .newfd_flags = flags & O_CLOEXEC};
+    if (number >= 0) {
+        add.flags |= SECCOMP_ADDFD_FLAG_SETFD;
+        add.newfd = (uint32_t)number;
+    }
     if (listener_ioctl(SECCOMP_IOCTL_NOTIF_ADDFD, &add) < 0)
         return -1;
+    return BROKER_ANSWERED;
+}
+
+int broker_give(const struct seccomp_notif *call, int fd, int flags)
+{
+    return broker_give_at(call, fd, flags, -1);
+}
+
+int broker_return(const struct seccomp_notif *call, int64_t value)
+{
+    listener_ioctl(SECCOMP_IOCTL_NOTIF_SEND, &(struct seccomp_notif_resp){.id = call->id, .val = value});
     return BROKER_ANSWERED;
 }
 
@@ -110,6 +125,8 @@ static int act_for(const GuestSetup *setup, struct seccomp_notif *call)
     /* While the call still waits, its id has not passed to another process. */
     if (process < 0 || listener_ioctl(SECCOMP_IOCTL_NOTIF_ID_VALID, &call->id) < 0)
         return -1;
+    if (setup->flags & GUEST_LOOPBACK)
+        return closed_network_answer(call, process);
     if (call->data.nr == SYS_connect)
         return connect_to_proxy(setup, call, process);
     if (!setup->landlock)

@@ -192,4 +192,6 @@ void confine_calls(const GuestSetup *setup)
         guest_forbidden("load the seccomp filter");
     if ((setup->flags & GUEST_AS_ROOT) && load_filter(filter_any_owner, COUNT(filter_any_owner), 0) < 0)
         guest_forbidden("load the seccomp filter");
+    if (setup->flags & GUEST_LOOPBACK)
+        closed_network_begin(setup);
 }

@@ -103,11 +103,27 @@ enum { BROKER_CONTINUE = 1, BROKER_ANSWERED, BROKER_NOT_MINE };
 struct seccomp_notif;
 /* Answers with a copy of `fd`, which is close-on-exec if `flags` say so. */
 int broker_give(const struct seccomp_notif *call, int fd, int flags);
+/* The same at that number; -1 is the lowest that is free. */
+int broker_give_at(const struct seccomp_notif *call, int fd, int flags, int number);
+/* Answers that the call was made, and returned this. */
+int broker_return(const struct seccomp_notif *call, int64_t value);
 /* Returns how many bytes could be read. */
 ssize_t broker_read(int process, uint64_t address, void *data, size_t size);
 
 /* broker-files.c: makes a change of mode, owner, times or size for a command, where it may write. */
 int broker_change_file(const GuestSetup *setup, const struct seccomp_notif *call, int process);
+
+/* closed-network.c: keeps commands to loopback, in a network that has a way out. It takes no capability. */
+void closed_network_begin(const GuestSetup *setup);
+int closed_network_answer(const struct seccomp_notif *call, int process);
+struct sockaddr_in;
+bool closed_network_reaches(const struct sockaddr_in *address);
+enum { LOOPBACK_INDEX = 1 };
+
+/* broker-datagrams.c: UDP there. The broker hears of sends on descriptors from this number up. */
+enum { FIRST_DATAGRAM_FD = 512 };
+int broker_give_datagram_socket(const struct seccomp_notif *call, int process, int fd);
+int broker_send_datagram(const struct seccomp_notif *call, int process);
 
 /* broker-devices.c: new terminals, and the names in /dev/shm, which it keeps in `directory`. */
 int broker_keep_shared(const char *directory);

@@ -1,85 +1,16 @@
 /* A second seccomp filter, for what namespaces would have hidden and Landlock does not. It holds the guest's ids and
  * depends on the kernel, so it is put together here. The first filter has checked the architecture, and its refusals
  * outrank whatever this one says. Within this one, the first rule that matches decides. */
+#include "guest/filter-program.h"
 #include "guest/guest.h"
-#include "guest/kernel.h"
 
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <netinet/in.h>
-#include <stddef.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#define ALLOW SECCOMP_RET_ALLOW
-#define ASK SECCOMP_RET_USER_NOTIF
-#define FAIL(cause) (SECCOMP_RET_ERRNO | (cause))
-
-/* Both architectures keep the low half of an argument first, and the kernel reads only that half of an int. */
-#define MASKED(position, mask, value)                                                                                  \
-    {                                                                                                                  \
-        offsetof(struct seccomp_data, args[position]), mask, (uint32_t)(value)                                         \
-    }
-#define IS(position, value) MASKED(position, UINT32_MAX, value)
-#define HIGH_IS_ZERO(position)                                                                                         \
-    {                                                                                                                  \
-        offsetof(struct seccomp_data, args[position]) + 4, UINT32_MAX, 0                                               \
-    }
-#define TESTS(...) ((const Test[MOST_TESTS]){__VA_ARGS__})
-#define RULE(action, name, ...) add(program, action, SYS_##name, TESTS(__VA_ARGS__))
-#define EACH(action, ...) add_each(program, action, (const int[]){__VA_ARGS__, -1})
-
-enum { MOST_TESTS = 3, STEPS_PER_TEST = 3, MOST_STEPS = 1024 };
-enum { SOCKET_TYPE = 0xf, IOCTL_TYPE = 0xff00, WAIT_KILLABLE = 32, FCHMODAT2 = 452 };
+enum { IOCTL_TYPE = 0xff00, FCHMODAT2 = 452 };
 enum { NO_ACCESS = O_WRONLY | O_RDWR };
-
-typedef struct Test {
-    uint32_t offset, mask, value;
-} Test;
-
-typedef struct Program {
-    struct sock_filter steps[MOST_STEPS];
-    size_t count;
-} Program;
-
-static void emit(Program *program, uint16_t code, uint32_t operand, size_t skip_unless)
-{
-    if (program->count < MOST_STEPS)
-        program->steps[program->count] = (struct sock_filter){code, 0, (uint8_t)skip_unless, operand};
-    program->count++;
-}
-
-static void load_number(Program *program)
-{
-    emit(program, BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr), 0);
-}
-
-static void add(Program *program, uint32_t action, int number, const Test *tests)
-{
-    size_t count = 0;
-    while (count < MOST_TESTS && tests[count].mask)
-        count++;
-    /* Another call skips the tests, the verdict, and the step that loads the number again after a test. */
-    size_t rule_size = STEPS_PER_TEST * count + 1;
-    if (count)
-        rule_size++;
-    emit(program, BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)number, rule_size);
-    for (size_t i = 0; i < count; i++) {
-        emit(program, BPF_LD | BPF_W | BPF_ABS, tests[i].offset, 0);
-        emit(program, BPF_ALU | BPF_AND | BPF_K, tests[i].mask, 0);
-        emit(program, BPF_JMP | BPF_JEQ | BPF_K, tests[i].value, STEPS_PER_TEST * (count - i - 1) + 1);
-    }
-    emit(program, BPF_RET | BPF_K, action, 0);
-    if (count)
-        load_number(program);
-}
-
-static void add_each(Program *program, uint32_t action, const int *numbers)
-{
-    for (; *numbers >= 0; numbers++)
-        add(program, action, *numbers, TESTS({0}));
-}
 
 static void refuse_open(Program *program, uint32_t mask, uint32_t flags)
 {
@@ -143,8 +74,8 @@ static void guard_signals(Program *program, const GuestSetup *setup, pid_t broke
 {
     static const int senders[] = {SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo, -1};
     for (const int *number = senders; *number >= 0; number++) {
-        add(program, FAIL(EPERM), *number, TESTS(IS(0, getpid())));
-        add(program, FAIL(EPERM), *number, TESTS(IS(0, broker)));
+        program_add(program, FAIL(EPERM), *number, TESTS(IS(0, getpid())));
+        program_add(program, FAIL(EPERM), *number, TESTS(IS(0, broker)));
     }
     RULE(FAIL(EPERM), kill, IS(0, -1));
     RULE(FAIL(EPERM), kill, IS(0, -getpgrp()));
@@ -154,7 +85,7 @@ static void guard_signals(Program *program, const GuestSetup *setup, pid_t broke
     if (setup->landlock >= LANDLOCK_SCOPES)
         return;
     RULE(ALLOW, kill, IS(0, 0));
-    add_each(program, ASK, senders);
+    program_add_each(program, ASK, senders);
     RULE(ASK, fcntl, IS(1, F_SETOWN));
     RULE(FAIL(EINVAL), fcntl, IS(1, F_SETOWN_EX));
     RULE(FAIL(EPERM), ioctl, IS(1, FIOSETOWN));
@@ -170,8 +101,8 @@ static void guard_processes(Program *program)
          MASKED(1, SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_NEW_LISTENER));
     RULE(ALLOW, prlimit64, IS(2, 0), HIGH_IS_ZERO(2));
     for (const int *number = by_id; *number >= 0; number++)
-        add(program, ALLOW, *number, TESTS(IS(0, 0)));
-    add_each(program, ASK, by_id);
+        program_add(program, ALLOW, *number, TESTS(IS(0, 0)));
+    program_add_each(program, ASK, by_id);
     RULE(ALLOW, setpriority, IS(1, 0));
     RULE(ALLOW, ioprio_set, IS(1, 0));
     EACH(ASK, SYS_setpriority, SYS_ioprio_set);
@@ -211,17 +142,11 @@ static void guard_sockets(Program *program, const GuestSetup *setup)
 int landlock_filter(const GuestSetup *setup, pid_t broker)
 {
     Program program = {0};
-    load_number(&program);
+    program_begin(&program);
     guard_files(&program, setup);
     offer_devices(&program);
     guard_signals(&program, setup, broker);
     guard_processes(&program);
     guard_sockets(&program, setup);
-    emit(&program, BPF_RET | BPF_K, ALLOW, 0);
-    if (program.count > MOST_STEPS) {
-        errno = E2BIG;
-        return -1;
-    }
-    return KERNEL(seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER | WAIT_KILLABLE,
-                  &(struct sock_fprog){(unsigned short)program.count, program.steps});
+    return program_load(&program);
 }

@@ -65,6 +65,7 @@ enum GuestFlag {
     GUEST_RESTORES = 1024,       /* some step has MOUNT_RESTORED, and the guest builds the root */
     GUEST_ONE_ID = 2048,         /* commands are an ordinary user, whose uid, and equal gid, are the only ids there */
     GUEST_CHECK_MODES = 4096,    /* under GUEST_DENY_SET_ID, let directories be set-gid all the same */
+    GUEST_LOOPBACK = 1 << 20,    /* keep commands to loopback, in a network that has a way out; see closed-network.c */
     GUEST_FURNISHES = 1 << 13,   /* something else has built the root, and the guest writes the plan's files into it */
     GUEST_BECOMES_USER = 1 << 14 /* there, it starts as root, and changes to `uid` and `gid` */
 };
@@ -99,7 +100,7 @@ static inline bool setup_strips_set_id(const GuestSetup *setup)
 static inline uint64_t setup_guest_threads(const GuestSetup *setup)
 {
     uint64_t threads = 1;
-    if (setup_strips_set_id(setup))
+    if (setup_strips_set_id(setup) || (setup->flags & GUEST_LOOPBACK))
         threads++;
     if (setup->flags & GUEST_RESTORES)
         threads++;

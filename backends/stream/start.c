@@ -48,6 +48,11 @@ int stream_start(Stream *stream, const SandboxSetup *setup, const StreamPlan *pl
         .flags = GUEST_FURNISHES, .uid = plan->uid, .gid = plan->gid, .workspace = setup->facts->workspace};
     if (plan->flags & STREAM_BECOME_USER)
         guest.flags |= GUEST_BECOMES_USER;
+    if (plan->flags & STREAM_CLOSE_NETWORK)
+        guest.flags |= GUEST_LOOPBACK;
+    /* The guest allows for its own threads, but not for the bridge's. */
+    if (plan->processes)
+        guest.pids = plan->processes + 1;
     if (plan->flags & STREAM_WATCH_MEMORY)
         guest.watched_memory = setup->spec->memory;
     for (const StreamFile *file = plan->files.items; file < plan->files.items + plan->files.count; file++)

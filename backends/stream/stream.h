@@ -62,8 +62,9 @@ typedef struct StreamFile {
 typedef LIST(StreamFile) StreamFiles;
 
 enum StreamFlag {
-    STREAM_BECOME_USER = 1, /* the guest starts as root, and changes to `uid` and `gid` once the files are written */
-    STREAM_WATCH_MEMORY = 2 /* nothing else holds the spec's memory limit, so the guest samples */
+    STREAM_BECOME_USER = 1,    /* the guest starts as root, and changes to `uid` and `gid` once the files are written */
+    STREAM_CLOSE_NETWORK = 16, /* the guest keeps commands to loopback. It needs Linux 5.14, and no capability */
+    STREAM_WATCH_MEMORY = 2    /* nothing else holds the spec's memory limit, so the guest samples */
 };
 
 /* How the guest is to set itself up. */
@@ -71,6 +72,7 @@ typedef struct StreamPlan {
     unsigned flags;    /* StreamFlag bits */
     uint32_t uid, gid; /* of commands */
     StreamFiles files;
+    uint64_t processes; /* how many the user id may have on that kernel, beside the guest; 0 is no limit */
 } StreamPlan;
 
 /* Adds /etc/passwd and /etc/group for the plan's user, /etc/hosts if the network is closed, and the spec's files. A

@@ -217,10 +217,9 @@ static int add_address(int fd, const Endpoint *endpoint, unsigned number)
 
 int socket_claim(int fd, int type, const Endpoint *endpoint)
 {
-    if (!endpoint_is_loopback(endpoint) && add_address(fd, endpoint, (unsigned)fd) < 0 && errno != EEXIST) {
-        errno = EADDRNOTAVAIL;
-        return -1;
-    }
+    /* If this fails, the bind tells whether the network has the address already. */
+    if (!endpoint_is_loopback(endpoint))
+        add_address(fd, endpoint, (unsigned)fd);
     if (type == SOCK_DGRAM)
         return bind(fd, &endpoint->any, endpoint_size(endpoint));
     return socket_listen(fd, endpoint);
