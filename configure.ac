@@ -50,6 +50,7 @@ PKG_CHECK_MODULES([ARCHIVE], [libarchive >= 3.3.3]) # zstd
 PKG_CHECK_MODULES([GIT2], [libgit2 >= 1.1])
 PKG_CHECK_MODULES([GNUTLS], [gnutls >= 3.6.5]) # TLS 1.3
 PKG_CHECK_MODULES([NETTLE], [nettle])
+AS_IF([test "$linux" = yes], [PKG_CHECK_MODULES([YAML], [yaml-0.1])])
 AS_IF([test "$linux" = yes],
       [PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd >= 0.9.71])], dnl enum MHD_Result
       [PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd >= 0.9.73])]) # MHD_run_wait

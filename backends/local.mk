@@ -7,5 +7,6 @@ include backends/process/local.mk
 include backends/bwrap/local.mk
 include backends/landlock/local.mk
 include backends/docker/local.mk
+include backends/kubernetes/local.mk
 include backends/seatbelt/local.mk
 include backends/e2b/local.mk

@@ -23,7 +23,10 @@ dist_conf_DATA += conf/config.schema.json
 samplesdir = $(confdir)/samples
 dist_samples_DATA = \
 	conf/samples/bwrap.json conf/samples/docker.json conf/samples/e2b.json conf/samples/landlock.json \
+	conf/samples/kubernetes.json \
 	conf/samples/namespace.json conf/samples/process.json conf/samples/seatbelt.json
+kubernetesdir = $(confdir)/kubernetes
+dist_kubernetes_DATA = conf/kubernetes/role.yaml
 EXTRA_DIST += conf/schema/make-keys conf/schema/make-schema conf/schema/notes.json
 
 check_PROGRAMS += conf/schema/list-keys

@@ -65,6 +65,7 @@ include tests/fuzz/local.mk
 include tests/host/local.mk
 include tests/images/local.mk
 include tests/intercept/local.mk
+include tests/kubernetes/local.mk
 include tests/landlock/local.mk
 include tests/linux/local.mk
 include tests/loader/local.mk

@@ -26,7 +26,7 @@ fuzz/core.a: $(call fuzz_objects,$(libcordon_la_SOURCES) $(libbase_la_SOURCES) \
 fuzz/%.fuzzer: fuzz/objects/tests/fuzz/%.o fuzz/objects/tests/lib/fuzz.o fuzz/core.a Makefile
 	$(AM_V_CCLD)$(FUZZ_CC) -fsanitize=fuzzer,address,undefined -no-pie -Wl,--unresolved-symbols=ignore-all -o $@ \
 		$(fuzz_linking:%=-Xlinker %) $(filter %.o,$^) fuzz/core.a -Wl,--as-needed $(CJSON_LIBS) $(MICROHTTPD_LIBS) \
-		$(CURL_LIBS) $(GNUTLS_LIBS) $(NETTLE_LIBS) $(ARCHIVE_LIBS) $(ZLIB_LIBS) $(ZSTD_LIBS) $(PCRE2_LIBS)
+		$(CURL_LIBS) $(GNUTLS_LIBS) $(NETTLE_LIBS) $(ARCHIVE_LIBS) $(ZLIB_LIBS) $(ZSTD_LIBS) $(PCRE2_LIBS) $(YAML_LIBS)
 
 # Each runs in fuzz/NAME, which keeps its corpus, its log and any input that failed.
 fuzz: $(FUZZERS:%=fuzz/%.fuzzer)

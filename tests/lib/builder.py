@@ -67,11 +67,13 @@ if shutil.which("busybox"):
 class Image:
     """Busybox and further layers. `blobs` holds all its parts, by digest."""
 
-    def __init__(self, *layers, env=(), architecture=ARCHITECTURE, base=True, level=1):
+    def __init__(self, *layers, env=(), architecture=ARCHITECTURE, base=True, level=1, command=None):
         self.blobs = {}
         self.layers = [*([engine.busybox_tree()] if base else []), *layers]
         rootfs = {"type": "layers", "diff_ids": [digest(each) for each in self.layers]}
         config = {"os": "linux", "architecture": architecture, "config": {"Env": list(env)}, "rootfs": rootfs}
+        if command:
+            config["config"]["Cmd"] = command
         self.config = self.add(json.dumps(config).encode(), "application/vnd.oci.image.config.v1+json")
         self.packed = [self.add(compress(each, level), LAYER + "+gzip") for each in self.layers]
         manifest = {"schemaVersion": 2, "mediaType": MANIFEST, "config": self.config, "layers": self.packed}

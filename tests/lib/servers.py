@@ -16,7 +16,7 @@ NAMES = ("example.test", "*.example.test", "localhost")
 ECHO_MODULE = "/usr/lib/nginx/modules/ngx_http_echo_module.so"
 
 
-def certify(name, names=NAMES, signer=None):
+def certify(name, names=NAMES, signer=None, address="127.0.0.1"):
     """Makes a key and a certificate that every user can read, signed by `signer`, or else those of an authority."""
     directory = _directory(name) if not os.access(TOP, os.W_OK) else Path(tempfile.mkdtemp(dir=TOP))
     directory.chmod(0o755)
@@ -25,7 +25,7 @@ def certify(name, names=NAMES, signer=None):
     flags = []
     if signer:
         listed = ",".join(f"DNS:{each}" for each in names)
-        extensions = [f"subjectAltName={listed},IP:127.0.0.1", "basicConstraints=CA:false"]
+        extensions = [f"subjectAltName={listed},IP:{address}", "basicConstraints=CA:false"]
         flags = ["-CA", signer.certificate, "-CAkey", signer.key]
     flags += [word for extension in extensions for word in ("-addext", extension)]
     request = "openssl req -config /dev/null -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256".split()
