@@ -52,8 +52,7 @@ static void try_listening(Running *running);
 static void record(void *context, const char *event, const char *target, const char *detail)
 {
     Running *running = context;
-    if (running->is_reachable)
-        log_add(&running->log, event, target, detail);
+    log_add(&running->log, event, target, detail);
     /* So that `cordon watch` can answer. */
     if (text_equal(event, "ask") && running->sandbox->is_open) {
         HOLD(&running->lock);
@@ -353,10 +352,11 @@ static int control(Sandbox *sandbox, const ControlCall *call, char **reply, Sand
     bool goes_on = text_equal(operation, "resume") || text_equal(operation, "kill");
     if (pauses || goes_on)
         running->paused = pauses;
-    if (call->parsed->child && !text_equal(operation, "audit"))
-        record(running, "control", operation, call->arguments);
-    else if (pauses || goes_on)
+    /* A policy's headers may hold secrets. */
+    if (pauses || goes_on || text_equal(operation, "policy"))
         record(running, "control", operation, "");
+    else if (call->parsed->child && !text_equal(operation, "audit"))
+        record(running, "control", operation, call->arguments);
     return 0;
 }
 

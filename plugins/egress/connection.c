@@ -67,6 +67,8 @@ static bool admit(Connection *connection, bool approved, SandboxDecision *decisi
     connection->approved = approved;
     connection->allowed = judge(connection, decision);
     connection->checks_requests = decision->has_request_rules;
+    if (headers_for(connection->egress->changed, &connection->to))
+        decision->must_inspect = true;
     return connection->allowed;
 }
 
@@ -105,9 +107,21 @@ static void cut(Connection *connection, const char *why)
     socket_cut(connection->client);
 }
 
-void connections_set_policy(Egress *egress, SandboxPolicy *policy)
+static bool has_new_headers(const Connection *connection, const cJSON *before)
+{
+    const cJSON *old = headers_for(before, &connection->to);
+    const cJSON *now = headers_for(connection->egress->changed, &connection->to);
+    return old != now && !cJSON_Compare(old, now, true);
+}
+
+void connections_set_policy(Egress *egress, SandboxPolicy *policy, cJSON *changed)
 {
     HOLD(&egress->lock);
+    AUTO_JSON cJSON *before = NULL;
+    if (changed) {
+        before = egress->changed;
+        egress->changed = changed;
+    }
     cordon_policy_free(egress->policy);
     egress->policy = policy;
     for (Connection *connection = egress->connections; connection; connection = connection->next) {
@@ -118,6 +132,8 @@ void connections_set_policy(Egress *egress, SandboxPolicy *policy)
             cut(connection, decision.message);
         else if (decision.has_request_rules && !connection->checks_requests)
             cut(connection, "has a new rule for methods or paths, which an open connection cannot take; connect again");
+        else if (changed && has_new_headers(connection, before))
+            cut(connection, "has new headers, which an open connection cannot take; connect again");
     }
 }
 

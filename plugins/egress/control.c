@@ -1,4 +1,4 @@
-/* Changes a running sandbox: the operations "rules" and "ports". One that is refused changes nothing. */
+/* Changes a running sandbox: the operations "rules", "policy" and "ports". One that is refused changes nothing. */
 #include "base/error.h"
 #include "base/handles.h"
 #include "base/json-message.h"
@@ -83,10 +83,16 @@ static cJSON *join_rules(const cJSON *current, const cJSON *added)
     return TAKE(rules);
 }
 
+/* What later rules add to. */
+static const SandboxConfig *base_config(const Egress *egress)
+{
+    return egress->replaced ? egress->replaced : egress->setup->config;
+}
+
 /* A deny beats any allow. So an allow takes back the same deny from an earlier change, and fails on the config's. */
 static int lift_denies(const Egress *egress, cJSON *rules, const cJSON *added, SandboxError *error)
 {
-    AUTO_JSON cJSON *configured = setting_read(egress->setup->config, "network");
+    AUTO_JSON cJSON *configured = setting_read(base_config(egress), "network");
     if (!configured)
         return fail_memory(error);
     cJSON *denies = json_member(rules, "deny");
@@ -103,6 +109,14 @@ static int lift_denies(const Egress *egress, cJSON *rules, const cJSON *added, S
     return 0;
 }
 
+static int refuse_interception(SandboxError *error)
+{
+    return cordon_fail(
+        error, CORDON_E_REFUSED, 0,
+        "methods and paths, which @go has too, can be checked only if the sandbox trusts Cordon's "
+        "certificate authority, which it gets when it opens; open it with such a rule, or with a secret");
+}
+
 /* The config brings the secrets, pins and private ranges. That its rules are then listed twice changes no decision. */
 static int build_policy(const Egress *egress, const cJSON *rules, SandboxPolicy **policy, SandboxError *error)
 {
@@ -110,17 +124,14 @@ static int build_policy(const Egress *egress, const cJSON *rules, SandboxPolicy 
     AUTO_FREE char *layer = NULL;
     if (!builder)
         return fail_memory(error);
-    if (cordon_policy_add_config(builder, egress->setup->config, error) < 0)
+    if (cordon_policy_add_config(builder, base_config(egress), error) < 0)
         return -1;
     if (wrap("network", rules, &layer, error) < 0 || cordon_policy_add_json(builder, layer, error) < 0)
         return -1;
     if (cordon_policy_build(builder, policy, error) < 0)
         return -1;
     if (!egress->service && needs_interception(*policy))
-        return cordon_fail(
-            error, CORDON_E_REFUSED, 0,
-            "methods and paths, which @go has too, can be checked only if the sandbox trusts Cordon's certificate "
-            "authority, which it gets when it opens; open it with such a rule, or with a secret");
+        return refuse_interception(error);
     return 0;
 }
 
@@ -153,7 +164,7 @@ static int add_rules(Egress *egress, const cJSON *arguments, char **reply, Sandb
     if (!added)
         return -1;
     if (!egress->rules)
-        egress->rules = setting_read(egress->setup->config, "network");
+        egress->rules = setting_read(base_config(egress), "network");
     AUTO_JSON cJSON *rules = join_rules(egress->rules, added);
     if (!egress->rules || !rules)
         return fail_memory(error);
@@ -172,7 +183,53 @@ static int add_rules(Egress *egress, const cJSON *arguments, char **reply, Sandb
 
     cJSON_Delete(egress->rules);
     egress->rules = TAKE(rules);
-    connections_set_policy(egress, TAKE(policy));
+    connections_set_policy(egress, TAKE(policy), NULL);
+    names_refresh(egress);
+    return 0;
+}
+
+static int read_config(const cJSON *arguments, SandboxConfig *config, SandboxError *error)
+{
+    static const char *const keys[] = {"network", "secrets", NULL};
+    EACH_STRING(key, keys) {
+        AUTO_FREE char *layer = NULL;
+        const cJSON *value = json_member(arguments, *key);
+        if (value && (wrap(*key, value, &layer, error) < 0 || cordon_config_add_json(config, layer, *key, error) < 0))
+            return -1;
+    }
+    return 0;
+}
+
+static int replace_policy(Egress *egress, const cJSON *arguments, char **reply, SandboxError *error)
+{
+    static const char *const members[] = {"network", "secrets", "headers", "hidden", NULL};
+    const cJSON *headers = json_member(arguments, "headers");
+    (void)reply;
+    if (!egress->carries)
+        return cordon_fail(error, CORDON_E_UNSUPPORTED, 0, "this sandbox was opened with no allowlist");
+    if (check_members(arguments, members, "'policy' takes `network`, `secrets`, `headers` and `hidden`", error) < 0 ||
+        headers_check(headers, error) < 0)
+        return -1;
+    AUTO(config_scope) SandboxConfig *config = cordon_config_new();
+    AUTO_JSON cJSON *changed = cJSON_Duplicate(arguments, true);
+    AUTO(policy_scope) SandboxPolicy *policy = NULL;
+    if (!config || !changed)
+        return fail_memory(error);
+    if (read_config(arguments, config, error) < 0 || cordon_config_policy(config, &policy, error) < 0)
+        return -1;
+    if (!egress->service && (needs_interception(policy) || cJSON_GetArraySize(headers)))
+        return refuse_interception(error);
+    if (egress->stub >= 0 && names_open_fixed(egress, policy, error) < 0)
+        return -1;
+    /* The headers may hold secrets, and so stay out of the log. */
+    const cJSON *network = json_member(arguments, "network");
+    if (network && log_change(egress, "policy", network, error) < 0)
+        return -1;
+
+    cJSON_Delete(TAKE(egress->rules));
+    cordon_config_free(egress->replaced);
+    egress->replaced = TAKE(config);
+    connections_set_policy(egress, TAKE(policy), TAKE(changed));
     names_refresh(egress);
     return 0;
 }
@@ -215,6 +272,8 @@ int egress_control(SandboxBackend *self, const char *operation, const char *argu
     int (*change)(Egress *, const cJSON *, char **, SandboxError *);
     if (text_equal(operation, "rules") && !egress->enforces_itself)
         change = add_rules;
+    else if (text_equal(operation, "policy") && !egress->enforces_itself)
+        change = replace_policy;
     else if (text_equal(operation, "ports") && can_publish)
         change = add_ports;
     else

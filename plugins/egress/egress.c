@@ -46,6 +46,8 @@ static void release(void *state)
     cordon_policy_free(egress->policy);
     cordon_policy_free(egress->no_proxy);
     cordon_policy_free(egress->configured);
+    cordon_config_free(egress->replaced);
+    cJSON_Delete(egress->changed);
     cJSON_Delete(egress->rules);
     cJSON_Delete(egress->published);
     pthread_mutex_destroy(&egress->listeners_lock);

@@ -72,6 +72,8 @@ typedef struct Egress {
 
     /* The rules in force. They change under both listeners_lock and lock, so either is enough to read them. */
     SandboxPolicy *policy;
+    cJSON *changed;          /* the arguments of the last operation "policy", or NULL */
+    SandboxConfig *replaced; /* its network and secrets, which then take the place of the config's */
 
     pthread_mutex_t listeners_lock; /* guards this group */
     cJSON *rules;                   /* {"allow", "deny"} of `policy`; NULL until they first change */
@@ -132,6 +134,11 @@ int ask_about_host(Connection *connection);
 void offers_start(Egress *egress);
 void offers_stop(Egress *egress);
 
+/* headers.c. The second gives NULL if the host gets none. The third returns false if memory ran out. */
+int headers_check(const cJSON *headers, SandboxError *error);
+const cJSON *headers_for(const cJSON *changed, const SandboxHost *to);
+bool headers_copy(const Connection *connection, Arena *arena, Strings *headers, Strings *hidden);
+
 /* control.c: the descriptor's `control`. */
 int egress_control(SandboxBackend *self, const char *operation, const char *arguments, char **reply,
                    SandboxError *error);
@@ -173,8 +180,9 @@ void names_refresh(Egress *egress);
 /* connection.c. Starting takes over `client`. */
 void connection_start(Egress *egress, const Listener *listener, int client);
 void connections_end(Egress *egress);
-/* Takes over the policy, puts it in force, and cuts the connections that it would not have let through. */
-void connections_set_policy(Egress *egress, SandboxPolicy *policy);
+/* Takes over the policy, puts it in force, and cuts the connections that it would not have let through. It also
+ * takes over `changed`, unless that is NULL. */
+void connections_set_policy(Egress *egress, SandboxPolicy *policy, cJSON *changed);
 /* Notes the address that was dialled, and fails if the rules have since come to deny it. */
 int connection_confirm(Connection *connection, const char *address, SandboxError *error);
 /* Asks the rules in force. */

@@ -118,10 +118,13 @@ int secrets_prepare(Egress *egress, SandboxSetup *setup, SandboxError *error)
 static int has_secret(void *context, uint64_t position)
 {
     const Connection *connection = context;
+    const Egress *egress = connection->egress;
+    const char *name = cordon_policy_secret_name(egress->configured, position);
+    const SandboxDestination to = {connection->to.name, .port = connection->to.port};
     HOLD(&connection->egress->lock);
-    const SandboxPolicy *policy = connection->egress->policy;
-    return cordon_policy_check_secret(policy, cordon_policy_secret_name(policy, position),
-                                      &(SandboxDestination){connection->to.name, .port = connection->to.port}, NULL);
+    /* A new policy can take a host from a secret, but cannot give it one. */
+    return cordon_policy_check_secret(egress->policy, name, &to, NULL) &&
+           cordon_policy_check_secret(egress->configured, name, &to, NULL);
 }
 
 static int check_request(void *context, const char *method, const char *path, SandboxError *error)
@@ -164,6 +167,13 @@ static bool hand_over(Connection *connection)
 void secrets_serve(Connection *connection)
 {
     const Egress *egress = connection->egress;
+    AUTO_ARENA Arena arena = {0};
+    Strings headers = {0};
+    Strings hidden = {0};
+    if (!headers_copy(connection, &arena, &headers, &hidden)) {
+        note_refusal(connection, "out of memory");
+        return;
+    }
     SandboxInterception interception = {.size = sizeof interception,
                                         .client_fd = connection->client,
                                         .host = connection->to.name,
@@ -172,7 +182,9 @@ void secrets_serve(Connection *connection)
                                         .has_secret = has_secret,
                                         .check = connection->checks_requests ? check_request : NULL,
                                         .connect = connect_host,
-                                        .refused = note_refusal};
+                                        .refused = note_refusal,
+                                        .headers = headers.items,
+                                        .hidden = hidden.items};
     SandboxError error;
     if (hand_over(connection) && egress->service->serve(egress->interceptor, &interception, &error) < 0)
         note_refusal(connection, error.message);

@@ -39,7 +39,7 @@ typedef struct Exchange {
 
 static bool scrubs(const Exchange *exchange)
 {
-    return exchange->session->job->secrets->list.count;
+    return session_scrubs(exchange->session);
 }
 
 static bool upgraded(const Exchange *exchange)

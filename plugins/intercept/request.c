@@ -291,7 +291,7 @@ static const char *passed_value(const Session *session, const Request *request, 
 {
     if (among_words(header->name, not_passed) || ascii_compare_n(header->name, "Proxy-", strlen("Proxy-")) == 0)
         return NULL;
-    if (!session->job->secrets->list.count)
+    if (!session_scrubs(session))
         return header->value;
     if (same_word(header->name, "Accept-Encoding"))
         return strstr(header->value, "gzip") && !find(request, "Range", NULL) ? "gzip" : "identity";
@@ -328,8 +328,30 @@ static bool plan_headers(Session *session, Request *request, Plan *plan)
     return secret;
 }
 
+/* Before any check, so that the rules bind these headers too. */
+static void set_headers(const SandboxInterception *connection, Request *request, Plan *plan)
+{
+    Arena *arena = &request->arena;
+    for (const char *const *pair = connection->headers; *pair; pair += 2) {
+        Headers others = {0};
+        for (size_t i = 0; i < request->headers.count; i++)
+            if (!same_word(request->headers.items[i].name, pair[0]))
+                LIST_ADD(arena, &others, request->headers.items[i]);
+        LIST_ADD(arena, &others, (Header){pair[0], pair[1]});
+        request->headers = others;
+    }
+    EACH_STRING(text, connection->hidden) {
+        size_t size = strlen(*text);
+        char *mask = arena_alloc(arena, size + 1);
+        if (mask && size)
+            LIST_ADD(arena, &plan->conceal, (Swap){*text, memset(mask, '*', size), size, size});
+    }
+}
+
 int request_plan(Session *session, Request *request, Plan *plan, SandboxError *error)
 {
+    if (sets_headers(session->job->connection))
+        set_headers(session->job->connection, request, plan);
     const char *reason = find_fault(request, plan);
     if (reason)
         return refuse(session, MHD_HTTP_BAD_REQUEST, error, reason);
@@ -341,7 +363,7 @@ int request_plan(Session *session, Request *request, Plan *plan, SandboxError *e
     const SandboxInterception *connection = session->job->connection;
     if (session->tls && text_equal(request->method, "POST"))
         plan->login = login_at(session->job->secrets, connection->host, connection->port, plan->target);
-    bool in_headers = plan_headers(session, request, plan);
+    bool in_headers = plan_headers(session, request, plan) || sets_headers(connection);
     bool in_query = plan_query(session, &request->arena, plan);
     if ((in_headers || in_query) && !may_carry_secrets(session))
         return refuse(session, MHD_HTTP_FORBIDDEN, error, "a secret is not sent over plain HTTP; use https://");

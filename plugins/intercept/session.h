@@ -70,6 +70,18 @@ typedef struct Plan {
     const Secret *login; /* whose token endpoint this is; or NULL */
 } Plan;
 
+/* For the members that an older caller's struct lacks. */
+static inline bool sets_headers(const SandboxInterception *connection)
+{
+    return connection->size >= offsetof(SandboxInterception, hidden) + sizeof connection->hidden && connection->headers;
+}
+
+static inline bool session_scrubs(const Session *session)
+{
+    const SandboxInterception *connection = session->job->connection;
+    return session->job->secrets->list.count || (sets_headers(connection) && connection->hidden);
+}
+
 static inline bool same_word(const char *a, const char *b)
 {
     return a && ascii_compare(a, b) == 0;

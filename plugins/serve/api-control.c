@@ -1,6 +1,7 @@
 /* E2B's control plane: the life of sandboxes. */
 #include "base/io.h"
 #include "base/text.h"
+#include "serve/commands.h"
 #include "serve/recipes.h"
 
 /* The oldest envd with everything that the clients ask for by version. */
@@ -112,6 +113,10 @@ static int create(Call *call)
     if (!box || box_take_recipe(box, start.recipe, &error) < 0 || box_take_request(box, call->json, &error) < 0 ||
         box_create(box, call, (Source){.checkpoint = start.checkpoint}, timeout_ms, &error) < 0)
         return refuse_error(call, &error);
+    if (box_start_services(box, &error) < 0) {
+        box_close(box, NULL);
+        return refuse_error(call, &error);
+    }
     call->box = TAKE(box);
     /* Nobody could learn its id. */
     if (reply_box(call, 201) < 0 || !call->response || call->arena.failed)

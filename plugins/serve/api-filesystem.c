@@ -21,7 +21,8 @@ static void put_permissions(JsonWriter *json, const SandboxDetails *details)
 }
 
 /* As envd does, it gives a link the type and mode of its target. */
-static void put_entry(JsonWriter *json, const char *name, const char *path, const SandboxDetails *details)
+static void put_entry(JsonWriter *json, const Box *box, const char *name, const char *path,
+                      const SandboxDetails *details)
 {
     static const char *const type_names[] = {[CORDON_FILE] = "FILE_TYPE_FILE",
                                              [CORDON_DIRECTORY] = "FILE_TYPE_DIRECTORY",
@@ -46,6 +47,8 @@ static void put_entry(JsonWriter *json, const char *name, const char *path, cons
         json_put_text(json, "symlinkTarget", details->target);
         json_put_bool(json, "isSymlink", true);
     }
+    if (type == CORDON_FILE)
+        metadata_put(json, box, path);
     json_end(json, '}');
 }
 
@@ -72,7 +75,7 @@ static int reply_entry(Call *call, const char *path)
         return -1;
     JsonWriter json = {0};
     json_begin(&json, NULL, '{');
-    put_entry(&json, "entry", path, &listing.entries.items[0]);
+    put_entry(&json, call->box, "entry", path, &listing.entries.items[0]);
     json_end(&json, '}');
     return reply_json(call, 200, &json);
 }
@@ -160,7 +163,7 @@ static int list(Call *call)
     json_begin(&json, "entries", '[');
     for (size_t i = 0; i < count; i++) {
         AUTO_ARENA Arena scratch = {0};
-        put_entry(&json, NULL, path_join(&scratch, path, entries[i].below), &entries[i]);
+        put_entry(&json, call->box, NULL, path_join(&scratch, path, entries[i].below), &entries[i]);
         if (scratch.failed || call_reserve(call, listing.held + 2 * json.buffer.size) < 0)
             return -1;
     }

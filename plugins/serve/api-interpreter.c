@@ -71,7 +71,7 @@ static int choose_context(Call *call, CellLaunch *launch)
         return -1;
     launch->context = language->context;
     launch->language = language->name;
-    return add_context(call, language->context, language, call->box->home);
+    return add_context(call, language->context, language, call->box->directory);
 }
 
 static int prepare_cell(Call *call, CellLaunch *launch)

@@ -21,19 +21,6 @@ static const char *decode_twice(Arena *arena, const char *text, size_t size)
     return copy;
 }
 
-static bool parse_time(const char *text, int64_t *milliseconds)
-{
-    struct tm parts = {0};
-    char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &parts);
-    double fraction = 0;
-    if (rest && *rest == '.')
-        fraction = strtod(rest, &rest);
-    if (!text_equal(rest, "Z") || fraction > 1)
-        return false;
-    *milliseconds = timegm(&parts) * 1000 + (int64_t)(fraction * 1000);
-    return true;
-}
-
 static int read_filter(Call *call, Filter *filter)
 {
     const char *state = call_query(call, "state");

@@ -17,8 +17,9 @@ typedef struct Forward {
     struct curl_slist *sent;
     Strings received; /* header lines */
     size_t head_size;
-    long status; /* 0 until the head is whole */
-    bool upgrade, done, dialled, paused;
+    long status;             /* 0 until the head is whole */
+    const char *masked_host; /* in place of the Host that came; or NULL */
+    bool upgrade, is_secure, done, dialled, paused;
     CURLcode outcome;
 } Forward;
 
@@ -77,6 +78,10 @@ static enum MHD_Result pass_header(void *context, enum MHD_ValueKind kind, const
     Call *call = forward->call;
     if (!value)
         value = "";
+    if (forward->masked_host && ascii_compare(name, "Host") == 0) {
+        add_header(forward, arena_format(&call->arena, "X-Forwarded-Host: %s", value));
+        value = forward->masked_host;
+    }
     const char *bare = ascii_compare_n(value, "Bearer ", 7) == 0 ? value + 7 : value;
     if (!is_hop(name, forward->upgrade) && ascii_compare_n(name, "E2b-", 4) != 0 &&
         !secret_equal(bare, call->server->key) && !secret_equal(bare, call->box->token))
@@ -175,8 +180,13 @@ static int begin(Forward *forward)
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, forward);
     curl_easy_setopt(easy, CURLOPT_READFUNCTION, give_body);
     curl_easy_setopt(easy, CURLOPT_READDATA, forward);
-    bool failed = curl_easy_setopt(easy, CURLOPT_URL, arena_format(&call->arena, "http://127.0.0.1:%u/", call->port)) ||
-                  curl_easy_setopt(easy, CURLOPT_PROXY, "") ||
+    /* The connection is straight to the sandbox's own port, whose certificate proves nothing more. */
+    curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L);
+    curl_easy_setopt(easy, CURLOPT_SSL_VERIFYHOST, 0L);
+    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    const char *url =
+        arena_format(&call->arena, "%s://127.0.0.1:%u/", forward->is_secure ? "https" : "http", call->port);
+    bool failed = curl_easy_setopt(easy, CURLOPT_URL, url) || curl_easy_setopt(easy, CURLOPT_PROXY, "") ||
                   curl_easy_setopt(easy, CURLOPT_REQUEST_TARGET, call->target) ||
                   curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, call->method) || call->arena.failed ||
                   curl_multi_add_handle(forward->multi, easy);
@@ -249,6 +259,25 @@ static void pass_reply(Call *call, Forward *forward)
     }
 }
 
+static void read_settings(Call *call, Forward *forward)
+{
+    static const char variable[] = "${PORT}";
+    HOLD(&call->box->lock);
+    const cJSON *network = json_member(call->box->request, "network");
+    const cJSON *port;
+    cJSON_ArrayForEach(port, json_member(network, "httpsPorts"))
+        forward->is_secure |= port->valuedouble == call->port;
+    const char *mask = json_text(network, "maskRequestHost");
+    if (!mask)
+        return;
+    const char *at = strstr(mask, variable);
+    if (at)
+        forward->masked_host =
+            arena_format(&call->arena, "%.*s%u%s", (int)(at - mask), mask, call->port, at + strlen(variable));
+    else
+        forward->masked_host = arena_text(&call->arena, mask);
+}
+
 static int forward_request(Call *call)
 {
     Forward *forward = arena_alloc(&call->arena, sizeof *forward);
@@ -259,6 +288,9 @@ static int forward_request(Call *call)
     *forward = (Forward){call, connect_inside(call), .upgrade = upgrade && !ascii_find(upgrade, "h2c")};
     call->state = forward;
     call->release = release_forward;
+    read_settings(call, forward);
+    if (forward->is_secure && forward->upgrade)
+        return refuse(call, 501, "a WebSocket cannot go to one of `httpsPorts`; serve it on a plain port");
     if (forward->fd < 0 || begin(forward) < 0)
         return -1;
     while (!forward->status && !forward->done && !call->box->ended && !call_abandoned(call))

@@ -145,12 +145,16 @@ static int start(Call *call)
     Strings words = json_strings(arena, given);
     if (!program || !*program || (given && (!cJSON_IsArray(given) || words.count != (size_t)cJSON_GetArraySize(given))))
         return refuse(call, 400, "`process` needs `cmd`, and `args` as a list of strings");
+    if (call_check_user(call) < 0)
+        return -1;
     strings_add(arena, &argv, program);
     /* The clients run everything in a login shell, which would complain in each command's standard error. */
     if (call->box->origin->profile_denied && text_equal(program, "/bin/bash"))
         strings_add(arena, &argv, "--noprofile");
     strings_extend(arena, &argv, words.items);
     strings_extend(arena, &env, call->box->env.items);
+    if (call->home && call->home != call->box->home)
+        strings_add(arena, &env, arena_format(arena, "HOME=%s", call->home));
     JsonWriter json = {0};
     json_put_value(&json, NULL, config);
     AUTO_FREE char *listing = json_finish(&json);
@@ -160,7 +164,7 @@ static int start(Call *call)
                      .listing = listing,
                      .input = !cJSON_IsFalse(json_member(call->json, "stdin"))};
     Feed *feed = begin_feed(call);
-    if (!feed || !listing || call_check_user(call) < 0 || call_variables(call, json_member(config, "envs"), &env) < 0 ||
+    if (!feed || !listing || call_variables(call, json_member(config, "envs"), &env) < 0 ||
         (cJSON_IsObject(pty) && read_size(call, pty, &launch.rows, &launch.columns) < 0) || arena->failed)
         return -1;
     double cpu_time = cJSON_GetNumberValue(json_member(call->json, "cordonCpuTimeMs"));

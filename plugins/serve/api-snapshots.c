@@ -1,6 +1,7 @@
 /* Snapshots and forks. Both take a sandbox's files, and none of its processes. */
 #include "base/error.h"
 #include "base/text.h"
+#include "serve/commands.h"
 #include "serve/recipes.h"
 #include "serve/state.h"
 
@@ -176,6 +177,14 @@ static void copy_first(Fork *forks, size_t count)
         box_unclaim(forks[0].box);
 }
 
+static void start_fork(Fork *fork)
+{
+    if (!fork->box || box_start_services(fork->box, &fork->error) == 0)
+        return;
+    box_close(fork->box, NULL);
+    box_release(TAKE(fork->box));
+}
+
 static void put_fork(JsonWriter *json, const Fork *fork)
 {
     json_begin(json, NULL, '{');
@@ -211,6 +220,7 @@ static int fork_box(Call *call)
     JsonWriter json = {0};
     json_begin(&json, NULL, '[');
     for (int64_t i = 0; i < count; i++) {
+        start_fork(&forks[i]);
         put_fork(&json, &forks[i]);
         box_release(forks[i].box);
     }

@@ -219,7 +219,7 @@ static int split_form(Call *call, const char *boundary, Bytes body, Parts *parts
     return refuse(call, 400, "the form is malformed: it ends before its last boundary");
 }
 
-static int store(Call *call, const Part *part, JsonWriter *json)
+static int store(Call *call, const Part *part, const cJSON *metadata, JsonWriter *json)
 {
     const char *path = call_path(call, part->path);
     AUTO_VISIT Visit visit = {0};
@@ -229,19 +229,16 @@ static int store(Call *call, const Part *part, JsonWriter *json)
     const Bytes *content = &part->content;
     if (cordon_write_file(call->box->sandbox, path, content->data, content->size, 0, CORDON_AS_COMMAND, &error) < 0)
         return refuse_path(call, path, &error);
+    if (metadata_replace(call, path, metadata) < 0)
+        return -1;
     json_begin(json, NULL, '{');
     json_put_text(json, "name", strrchr(path, '/') + 1);
     json_put_text(json, "path", path);
     json_put_text(json, "type", "file");
+    if (metadata->child)
+        metadata_put(json, call->box, path);
     json_end(json, '}');
     return 0;
-}
-
-static enum MHD_Result find_metadata(void *found, enum MHD_ValueKind kind, const char *name, const char *value)
-{
-    (void)kind, (void)value;
-    *(bool *)found |= ascii_compare_n(name, "X-Metadata-", strlen("X-Metadata-")) == 0;
-    return MHD_YES;
 }
 
 static int upload(Call *call)
@@ -252,11 +249,10 @@ static int upload(Call *call)
     if (type && ascii_find(type, "multipart/"))
         boundary = parameter(&call->arena, type, "boundary=");
     const char *path = call_query(call, "path");
-    bool metadata = false;
     bool packed = encoding && ascii_compare(encoding, "identity") != 0;
-    MHD_get_connection_values(call->connection, MHD_HEADER_KIND, find_metadata, &metadata);
-    if (metadata)
-        return refuse(call, 501, "cordon serve does not support metadata on files");
+    AUTO_JSON cJSON *metadata = metadata_read(call);
+    if (!metadata)
+        return -1;
     if (packed && ascii_compare(encoding, "gzip") != 0)
         return refuse(call, 400, "the only Content-Encoding is gzip");
     if (!boundary && !(type && ascii_find(type, "application/octet-stream") && path && *path))
@@ -274,7 +270,7 @@ static int upload(Call *call)
     AUTO(json_writer_free) JsonWriter json = {0};
     json_begin(&json, NULL, '[');
     for (size_t i = 0; i < parts.count; i++)
-        if (store(call, &parts.items[i], &json) < 0)
+        if (store(call, &parts.items[i], metadata, &json) < 0)
             return -1;
     json_end(&json, ']');
     return reply_json(call, 200, &json);

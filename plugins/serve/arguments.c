@@ -66,9 +66,12 @@ int call_check_user(Call *call)
         return refuse(call, 401, "the Authorization header is malformed");
     if (encoded)
         name = arena_bytes(&call->arena, buffer_text(&basic), strcspn(buffer_text(&basic), ":"));
-    if (!name || !*name || text_equal(name, call->box->user))
+    if (!name || !*name)
         return 0;
-    return refuse(call, 401,
-                  "this sandbox has no user '%s': its one user is '%s', and a template with `run_as` gives another",
-                  name, call->box->user);
+    call->home = box_home_of(call->box, name);
+    if (call->home)
+        return 0;
+    SandboxError error;
+    box_fail_user(call->box, name, &error);
+    return refuse(call, 401, "%s", error.message);
 }

@@ -1,7 +1,8 @@
 /* Opening a box's sandbox within the quotas, and closing it. */
 #include "base/error.h"
 #include "base/io.h"
-#include "serve/http.h"
+#include "base/text.h"
+#include "serve/commands.h"
 
 #include <inttypes.h>
 
@@ -40,12 +41,40 @@ void box_close_sandbox(Box *box)
     pthread_cond_broadcast(&server->changed);
 }
 
+const char *box_home_of(const Box *box, const char *user)
+{
+    if (text_equal(user, box->user))
+        return box->own_home;
+    if (box->stands_for_user && text_equal(user, "user"))
+        return USER_HOME;
+    return NULL;
+}
+
+int box_fail_user(const Box *box, const char *user, SandboxError *error)
+{
+    if (box->stands_for_user)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "this sandbox has no user '%.80s', only 'user' and 'root'",
+                           user);
+    return cordon_fail(error, CORDON_E_INVALID, 0,
+                       "this sandbox has no user '%.80s': its one user is '%s'. For root and sudo, build a template "
+                       "from an image, or have the operator pass --image and --user root",
+                       user, box->user);
+}
+
 static int take_facts(Box *box, SandboxError *error)
 {
     const SandboxSpec *spec = cordon_spec(box->sandbox);
     HOLD(&box->lock);
-    box->home = arena_text(&box->arena, cordon_facts(box->sandbox)->home);
+    box->opened_ms = clock_wall_ms();
+    box->own_home = arena_text(&box->arena, cordon_facts(box->sandbox)->home);
     box->user = arena_text(&box->arena, spec->user);
+    box->stands_for_user = spec->image && text_equal(spec->user, "root");
+    box->home = box_home_of(box, json_text(box->recipe, "user"));
+    if (!box->home)
+        box->home = box->own_home;
+    box->directory = json_text(box->recipe, "cwd");
+    if (!box->directory)
+        box->directory = box->home;
     box->memory = (int64_t)spec->memory;
     box->disk = (int64_t)spec->disk;
     box->millicpus = (int64_t)spec->millicpus;
@@ -62,7 +91,17 @@ static int fill(Box *box, Source source, SandboxError *error)
         return cordon_checkpoint_copy(source.sandbox, box->sandbox, error);
     if (source.checkpoint >= 0)
         return cordon_checkpoint_restore(box->sandbox, source.checkpoint, error);
+    if (box->stands_for_user && box->request)
+        box_furnish(box);
     return 0;
+}
+
+/* The config has the rest of its network. */
+static int set_headers(Box *box, SandboxError *error)
+{
+    if (!network_rules_of(box->request))
+        return 0;
+    return network_apply(box, box->request, !box->is_stored, error);
 }
 
 int box_open(Box *box, const Call *call, Source source, SandboxError *error)
@@ -75,7 +114,8 @@ int box_open(Box *box, const Call *call, Source source, SandboxError *error)
         status = cordon_pool_take(box->origin->pool, &box->sandbox, error);
     else
         status = cordon_open(config ? config : box->origin->config, &box->sandbox, error);
-    if (status < 0 || take_facts(box, error) < 0 || audit_claim(box, call, error) < 0 || fill(box, source, error) < 0) {
+    if (status < 0 || take_facts(box, error) < 0 || audit_claim(box, call, error) < 0 || set_headers(box, error) < 0 ||
+        fill(box, source, error) < 0) {
         box_close_sandbox(box);
         return -1;
     }

@@ -26,12 +26,17 @@ static int64_t weigh(const cJSON *value) /* NOLINT(misc-no-recursion): the parse
     return cost;
 }
 
+static int64_t cost_of(const cJSON *value)
+{
+    return value ? MAX(weigh(value->child) - FREE_BYTES, 0) : 0;
+}
+
 static int keep_copy(Box *box, const cJSON *value, cJSON **copy, SandboxError *error)
 {
     if (!value)
         return 0;
-    int64_t cost = MAX(weigh(value->child) - FREE_BYTES, 0);
-    if (share_take(box->server, NULL, SHARE_MEMORY, cost, error) < 0)
+    int64_t cost = cost_of(value);
+    if (share_take(box->tenant, NULL, SHARE_MEMORY, cost, error) < 0)
         return -1;
     box->cost += cost;
     *copy = cJSON_Duplicate(value, true);
@@ -44,6 +49,9 @@ int box_take_recipe(Box *box, const cJSON *recipe, SandboxError *error)
 {
     if (keep_copy(box, recipe, &box->recipe, error) < 0)
         return -1;
+    /* The sandbox's account is root, whose home this is not. */
+    if (json_text(recipe, "image") && text_equal(json_text(recipe, "user"), "user"))
+        strings_add(&box->arena, &box->env, "HOME=" USER_HOME);
     return read_variables(&box->arena, json_member(recipe, "env"), &box->env, error);
 }
 
@@ -88,6 +96,22 @@ int box_take_request(Box *box, const cJSON *request, SandboxError *error)
     if (read_variables(&box->arena, json_member(request, "envVars"), &box->env, error) < 0)
         return -1;
     return arena_check(&box->arena, error);
+}
+
+int box_replace_request(Box *box, const cJSON *request, SandboxError *error)
+{
+    cJSON *copy = NULL;
+    if (keep_copy(box, request, &copy, error) < 0)
+        return -1;
+    int64_t returned = cost_of(box->request);
+    share_return(box->tenant, NULL, SHARE_MEMORY, returned);
+    box->cost -= returned;
+    HOLD(&box->lock);
+    cJSON_Delete(box->request);
+    box->request = copy;
+    box->internet = !cJSON_IsFalse(json_member(request, "allow_internet_access")) &&
+                    cordon_spec(box->sandbox)->network != CORDON_NETWORK_NONE;
+    return 0;
 }
 
 /* NULL if memory ran out. */
@@ -173,7 +197,7 @@ static int read_record(Box *box, const cJSON *record, SandboxError *error)
     box->is_stored = true;
     box->is_saved = true;
     /* Opening it checks this again, but a request to its ports is let in before that. */
-    if (box->origin->reaches_host_ports && box->internet)
+    if (box->origin->reaches_host_ports && (box->internet || box->origin->spec.network == CORDON_NETWORK_RULES))
         box->public_ports = false;
 
     int64_t end_ms = json_number(record, "end");

@@ -48,7 +48,8 @@ void box_release(Box *box)
         return;
     watchers_free(box);
     processes_free(box);
-    share_return(box->server, NULL, SHARE_MEMORY, box->cost);
+    share_return(box->tenant, NULL, SHARE_MEMORY, box->cost);
+    buffer_free(&box->samples);
     cJSON_Delete(box->request);
     cJSON_Delete(box->recipe);
     pthread_cond_destroy(&box->changed);
@@ -220,6 +221,8 @@ int box_enter(Box *box, Visit *visit, SandboxError *error)
         return cordon_fail(error, CORDON_E_LOST, 0, "the sandbox has ended");
     if (!box->is_open || (box->paused && visit->kind != VISIT_PASSIVE))
         return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "the sandbox is paused; connect to it first");
+    if (visit->kind != VISIT_PASSIVE)
+        box->was_visited = true;
     visit->box = box;
     visit->next = box->visits;
     box->visits = visit;
@@ -236,6 +239,8 @@ void box_leave(Visit *visit)
     while (*link != visit)
         link = &(*link)->next;
     *link = visit->next;
+    if (visit->kind != VISIT_PASSIVE)
+        box->was_visited = true;
     if (box->idle_ms && visit->kind != VISIT_PASSIVE && !box->paused)
         box_set_timeout(box, box->idle_ms);
     pthread_cond_broadcast(&box->changed);

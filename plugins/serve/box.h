@@ -17,6 +17,8 @@ typedef struct Call Call;
 enum { BOX_ID_SIZE = 21, BOX_TOKEN_SIZE = 49 };
 #define BOX_ID_ALPHABET "abcdefghijkmnpqrstuvwxyz23456789"
 
+#define USER_HOME "/home/user"
+
 /* The `os_error` of a CORDON_E_LIMIT that passes once something else has ended. */
 #define QUOTA_FULL (-1)
 #define fail_quota(error, ...) (cordon_fail(error, CORDON_E_LIMIT, 0, __VA_ARGS__), (error)->os_error = QUOTA_FULL, -1)
@@ -59,7 +61,11 @@ struct Box {
     uint64_t serial;
 
     /* Fixed once it is open. */
-    const char *home, *user;
+    const char *home, *user; /* the home is that of the user whom calls mean if they name none */
+    const char *own_home;    /* of the sandbox's one account */
+    const char *directory;   /* where commands start */
+    bool stands_for_user;    /* it is root in an image, and so also E2B's `user`, who has `sudo` */
+    int64_t opened_ms;
     Sandbox *sandbox;
     int64_t reserved; /* of the tenant's memory */
 
@@ -69,6 +75,7 @@ struct Box {
     _Atomic int references;
     _Atomic int64_t deadline, end_ms; /* one moment, by the monotonic clock and since 1970 */
     _Atomic bool ended, is_tended, public_ports;
+    _Atomic bool was_visited; /* since its last sample */
     _Atomic int64_t used[SHARES];
 
     /* These change under both a claim and the lock. */
@@ -87,6 +94,7 @@ struct Box {
     bool claimed;
     pthread_t claimer;
     Visit *visits;
+    Buffer samples; /* see usage.h */
     struct Process *processes;
     struct Watcher *watchers;
     SandboxTools *tools;
@@ -157,6 +165,9 @@ typedef struct Source {
 int box_open(Box *box, const Call *call, Source source, SandboxError *error);
 /* The same for a new box, which it lists. A `timeout_ms` of 0 is none. */
 int box_create(Box *box, const Call *call, Source source, int64_t timeout_ms, SandboxError *error);
+/* For an open box: the home of the user that a client names, or NULL if it has none such. */
+const char *box_home_of(const Box *box, const char *user);
+int box_fail_user(const Box *box, const char *user, SandboxError *error);
 /* Closes the sandbox, in which no visit is left. */
 void box_close_sandbox(Box *box);
 
@@ -165,6 +176,8 @@ void box_close_sandbox(Box *box);
 /* Both keep a copy, and may get NULL. The recipe comes first. */
 int box_take_recipe(Box *box, const cJSON *recipe, SandboxError *error);
 int box_take_request(Box *box, const cJSON *request, SandboxError *error);
+/* Under a claim, for a request that differs only in its network. */
+int box_replace_request(Box *box, const cJSON *request, SandboxError *error);
 /* These two need a claim. The second gives an unlisted box that is not open, or NULL. */
 int box_store_record(Box *box, SandboxError *error);
 Box *box_successor(Box *box, SandboxError *error);
@@ -189,14 +202,22 @@ void boxes_expire(Server *server);
 int64_t boxes_shut_down(Server *server);
 
 /* shares.c. `box` is NULL for work that is no one sandbox's. A refusal takes nothing. */
-int share_take(Server *server, Box *box, Share share, int64_t amount, SandboxError *error);
+int share_take(Tenant *tenant, Box *box, Share share, int64_t amount, SandboxError *error);
 /* Takes memory that only makes something faster, and so only while plenty is left. */
 bool share_borrow(Box *box, int64_t amount);
-void share_return(Server *server, Box *box, Share share, int64_t amount);
+void share_return(Tenant *tenant, Box *box, Share share, int64_t amount);
 
 /* The template's config, changed as the recipe says and narrowed as the request asks. It stays NULL if that changes
  * nothing. */
 int narrow_config(const Box *box, const cJSON *body, SandboxConfig **config, SandboxError *error);
+
+/* network.c. The first needs a claim, or a box that is not yet listed. It gives the open sandbox the network that the
+ * request asks for. Unless it is strict, a header whose secret is gone is left out. */
+int network_apply(Box *box, const cJSON *request, bool is_strict, SandboxError *error);
+/* For when a secret has changed. */
+void network_refresh_all(Tenant *tenant);
+const cJSON *network_rules_of(const cJSON *request);
+enum { LONGEST_SECRET = 8192 };
 
 /* What other files keep in a box, once no reference is left. */
 void processes_free(Box *box);

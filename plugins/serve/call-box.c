@@ -15,9 +15,14 @@ static int refuse_missing(Call *call, const char *id)
     return refuse(call, 404, "sandbox '%s' doesn't exist, or has ended", id);
 }
 
+Box *call_look_up(const Call *call, const char *id)
+{
+    return box_find(call->server, id);
+}
+
 int call_find(Call *call)
 {
-    call->box = box_find(call->server, call->item);
+    call->box = call_look_up(call, call->item);
     if (!call->box)
         return refuse_missing(call, call->item);
     return 0;

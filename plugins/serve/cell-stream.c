@@ -98,7 +98,7 @@ static int reserve_value(void *context, uint64_t size)
     int64_t more = RESULT_COPIES * (int64_t)size - FREE_BYTES - stream->cost;
     if (more <= 0)
         return 0;
-    if (share_take(stream->box->server, stream->box, SHARE_MEMORY, more, &(SandboxError){0}) < 0)
+    if (share_take(stream->box->tenant, stream->box, SHARE_MEMORY, more, &(SandboxError){0}) < 0)
         return -1;
     stream->cost += more;
     return 0;
@@ -215,7 +215,7 @@ static void release_stream(Call *call)
     pthread_mutex_unlock(&stream->box->lock);
     cordon_command_free(command);
     box_leave(&stream->visit);
-    share_return(call->server, stream->box, SHARE_MEMORY, stream->cost);
+    share_return(stream->box->tenant, stream->box, SHARE_MEMORY, stream->cost);
     buffer_free(&stream->queued);
     for (int which = 0; which < STREAMS; which++)
         buffer_free(&stream->unfinished[which]);

@@ -7,11 +7,15 @@ enum { LARGEST_LISTING = 256 << 20 };
 
 const char *call_path(Call *call, const char *path)
 {
+    const char *home = call->home ? call->home : call->box->home;
+    const char *directory = json_text(call->box->recipe, "cwd");
+    if ((!path || !*path) && directory)
+        return directory;
     if (text_equal(path, "~") || (path && text_after(path, "~/")))
         path += 1 + strspn(path + 1, "/");
     if (!path || !*path)
         path = ".";
-    return path_join(&call->arena, call->box->home, path);
+    return path_join(&call->arena, home, path);
 }
 
 int call_enter(Call *call, Visit *visit)

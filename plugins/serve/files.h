@@ -5,7 +5,7 @@
 
 #include "serve/http.h"
 
-/* Relative paths and ~ start at the home directory. */
+/* Relative paths and ~ start at the home directory. No path at all is the template's directory, if it has one. */
 const char *call_path(Call *call, const char *path);
 
 /* Begins a visit of the call's sandbox, or refuses. Declare the visit with AUTO_VISIT. */
@@ -25,6 +25,12 @@ typedef struct Listing {
 
 /* During a visit. On success, the listing has at least the path itself. */
 int read_listing(Listing *listing, const char *path, uint32_t levels, int flags);
+
+/* metadata.c. The first gives the attributes that the call's headers ask for, or NULL after refusing. The others need a
+ * visit. */
+cJSON *metadata_read(Call *call);
+int metadata_replace(Call *call, const char *path, const cJSON *attributes);
+void metadata_put(JsonWriter *json, const Box *box, const char *path);
 
 /* Refuses with what a file call said of the path. */
 int refuse_path(Call *call, const char *path, const SandboxError *error);

@@ -42,8 +42,8 @@ static int set_share(Call *call, Share share, int64_t total, SandboxError *error
 {
     int64_t more = MAX(total, 0) - call->taken[share];
     if (more <= 0)
-        share_return(call->server, call->payer, share, -more);
-    else if (share_take(call->server, call->payer, share, more, error) < 0)
+        share_return(call->paying_tenant, call->payer, share, -more);
+    else if (share_take(call->paying_tenant, call->payer, share, more, error) < 0)
         return -1;
     call->taken[share] += more;
     return 0;
@@ -122,6 +122,7 @@ static void *begin_call(void *server, const char *target, struct MHD_Connection 
     if (!call)
         return NULL;
     *call = (Call){.server = server, .client = client, .connection = connection, .spool = -1};
+    call->paying_tenant = call->server->tenants.items;
     call->target = arena_text(&call->arena, target);
     client->begun = true;
     client->deadline = deadline_after(call->server->client_timeout_ms);
@@ -179,6 +180,8 @@ static bool take_head(Call *call)
         return true;
     }
     if (route_call(call) == 0 && check_size(call, size) == 0) {
+        if (call->tenant)
+            call->paying_tenant = call->tenant;
         if (call->box)
             call->payer = box_hold(call->box);
         take_share(call, SHARE_CALLS, 1);

@@ -46,11 +46,13 @@ struct Call {
     const char *item, *subitem; /* what the route's first and second * matched */
     const Route *route;
     Dialect dialect;
-    Tenant *tenant; /* whose key it has, or whose sandbox or volume its token opens */
-    Box *box;       /* a reference; or NULL */
+    Tenant *tenant;   /* whose key it has, or whose sandbox or volume its token opens */
+    Box *box;         /* a reference; or NULL */
+    const char *home; /* of the user that it names; or NULL */
     unsigned port;
     bool goes_inside; /* so its box must be running */
     Box *payer;       /* a reference to the box, if the request's head named it */
+    Tenant *paying_tenant;
     int64_t taken[SHARES];
     int64_t weight; /* the memory that the request takes, with the copies that are made of it */
 
@@ -115,9 +117,11 @@ int call_variables(Call *call, const cJSON *object, Strings *env);
 int64_t call_timeout(Call *call, const char *name, int64_t fallback);
 /* A list's `limit`, and the `nextToken` of the page before, or 0; or refuses. */
 int call_page(Call *call, uint64_t *limit, uint64_t *token);
-/* Refuses a request for a user other than the sandbox's. */
+/* Notes the home of the user that the call names, or refuses one that the sandbox lacks. */
 int call_check_user(Call *call);
 
+/* A reference to the sandbox with that id, if the call may use it; or NULL. */
+Box *call_look_up(const Call *call, const char *id);
 /* call-box.c. Each refuses if it fails, and may give the call its box's successor. */
 /* Gives the call the sandbox that its path names. */
 int call_find(Call *call);
@@ -139,6 +143,8 @@ const char *box_template_name(const Box *box);
 int volumes_mount(Tenant *tenant, const cJSON *mounts, SandboxConfig *config, SandboxError *error);
 /* Finds the tenant by the token of the volume in the call's path, or refuses. */
 int volumes_check_token(Call *call);
+/* The same for the address of an upload to a build. */
+int builds_check_token(Call *call);
 
 int transfer_download(Call *call);
 int transfer_send_file(Call *call, const char *path);
@@ -187,6 +193,8 @@ void clients_expire(Server *server);
 extern const Route control_routes[], process_routes[], filesystem_routes[], transfer_routes[], watch_routes[],
     interpreter_routes[], tool_routes[], mcp_routes[], port_route;
 extern const Route list_routes[], snapshot_routes[], volume_routes[], volume_file_routes[];
+extern const Route network_routes[], secret_routes[], observe_routes[], build_routes[], upload_routes[],
+    template_routes[];
 
 /* audit.c. Both need the box to be open; the first's call may be NULL. What cannot be logged must not go ahead. */
 int audit_claim(const Box *box, const Call *call, SandboxError *error);

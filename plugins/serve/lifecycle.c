@@ -1,7 +1,7 @@
 /* Pausing, resuming and ending sandboxes: when a client asks, when their time is up, and when the server stops. */
 #include "base/error.h"
 #include "base/io.h"
-#include "serve/http.h"
+#include "serve/commands.h"
 #include "serve/state.h"
 
 #include <stdatomic.h>
@@ -132,16 +132,21 @@ int box_wake(Box *box, const Call *call, SandboxError *error)
 {
     if (box->is_open && !box->paused)
         return 0;
-    if (!box->is_open) {
+    bool was_open = box->is_open;
+    if (!was_open) {
         if (reopen(box, call, error) < 0)
             return -1;
     } else if (thaw(box, error) < 0) {
         box_note_error(box, error);
         return -1;
     }
-    HOLD(&box->lock);
+    pthread_mutex_lock(&box->lock);
     box->paused = false;
     box->is_saved = false;
+    pthread_mutex_unlock(&box->lock);
+    /* Its owner must get at the files even if this fails. The command and its status are in the sandbox's log. */
+    if (!was_open)
+        box_start_services(box, &(SandboxError){0});
     return 0;
 }
 
@@ -294,11 +299,12 @@ int64_t boxes_shut_down(Server *server)
 {
     pthread_mutex_lock(&server->lock);
     server->stopping = true;
-    while (server->boxes || server->box_count || server->tender_count) {
+    pthread_cond_broadcast(&server->stopped);
+    while (server->boxes || server->box_count || server->tender_count || server->builder_count) {
         pthread_mutex_unlock(&server->lock);
         boxes_expire(server);
         pthread_mutex_lock(&server->lock);
-        if (server->box_count || server->tender_count)
+        if (server->box_count || server->tender_count || server->builder_count)
             wait_a_tick(&server->changed, &server->lock);
     }
     pthread_mutex_unlock(&server->lock);

@@ -14,12 +14,16 @@ serve_la_SOURCES += \
 	plugins/serve/box-open.c plugins/serve/box-record.c plugins/serve/call-box.c plugins/serve/catalog.c \
 	plugins/serve/lifecycle.c plugins/serve/recipes.c plugins/serve/recipes.h plugins/serve/state.c \
 	plugins/serve/state.h plugins/serve/tenants.c
+serve_la_SOURCES += \
+	plugins/serve/api-builds.c plugins/serve/api-observe.c plugins/serve/api-secrets.c plugins/serve/api-templates.c \
+	plugins/serve/build.c plugins/serve/build.h plugins/serve/commands.c plugins/serve/commands.h \
+	plugins/serve/metadata.c plugins/serve/network.c plugins/serve/usage.c plugins/serve/usage.h
 serve_la_CPPFLAGS = $(AM_CPPFLAGS) $(MICROHTTPD_CFLAGS) $(GNUTLS_CFLAGS) $(CURL_CFLAGS) $(ZLIB_CFLAGS)
 serve_la_LIBADD = $(PLUGIN_LIBADD) $(MICROHTTPD_LIBS) $(GNUTLS_LIBS) $(CURL_LIBS) $(ZLIB_LIBS)
 serve_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 
 # The programs that run inside are built in, so that they reach a sandbox on any backend.
-serve_inside = plugins/serve/inside/watch.py
+serve_inside = plugins/serve/inside/watch.py plugins/serve/inside/copy.sh plugins/serve/inside/sudo.sh
 BUILT_SOURCES += $(serve_inside:=.inc)
 EXTRA_DIST += $(serve_inside)
 dist_conf_DATA += conf/cordon-serve.service

@@ -3,7 +3,7 @@
 #include "base/schema.h"
 #include "base/text.h"
 #include "common/connect.h"
-#include "serve/http.h"
+#include "serve/recipes.h"
 
 #include <arpa/inet.h>
 #include <cordon/policy.h>
@@ -164,7 +164,8 @@ static int read_list(Narrowing *self, const cJSON *network, const char *name, St
 
 static int check_members(Narrowing *self, const cJSON *body)
 {
-    static const char *const known[] = {"allowOut", "denyOut", "allowPublicTraffic", NULL};
+    static const char *const known[] = {"allowOut",   "denyOut", "allowPublicTraffic", "rules", "maskRequestHost",
+                                        "httpsPorts", NULL};
     const cJSON *network = json_member(body, "network");
     const cJSON *internet = json_member(body, "allow_internet_access");
     const cJSON *item;
@@ -176,6 +177,15 @@ static int check_members(Narrowing *self, const cJSON *body)
         if (!strings_contain(known, item->string) && (item->child || cJSON_IsString(item) || cJSON_IsTrue(item)))
             return cordon_fail(self->error, CORDON_E_INVALID, 0, "cordon serve does not support `network.%.80s`",
                                item->string);
+    const cJSON *mask = json_member(network, "maskRequestHost");
+    if (mask && !cJSON_IsNull(mask) && !(cJSON_IsString(mask) && *mask->valuestring && is_one_line(mask->valuestring)))
+        return cordon_fail(self->error, CORDON_E_INVALID, 0, "network.maskRequestHost must be a host's name");
+    const cJSON *ports = json_member(network, "httpsPorts");
+    bool are_ports = !ports || cJSON_IsNull(ports) || cJSON_IsArray(ports);
+    cJSON_ArrayForEach(item, ports)
+        are_ports &= cJSON_IsNumber(item);
+    if (!are_ports)
+        return cordon_fail(self->error, CORDON_E_INVALID, 0, "network.httpsPorts must be a list of numbers");
     return 0;
 }
 
@@ -214,6 +224,36 @@ static int narrow_network(Narrowing *self, const cJSON *body)
     return 0;
 }
 
+/* A sandbox trusts Cordon's certificate authority only if it opens with a rule that needs one. This rule forbids
+ * nothing real, and lets headers be set, or the operator's secrets and methods apply again after a later change. */
+static int keep_authority(Narrowing *self, const cJSON *body)
+{
+    const cJSON *rules = network_rules_of(body);
+    uint64_t mode = self->origin->spec.network;
+    if (mode == CORDON_NETWORK_ALL && cJSON_GetArraySize(rules))
+        return cordon_fail(self->error, CORDON_E_REFUSED, 0,
+                           "the server's network is unfiltered, so it cannot set headers; its operator can pass "
+                           "--allow-host '*' in place of --network all");
+    bool is_wanted = cJSON_IsObject(rules) || (self->config && self->origin->intercepts);
+    if (mode != CORDON_NETWORK_RULES || !is_wanted)
+        return 0;
+    return add_layer(self, "{\"network\":{\"deny\":[{\"host\":\"cordon.invalid\",\"methods\":\"TRACE\"}]}}");
+}
+
+/* An image's files all belong to the sandbox's one account, and installers want that to be root. */
+static int follow_recipe(Narrowing *self, const Box *box)
+{
+    const char *image = json_text(box->recipe, "image");
+    if (image && (recipe_check_image(box->tenant, image, self->error) < 0 || set(self, "image", image) < 0 ||
+                  set(self, "run_as", "root") < 0))
+        return -1;
+    const cJSON *limit;
+    cJSON_ArrayForEach(limit, json_member(box->recipe, "limits"))
+        if (narrow_limit(self, limit, limit->string, true) < 0)
+            return -1;
+    return 0;
+}
+
 static int mount_volumes(Narrowing *self, Tenant *tenant, const cJSON *mounts)
 {
     if (!mounts || cJSON_IsNull(mounts) || (cJSON_IsArray(mounts) && !mounts->child))
@@ -226,11 +266,15 @@ static int mount_volumes(Narrowing *self, Tenant *tenant, const cJSON *mounts)
 int narrow_config(const Box *box, const cJSON *body, SandboxConfig **config, SandboxError *error)
 {
     Narrowing self = {.origin = box->origin, .error = error};
-    int status = narrow_limits(&self, json_member(body, "metadata"));
+    int status = follow_recipe(&self, box);
+    if (status == 0)
+        status = narrow_limits(&self, json_member(body, "metadata"));
     if (status == 0)
         status = mount_volumes(&self, box->tenant, json_member(body, "volumeMounts"));
     if (status == 0)
         status = narrow_network(&self, body);
+    if (status == 0)
+        status = keep_authority(&self, body);
     if (status == 0)
         status = arena_check(&self.arena, error);
     if (status == 0 && self.config)

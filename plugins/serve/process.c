@@ -15,7 +15,7 @@ enum { REMEMBER_MS = 30000, MOST_REMEMBERED = 64, START_TIMEOUT_MS = 5000 };
 static void free_process(Process *process)
 {
     cordon_command_free(process->command);
-    share_return(process->box->server, process->box, SHARE_MEMORY, process->cost);
+    share_return(process->box->tenant, process->box, SHARE_MEMORY, process->cost);
     pthread_cond_destroy(&process->changed);
     pthread_mutex_destroy(&process->input_lock);
     arena_free(&process->arena);
@@ -110,7 +110,7 @@ static size_t find_room(const Process *process, int stream, size_t size)
 static void shorten_queues(Listener *listener, Box *box)
 {
     if (listener->wide)
-        share_return(box->server, box, SHARE_MEMORY, WIDE_COST);
+        share_return(box->tenant, box, SHARE_MEMORY, WIDE_COST);
     listener->wide = false;
 }
 
@@ -212,7 +212,7 @@ static int prepare(Process *process, const Launch *launch, SandboxRequest *reque
     request->notify_context = process;
 
     process->cost = MAX(process->cost - FREE_BYTES, 0);
-    if (share_take(process->box->server, process->box, SHARE_MEMORY, process->cost, error) < 0) {
+    if (share_take(process->box->tenant, process->box, SHARE_MEMORY, process->cost, error) < 0) {
         process->cost = 0;
         return -1;
     }

@@ -1,6 +1,7 @@
 /* Finding and storing the templates that clients make. See recipes.h. */
 #include "serve/recipes.h"
 #include "base/error.h"
+#include "base/image-name.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "serve/state.h"
@@ -79,12 +80,26 @@ void start_free(Start *start)
     close_fd(&start->checkpoint);
 }
 
+/* The host pulls an image with the operator's credentials, outside any sandbox's network rules. A path would show the
+ * host's own files, so no pattern stands for one. */
+int recipe_check_image(const Tenant *tenant, const char *image, SandboxError *error)
+{
+    EACH_STRING(pattern, tenant->images.items)
+        if (text_equal(*pattern, image) || (!image_name_is_path(image) && fnmatch(*pattern, image, 0) == 0))
+            return 0;
+    return cordon_fail(error, CORDON_E_DENIED, 0,
+                       "the image '%.300s' is not allowed; the server's operator can name it with --images", image);
+}
+
 cJSON *recipe_of_box(const Box *box)
 {
     AUTO_JSON cJSON *recipe = box->recipe ? cJSON_Duplicate(box->recipe, true) : cJSON_CreateObject();
     bool whole = json_set_text(recipe, "base", box->origin->name) && json_set_text(recipe, "sandbox", box->id) &&
                  json_set(recipe, "env", cJSON_CreateObject());
     EACH_STRING(variable, box->env.items) {
+        /* That follows from the recipe's user. */
+        if (text_equal(*variable, "HOME=" USER_HOME) && json_text(recipe, "image"))
+            continue;
         AUTO_FREE char *name = strndup(*variable, strcspn(*variable, "="));
         whole &= name && json_set_text(json_member(recipe, "env"), name, *variable + strlen(name) + 1);
     }
@@ -128,7 +143,6 @@ static bool is_tagged(const cJSON *record, const char *build)
 
 int recipe_store(Tenant *tenant, cJSON *record, SandboxError *error)
 {
-    enum { MOST_TAGS = 100 };
     if (cJSON_GetArraySize(json_member(record, "tags")) > MOST_TAGS)
         return cordon_fail(error, CORDON_E_INVALID, 0, "a template may have %d tags; remove some", MOST_TAGS);
     AUTO_ARENA Arena arena = {0};

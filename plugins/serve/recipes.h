@@ -6,6 +6,11 @@
  *
  *   base      the operator's template, whose policy applies
  *   env       variables for every command
+ *   image     in place of that template's, or absent
+ *   limits    lower ones, as texts
+ *   user, cwd for commands that name none
+ *   start     a command that each sandbox starts, with the variables in `build_env`
+ *   ready     a command that succeeds once that has done so
  *   sandbox   for a snapshot, the one that it was taken of
  *   created
  *
@@ -17,6 +22,8 @@
 #include "serve/http.h"
 
 #define DEFAULT_TAG "default"
+
+enum { MOST_TAGS = 100, MOST_BUILD_VARIABLES = 256 };
 
 /* What a new sandbox starts from. */
 typedef struct Start {
@@ -40,6 +47,9 @@ Reference reference_parse(Arena *arena, const char *text);
 int reference_check(const Tenant *tenant, Reference reference, SandboxError *error);
 /* The id of the record's build with that tag or id; or NULL. */
 const char *recipe_build_of(const cJSON *record, const char *tag);
+
+/* Fails unless the operator lets the tenant use that image. */
+int recipe_check_image(const Tenant *tenant, const char *image, SandboxError *error);
 
 /* The recipe for a snapshot of the box; NULL if memory ran out. */
 cJSON *recipe_of_box(const Box *box);

@@ -228,10 +228,17 @@ static int route_server(Call *call)
             return -1;
         return find_route(call, (const Route *const[]){volume_file_routes, NULL});
     }
+    if (text_after(call->path, "/cordon/uploads/")) {
+        if (builds_check_token(call) < 0)
+            return -1;
+        return find_route(call, (const Route *const[]){upload_routes, NULL});
+    }
     if (!has_key(call))
         return refuse_key(call);
     /* The last table takes whatever is left. */
-    static const Route *const tables[] = {list_routes, snapshot_routes, volume_routes, control_routes, NULL};
+    static const Route *const tables[] = {
+        list_routes,  observe_routes, network_routes, template_routes, snapshot_routes,
+        build_routes, volume_routes,  secret_routes,  control_routes,  NULL};
     return find_route(call, tables);
 }
 

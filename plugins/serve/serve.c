@@ -3,9 +3,9 @@
 #include "base/io.h"
 #include "base/system.h"
 #include "base/text.h"
-#include "serve/box.h"
-#include "serve/http.h"
+#include "serve/build.h"
 #include "serve/state.h"
+#include "serve/usage.h"
 
 #include <curl/curl.h>
 #include <inttypes.h>
@@ -139,6 +139,9 @@ static int run(Server *server, SandboxError *error)
     if (!url || catalog_load(server, error) < 0 || boxes_load(server, error) < 0 ||
         state_mark_in_use(server, error) < 0)
         return -1;
+    pthread_t watcher;
+    if (thread_start(&watcher, usage_watch, server) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "start a thread");
     int status = http_start(server, take_fd(&listener), error);
     if (status == 0)
         status = announce(server, url, error);
@@ -146,8 +149,11 @@ static int run(Server *server, SandboxError *error)
         io_wait(stop_pipe[0], POLLIN, deadline_after(TICK_MS));
         boxes_expire(server);
         clients_expire(server);
+        for (size_t i = 0; i < server->tenants.count; i++)
+            builds_expire(&server->tenants.items[i], false);
     }
     int64_t unsaved = boxes_shut_down(server);
+    pthread_join(watcher, NULL);
     if (server->daemon)
         MHD_stop_daemon(server->daemon);
     if (unsaved)
@@ -164,6 +170,7 @@ static int serve(SandboxConfig *config, int argc, char **argv, SandboxError *err
                             .state_lock = -1,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER,
+                            .stopped = PTHREAD_COND_INITIALIZER,
                             .naming_lock = PTHREAD_MUTEX_INITIALIZER};
     curl_global_init(CURL_GLOBAL_DEFAULT);
     int status = settings_read(&server, config, argv + 1, error);
@@ -191,6 +198,7 @@ const SandboxPlugin *cordon_plugin_v1(void)
                 "  --tls-key FILE          and this private key\n"
                 "  --plain-http            listen beyond loopback with no TLS, behind a proxy\n"
                 "  --state DIR             holds paused sandboxes, snapshots and volumes (one for each port)\n"
+                "  --images PATTERN        clients' builds may start from such an image; repeatable (none)\n"
                 "  --shared                calls of tools that name no sandbox share one\n"
                 "  --domain NAME[:PORT]    a sandbox's ports are at PORT-ID.NAME (localhost and the server's port)\n"
                 "  --public-ports false    a sandbox's ports always take its traffic token\n"

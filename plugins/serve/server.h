@@ -7,7 +7,8 @@
  *   box*.c, process.c       the sandboxes and their commands
  *   lifecycle.c             pausing, resuming and ending them
  *   state.c, catalog.c      what is kept on the disk
- *   recipes.c               snapshots and built templates, by their names
+ *   recipes.c, build.c      the templates that clients make
+ *   network.c, usage.c      changes to a sandbox's network, and what it uses
  *   files.c, download.c     the core's file calls, as envd's clients expect them
  *   shares.c                how much of the server one sandbox may take
  *   the rest                a file for each API */
@@ -43,6 +44,7 @@ typedef struct Template {
     SandboxConfig *given, *config; /* as the operator wrote it; and with the server's defaults */
     Strings env;                   /* the config's, as NAME=VALUE */
     bool reaches_host_ports;       /* then a "sandbox's port" may be a service of the host's */
+    bool intercepts;               /* it has a secret, or a rule for methods or paths */
     SandboxPolicy *policy;
     SandboxPool *pool; /* or NULL */
     /* From a sandbox that was opened at the start. */
@@ -61,8 +63,12 @@ typedef struct Tenant {
     const char *name;         /* "" for the operator */
     LIST(Template) templates; /* the first is "base" */
     int64_t max_stored;
+    Strings images; /* patterns for those that its builds may start from */
 
     _Atomic int64_t stored; /* bytes of checkpoints */
+
+    pthread_mutex_t build_lock; /* taken before the catalog's */
+    struct Build *builds;       /* newest first */
 
     pthread_mutex_t catalog_lock; /* taken before the server's */
     cJSON *catalog[KINDS];        /* a list of records for each kind but sandboxes, newest first; or NULL */
@@ -89,6 +95,8 @@ struct Server {
     Box *boxes;
     int64_t box_count;    /* of those that are open, opening or closing */
     int64_t tender_count; /* threads that are pausing or ending one */
+    int64_t builder_count;
+    pthread_cond_t stopped;
     uint64_t serial;
     _Atomic bool stopping;
     _Atomic int64_t unsaved_count;
@@ -136,6 +144,12 @@ bool json_set_copy(cJSON *object, const char *name, const cJSON *value);
 bool json_set_text(cJSON *object, const char *name, const char *text);
 bool json_set_number(cJSON *object, const char *name, int64_t number);
 
+void json_put_texts(JsonWriter *json, const char *name, const char *const *texts);
+
+/* From RFC 3339, in UTC. The text may be NULL. */
+bool parse_time(const char *text, int64_t *milliseconds);
+/* Whether it has no control character but tabs. */
+bool is_one_line(const char *text);
 /* Whether it has from 1 to 128 letters, digits, dots, dashes and underscores. */
 bool is_plain_name(const char *name);
 

@@ -32,6 +32,7 @@ static const Key keys[] = {
     {"max_lifetime", KEY_DURATION, .fallback = "24h"},
     {"client_timeout", KEY_DURATION, .fallback = "30s"},
     {"ready", KEY_COUNT, .fallback = "4"},
+    {"images", KEY_TEXT, KEY_LIST},
     {"templates", KEY_MAP, .keys = &any},
     {0},
 };
@@ -41,6 +42,13 @@ static int put_setting(cJSON *settings, const Key *key, const char *text, const 
     cJSON *value = schema_apply(key, &(cJSON){.type = cJSON_String, .valuestring = (char *)text}, place, NULL, error);
     if (!value)
         return -1;
+    /* An option that takes a list adds to it. */
+    cJSON *list = json_member(settings, key->name);
+    if (cJSON_IsArray(list)) {
+        cJSON_AddItemToArray(list, cJSON_DetachItemFromArray(value, 0));
+        cJSON_Delete(value);
+        return 0;
+    }
     cJSON_DeleteItemFromObjectCaseSensitive(settings, key->name);
     if (cJSON_AddItemToObject(settings, key->name, value))
         return 0;

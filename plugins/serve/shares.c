@@ -6,8 +6,9 @@
 
 enum { UPLOADS_AT_ONCE = 4 };
 
-int share_take(Server *server, Box *box, Share share, int64_t amount, SandboxError *error)
+int share_take(Tenant *tenant, Box *box, Share share, int64_t amount, SandboxError *error)
 {
+    Server *server = tenant->server;
     const struct {
         int64_t most;
         const char *what, *option;
@@ -18,7 +19,7 @@ int share_take(Server *server, Box *box, Share share, int64_t amount, SandboxErr
     bool own = box && atomic_fetch_add(&box->used[share], amount) + amount > (shares[share].most + 1) / 2;
     if (!amount || (!all && !own))
         return 0;
-    share_return(server, box, share, amount);
+    share_return(tenant, box, share, amount);
     return fail_quota(error, "the %s has too many %s at once; try again, or raise %s", own ? "sandbox" : "server",
                       shares[share].what, shares[share].option);
 }
@@ -28,12 +29,12 @@ bool share_borrow(Box *box, int64_t amount)
     Server *server = box->server;
     return server->used[SHARE_MEMORY] + amount <= server->max_buffered / 2 &&
            box->used[SHARE_MEMORY] + amount <= server->max_buffered / 4 &&
-           share_take(server, box, SHARE_MEMORY, amount, &(SandboxError){0}) == 0;
+           share_take(box->tenant, box, SHARE_MEMORY, amount, &(SandboxError){0}) == 0;
 }
 
-void share_return(Server *server, Box *box, Share share, int64_t amount)
+void share_return(Tenant *tenant, Box *box, Share share, int64_t amount)
 {
-    server->used[share] -= amount;
+    tenant->server->used[share] -= amount;
     if (box)
         box->used[share] -= amount;
 }

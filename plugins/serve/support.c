@@ -1,6 +1,7 @@
 /* Small helpers that the whole server uses: random texts, secrets, time, threads and JSON. */
 #include "base/io.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "serve/server.h"
 
 #include <gnutls/gnutls.h>
@@ -91,4 +92,35 @@ bool is_plain_name(const char *name)
     if (!name || !*name || strlen(name) > LONGEST)
         return false;
     return !name[strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-")];
+}
+
+void json_put_texts(JsonWriter *json, const char *name, const char *const *texts)
+{
+    json_begin(json, name, '[');
+    EACH_STRING(text, texts)
+        json_put_text(json, NULL, *text);
+    json_end(json, ']');
+}
+
+bool is_one_line(const char *text)
+{
+    for (; *text; text++)
+        if (((unsigned char)*text < ' ' && *text != '\t') || *text == 0x7F)
+            return false;
+    return true;
+}
+
+bool parse_time(const char *text, int64_t *milliseconds)
+{
+    if (!text)
+        return false;
+    struct tm parts = {0};
+    char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &parts);
+    double fraction = 0;
+    if (rest && *rest == '.')
+        fraction = strtod(rest, &rest);
+    if (!text_equal(rest, "Z") || fraction > 1)
+        return false;
+    *milliseconds = timegm(&parts) * 1000 + (int64_t)(fraction * 1000 + 0.001);
+    return true;
 }

@@ -92,6 +92,9 @@ static int read_policy(Template *origin, SandboxError *error)
         return -1;
     origin->reaches_host_ports = origin->spec.network == CORDON_NETWORK_ALL ||
                                  cordon_policy_check_host(origin->policy, &(SandboxDestination){"localhost"}, NULL);
+    SandboxHostRule rule;
+    for (size_t i = 0; cordon_policy_host_rule(origin->policy, i, &rule); i++)
+        origin->intercepts |= rule.secret || rule.has_request_rules;
     return 0;
 }
 

@@ -1,6 +1,7 @@
 /* Who may use the server, and with which templates. */
 #include "base/error.h"
 #include "base/text.h"
+#include "serve/build.h"
 #include "serve/state.h"
 
 static int add_layer(SandboxConfig *config, const cJSON *layer, const char *origin, SandboxError *error)
@@ -41,8 +42,11 @@ static int add_templates(Tenant *tenant, const SandboxConfig *config, const cJSO
 
 int tenants_read(Server *server, const SandboxConfig *config, const cJSON *settings, SandboxError *error)
 {
+    Arena *arena = &server->arena;
+    Strings images = json_strings(arena, json_member(settings, "images"));
     LIST_ADD(&server->arena, &server->tenants,
-             (Tenant){server, "", .max_stored = server->max_stored, .catalog_lock = PTHREAD_MUTEX_INITIALIZER});
+             (Tenant){server, "", .max_stored = server->max_stored, .images = strings_copy(arena, images.items),
+                      .build_lock = PTHREAD_MUTEX_INITIALIZER, .catalog_lock = PTHREAD_MUTEX_INITIALIZER});
     if (arena_check(&server->arena, error) < 0)
         return -1;
     return add_templates(server->tenants.items, config, json_member(settings, "templates"), error);
@@ -59,6 +63,7 @@ void tenants_free(Server *server)
             cordon_config_free(origin->given);
             cordon_config_free(origin->config);
         }
+        builds_expire(tenant, true);
         catalog_free(tenant);
     }
 }

@@ -12,7 +12,7 @@ fuzz_linking = --wrap=cordon_service
 fuzz/serve.fuzzer: $(call fuzz_objects,$(filter-out %/http.c %/serve.c,$(serve_la_SOURCES)) plugins/tools/toolbox.c)
 fuzz/serve.fuzzer: fuzz_linking = --allow-multiple-definition --wrap=files_command_path \
 	$(addprefix --wrap=cordon_,service execute facts open close tools_attach describe_files cancel_files) \
-	$(addprefix --wrap=cordon_,control checkpoint_needs_commands) \
+	$(addprefix --wrap=cordon_,control checkpoint_needs_commands file_attributes) \
 	$(addprefix --wrap=cordon_context_,create list restart remove)
 
 fuzz/objects/%.o: %.c | $(BUILT_SOURCES)

@@ -30,7 +30,16 @@ SEEDS(
     SEED(CONTROL("POST /sandboxes/" ID "/fork") "{\"count\":2}"), SEED(CONTROL("GET /snapshots?name=a:b&limit=1")),
     SEED(CONTROL("POST /volumes") "{\"name\":\"a\"}"),
     SEED("GET /volumecontent/a/dir?path=/\nAuthorization:Bearer a\n"), SEED(CONTROL("GET /openapi.json")),
-    SEED(CONTROL("POST /v1/tools/a") "{}"), SEED("GET /health\n"),
+    SEED(CONTROL("PUT /sandboxes/" ID
+                 "/network") "{\"rules\":{\"a\":[{\"transform\":{\"headers\":{\"b\":\"${e2b.secrets.c}\"}}}]}}"),
+    SEED(CONTROL("GET /v2/sandboxes/" ID
+                 "/logs?limit=1&search=a") "\0{\"events\":[{\"time\":\"1970-01-01T00:00:00Z\",\"event\":\"a\","
+                                           "\"target\":\"b\",\"detail\":\"\"}]}"),
+    SEED(CONTROL("GET /sandboxes/" ID "/metrics?start=1") "\0{\"cpu_ms\":1}"),
+    SEED(CONTROL("POST /v3/templates") "{\"name\":\"a:b\"}"),
+    SEED(CONTROL("POST /secrets") "{\"name\":\"a\",\"value\":\"b\"}"),
+    SEED(CONTROL("POST /templates/tags") "{\"target\":\"a\"}"), SEED(CONTROL("POST /v1/tools/a") "{}"),
+    SEED("GET /health\n"),
     SEED("POST /mcp\nAuthorization:Bearer " KEY "\nOrigin:http://a\nHost:a\nMcp-Method:ping\nMcp-Session-Id:" ID
          "\nMCP-Protocol-Version:1\n\n{\"id\":1,\"method\":\"ping\"}"),
     SEED("GET /a\nE2b-Sandbox-Id:" ID "\nE2b-Sandbox-Port:80\nE2B-Traffic-Access-Token:" TRAFFIC "\n"),
@@ -114,6 +123,14 @@ int __wrap_cordon_control(Sandbox *sandbox, const char *operation, const char *g
 int __wrap_cordon_checkpoint_needs_commands(Sandbox *sandbox)
 {
     (void)sandbox;
+    return 0;
+}
+
+int __wrap_cordon_file_attributes(Sandbox *sandbox, const char *path, const char *changes, char **json,
+                                  SandboxError *error)
+{
+    (void)sandbox, (void)path, (void)changes, (void)error;
+    *json = strdup("{\"user.e2b.a\":\"Yg==\"}");
     return 0;
 }
 
@@ -302,7 +319,7 @@ void fuzz(Input *input)
     box->is_open = true;
     server.boxes = box_hold(box);
     strcpy(box->id, ID), strcpy(box->token, TOKEN), strcpy(box->traffic_token, TRAFFIC);
-    box->home = "/home/user", box->user = "user", box->description = "{}";
+    box->home = box->own_home = box->directory = "/home/user", box->user = "user", box->description = "{}";
     strings_extend(&box->arena, &box->metadata, (const char *const[]){"a", "b", NULL});
     send_request(input, &server);
     box_close(box, NULL);

@@ -260,11 +260,9 @@ display(Rich())
   async unsupported() {
     const box = await Sandbox.create();
     for (const call of [
-      () => box.getMetrics(), () => box.updateNetwork({}),
-      () => e2b.Secret.list().nextItems(),
-      () => box.files.write('a', 'b', { metadata: { k: 'v' } }),
       () => Sandbox.create('base', { mcp: {} }),
-      () => Sandbox.create({ network: { rules: { 'example.test': [{ transform: { headers: { A: 'b' } } }] } } }),
+      () => Sandbox.create({ iam: { tokens: { a: { audience: 'b', tokenType: 'JWT-SVID' } } } }),
+      () => Sandbox.create({ network: { egressProxy: { address: 'example.test:1080' } } }),
     ])
       await assert.rejects(call, /cordon serve does not support/, String(call));
     await assert.rejects(box.commands.run('true', { user: 'root' }), /its one user is 'user'/);

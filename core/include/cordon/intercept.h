@@ -40,6 +40,10 @@ typedef struct SandboxInterception {
     /* Tells of what the service itself refused, such as another server name or Host, or an untrusted certificate.
      * It also tells of a placeholder that went out unswapped in a query. */
     void (*refused)(void *context, const char *reason);
+
+    /* Both end in NULL, or are NULL. Names and values in turn, which each request gets in place of its own; and texts
+     * that are masked wherever a response holds them. */
+    const char *const *headers, *const *hidden;
 } SandboxInterception;
 
 typedef struct SandboxInterceptService {

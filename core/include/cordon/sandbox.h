@@ -52,6 +52,9 @@ CORDON_API const SandboxFacts *cordon_facts(const Sandbox *sandbox);
  *   usage           gives {"cpu_ms", "memory", "processes"}, of the whole sandbox as it is now
  *   rules           takes {"allow", "deny"}, lists that are added to the network's, and gives both in full. With
  *                   {"save": true}, they are added to the user's profile or config too
+ *   policy          takes {"network", "secrets"} as in a config, in place of all rules so far. A secret can only lose
+ *                   hosts. With {"headers": {HOST: {NAME: VALUE}}}, HTTPS requests there get those headers, and the
+ *                   texts in {"hidden"} are masked in the responses
  *   listening       gives {"ports"}, on which servers inside listen
  *   questions       gives {"questions": [{"number", "kind", "subject", "detail", "text"}]}; see question.h
  *   answer          takes a question's {"number"}, and an {"answer"} of "no", "once", "run" or "always"

@@ -1,0 +1,154 @@
+#!/usr/bin/python3
+"""Metadata, metrics, logs, the network, root and builds in `cordon serve`. The client's side is in api.mjs."""
+import os
+import shutil
+import sys
+from pathlib import Path
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+import debian
+import engine
+from serving import Server, copy_clients, node
+
+import servers
+from tap import USER, contains, equal, main, need, test, wait_until
+
+copy_clients()
+NAMES = [f"{name}.example.test" for name in "abc"]
+PROGRAMS = "bash cat chmod cp dirname env find gzip id ln ls mkdir mktemp mv sleep stat tee touch wc".split()
+
+
+def allowing(port, **more):
+    allow = [f"{name}:{port}" for name in NAMES[:2]]
+    return {"network": {"allow": allow, "resolve": dict.fromkeys(NAMES, "127.0.0.1"), **more}}
+
+
+def make_image():
+    """This machine's apt and a few other programs, with a repository that has the package `sample`."""
+    need("apt-get")
+    debian.make_repository("chown nobody /usr/bin/sample")
+    debian.make_root("/repository")
+    shutil.move("repository", "root/repository")
+    programs = [shutil.which(name) for name in PROGRAMS]
+    for path in *programs, *engine.libraries(*programs):
+        os.makedirs(f"root{os.path.dirname(path)}", exist_ok=True)
+        shutil.copy(path, f"root{path}")
+    shutil.copy(shutil.which("bash"), "root/bin/bash")
+    return str(Path("root").absolute())
+
+
+@test(each=["metadata", "metrics", "inbound"], users=[USER])
+def the_official_client_works_for(case):
+    with Server() as server:
+        node(server.url, "api.mjs", case)
+
+
+@test(users=[USER])
+def the_network_changes_within_the_operators_policy():
+    port = servers.nginx().http
+    with Server(config=allowing(port)) as server:
+        node(server.url, "api.mjs", "network", HTTP=str(port))
+    with Server("--network", "all") as server:
+        path = f"/sandboxes/{server.create().id}/network"
+        contains(server.request("PUT", path, {"allow_internet_access": False}).json["message"], "--allow-host")
+        equal(server.request("PUT", path, {}).status, 204)
+
+
+@test(users=[USER])
+def a_narrowed_network_outlasts_a_crash_and_the_operators_secrets_follow_it():
+    origin = servers.nginx()
+    a, b = (f"{name}:{origin.https}" for name in NAMES[:2])
+    config = allowing(origin.https, ca_file=servers.CA_FILE)
+    config["secrets"] = [{"env": "TOKEN", "hosts": [a], "from": {"value": "made-up-value"}}]
+    fetch = f'for host in {a} {b}; do curl -sm9 -H "Authorization: $TOKEN" https://$host; done; :'
+    with Server("--state", "state", config=config) as server:
+        box = server.create()
+        equal([box.call("pause").status, box.call("connect").status], [204, 201])
+        for network, answers in ({"allowOut": [b], "denyOut": ["0.0.0.0/0"]}, 1), ({}, 2), ({"denyOut": [NAMES[0]]}, 1):
+            equal(server.request("PUT", f"/sandboxes/{box.id}/network", network).status, 204)
+            equal(box.sh(fetch), "hello\n" * answers)
+        wait_until(lambda: len(origin.log()) == 4)
+        equal(["made-up-value" in line for line in origin.log()], [False, True, False, False])
+        server.process.kill()
+        server.process.wait()
+    with Server("--state", "state", config=config) as server:
+        equal((box.on(server).call("connect").status, box.on(server).sh(fetch)), (201, "hello\n"))
+
+
+@test(users=[USER])
+def rules_set_headers_from_secrets_that_never_go_in():
+    origin = servers.nginx('location /echo { echo "$http_authorization|$http_x_note"; }')
+    with Server("--audit", "audit.log", config=allowing(origin.https, ca_file=servers.CA_FILE)) as server:
+        node(server.url, "api.mjs", "headers", HTTPS=str(origin.https))
+        logs = server.request("GET", f"/v2/sandboxes/{server.sandboxes()[0]['sandboxID']}/logs").body.decode()
+    sent = [line.partition("Bearer ")[2] for line in origin.log() if "Bearer" in line]
+    equal(sent, ["first-made-up-value", "second-value"])
+    contains(logs, "policy")
+    assert "-value" not in logs + Path("audit.log").read_text()
+
+
+@test(users=[USER])
+def logs_have_commands_and_denials():
+    with Server("--allow-host", "a.example.test") as server:
+        box = server.create()
+        box.try_sh("exit 3")
+        box.try_sh("curl -s b.example.test")
+
+        def messages(query=""):
+            return [
+                each["message"] for each in server.request("GET", f"/v2/sandboxes/{box.id}/logs?{query}").json["logs"]
+            ]
+
+        equal(messages()[:2], ["start sh -c exit 3", "end sh -c exit 3: exited, status 3"])
+        equal(messages("direction=backward&limit=2"), messages()[:-3:-1])
+        equal((messages("search=exit%203"), messages("cursor=99999999999999")), (messages()[:2], []))
+        assert messages("level=warn") and all(each.startswith("deny b.example.test") for each in messages("level=warn"))
+        first = server.request("GET", f"/sandboxes/{box.id}/logs").json
+        equal([each["line"] for each in first["logs"]], messages())
+        latest = server.request("GET", f"/sandboxes/metrics?sandbox_ids={box.id},absent").json["sandboxes"]
+        equal(list(latest), [box.id])
+        equal([box.call("pause", memory=False).status, box.call("connect").status], [204, 201])
+        contains(messages("level=warn")[0], "none of the processes")
+
+
+@test
+def root_installs_packages_in_an_image():
+    with Server("--image", make_image(), "--user", "root") as server:
+        node(server.url, "api.mjs", "root")
+
+
+@test(users=[USER])
+def templates_are_built_from_an_image_and_steps():
+    image = make_image()
+    flags = "--state", "state", "--images", "/*", "--images", "*.example.test/allowed"
+    with Server(*flags, "--images", image) as server:
+        node(server.url, "api.mjs", "builds", IMAGE=image)
+        equal(
+            sorted(each["names"][0] for each in server.request("GET", "/templates").json), ["docker", "mine", "plain"]
+        )
+        for box in server.sandboxes():
+            server.request("DELETE", f"/sandboxes/{box['sandboxID']}")
+    with Server(*flags, "--images", image) as server:
+        equal(server.create(templateID="mine").sh("sample"), "installed\n")
+    with Server(*flags) as server:
+        equal(server.try_create(templateID="mine").status, 403)
+
+
+@test(users=[USER])
+def a_build_obeys_the_tool_rules_and_ends_with_the_server():
+    def start(server):
+        made = server.request("POST", "/v3/templates", {"name": "slow"}).json
+        path = f"/templates/{made['templateID']}/builds/{made['buildID']}"
+        order = {"fromTemplate": "base", "steps": [{"type": "RUN", "args": ["echo begun; sleep 999"]}]}
+        return server.request("POST", f"/v2{path}", order).status, f"{path}/status"
+
+    with Server(config={"tools": {"deny": ["exec_command"]}}) as server:
+        equal(start(server)[0], 403)
+        equal(server.request("PUT", "/cordon/uploads/a/b", "data", {}).status, 401)
+    with Server() as server:
+        status, path = start(server)
+        wait_until(lambda: "begun" in server.request("GET", path).json["logs"])
+        equal((status, server.sandboxes()), (202, []))
+
+
+main()
