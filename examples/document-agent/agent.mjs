@@ -1,114 +1,45 @@
-// Fills a .docx template from case notes. The model's code runs in a sandbox that lasts for the whole conversation.
-import { execFileSync } from "node:child_process";
-import { mkdir, readFile, writeFile } from "node:fs/promises";
-import { basename, dirname, join } from "node:path";
-import { createInterface } from "node:readline";
-import { fileURLToPath } from "node:url";
-import { parseArgs } from "node:util";
-import { Agent, MCPServerStdio, Runner, user } from "@openai/agents";
+// An agent that works on documents. Its code runs in a sandbox, which has the user's files and no network.
+import { mkdir, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { Agent, Runner, user } from "@openai/agents";
+import { run, sandboxExec, sandboxReadFile, sandboxRun, WorkspaceContext } from "cordon-sandbox/openai-agents";
 
-const USAGE = "Usage: node agent.mjs TEMPLATE.docx NOTES [--out DIR] [--model NAME | --scripted]";
-const CONFIG = ["--config", fileURLToPath(new URL("cordon.json", import.meta.url))];
-const LARGE = { max_output_tokens: 250_000 };
+const INSTRUCTIONS = `You prepare documents from the user's files. Use only facts from those files, and say what they
+leave open. Keep the originals as they are, and write results beside them. For a Word template with {{placeholders}},
+\`python3 docx_fields.py\` lists and fills them and keeps the formatting. Read a result before you answer.`;
 
-// The host's own use of the tools, to move files in and out.
-class Workspace {
-  constructor(server) {
-    this.server = server;
-  }
+// Traces would send the documents to one more place.
+const runner = new Runner({ tracingDisabled: true });
 
-  async call(name, args) {
-    const result = await this.server.callToolResult(name, args);
-    if (result.isError) throw new Error(result.content[0].text);
-    return result.structuredContent;
-  }
-
-  async upload(path) {
-    await this.call("write_file", { path: basename(path), content: await readFile(path, "base64"), encoding: "base64" });
-  }
-
-  // A digest for each file, by its path.
-  async survey() {
-    const cmd = "find . -path ./.cordon -prune -o -type f -exec sha256sum -z {} +";
-    const { stdout, stderr, exit_code, truncated } = await this.call("exec_command", { cmd, ...LARGE });
-    if (exit_code !== 0 || truncated) throw new Error(`cannot list the workspace: ${stderr || "too many files"}`);
-    const lines = stdout.split("\0").filter(Boolean);
-    return new Map(lines.map((line) => [line.slice(66), line.slice(0, 64)]));
-  }
-
-  async download(path, directory) {
-    const pieces = [];
-    let part = { next_offset: 0 };
-    while (part.next_offset !== undefined) {
-      part = await this.call("read_file", { path, encoding: "base64", offset: part.next_offset, ...LARGE });
-      pieces.push(Buffer.from(part.content, "base64"));
-    }
-    // Cordon's own spelling of the path never leads outside. A name that a command printed might.
-    const target = join(directory, part.path);
-    await mkdir(dirname(target), { recursive: true });
-    await writeFile(target, Buffer.concat(pieces));
-    return target;
-  }
+/** Puts a summary in place of all but the last turn. */
+async function compact(history, model) {
+  const last = history.findLastIndex((item) => item.role === "user");
+  const summarizer = new Agent({ name: "Summarizer", model, instructions: "Keep every fact, decision and file name." });
+  const { finalOutput } = await runner.run(summarizer, [...history.slice(0, last), user("Summarize all the above.")]);
+  return [user(`A summary of our conversation so far:\n${finalOutput}`), ...history.slice(last)];
 }
 
-// Text from the model or the sandbox must not steer the terminal.
-const show = (text) => process.stdout.write(text.replace(/[^\P{Cc}\n\t]/gu, "?"));
-
-async function streamTurn(runner, agent, history) {
-  const run = await runner.run(agent, history, { stream: true, maxTurns: 40 });
-  for await (const event of run) {
-    if (event.type === "raw_model_stream_event" && event.data.type === "output_text_delta") show(event.data.delta);
-    if (event.name === "message_output_created") show("\n");
-    if (event.name === "tool_called") show(`* ${event.item.rawItem.name} ${event.item.rawItem.arguments.slice(0, 110)}\n`);
+/** Answers one request, and gives the new history. `view` hears what happens. */
+export async function takeTurn({ model, sandbox, name, out, compactAt }, { history, request, files, view, signal }) {
+  if (JSON.stringify(history).length / 4 > compactAt && history.filter((item) => item.role === "user").length > 1) {
+    history = await compact(history, model);
+    view.note("compacted the conversation");
   }
-  await run.completed;
-  return run.history;
-}
-
-async function* requests(first) {
-  yield first;
-  if (process.stdin.isTTY) console.log("Type a follow-up, or Ctrl-D to end.");
-  for await (const line of createInterface({ input: process.stdin })) if (line.trim()) yield line;
-}
-
-async function converse(server, { template, notes, out, model }) {
-  const workspace = new Workspace(server);
-  await workspace.upload(template);
-  await workspace.upload(notes);
-  const instructions = execFileSync("cordon", ["tools", "--instructions", ...CONFIG], { encoding: "utf8" });
-  const agent = new Agent({ name: "Clerk", instructions, model, mcpServers: [server] });
-  // Traces would send the case notes to one more place.
-  const runner = new Runner({ tracingDisabled: true });
-  let history = [];
-  let before = await workspace.survey();
-  for await (const request of requests(`Fill "${basename(template)}" from "${basename(notes)}".`)) {
-    history = await streamTurn(runner, agent, [...history, user(request)]);
-    const after = await workspace.survey();
-    for (const [path, digest] of after) {
-      if (digest !== before.get(path)) show(`saved ${await workspace.download(path, out)}\n`);
-    }
-    before = after;
+  async function onFileOutput({ file_name, buffer }) {
+    await mkdir(dirname(join(out, file_name)), { recursive: true });
+    await writeFile(join(out, file_name), buffer);
+    view.saved(file_name, join(out, file_name));
   }
-}
 
-async function main() {
-  const options = { out: { type: "string", default: "out" }, model: { type: "string" }, scripted: { type: "boolean" } };
-  const { values, positionals } = parseArgs({ options, allowPositionals: true });
-  const [template, notes] = positionals;
-  if (positionals.length !== 2) throw new Error(USAGE);
-  if (basename(template) === basename(notes)) throw new Error("the template and the notes need different names");
-  if (!values.scripted && !process.env.OPENAI_API_KEY) throw new Error("set OPENAI_API_KEY, or try it with --scripted");
-  const model = values.scripted ? (await import("./scripted-model.mjs")).scriptedModel() : values.model;
-  const server = new MCPServerStdio({ name: "cordon", command: "cordon", args: ["mcp", "--structured", ...CONFIG], timeout: 180_000 });
-  await server.connect();
-  try {
-    await converse(server, { template, notes, out: values.out, model });
-  } finally {
-    await server.close();
+  const tools = [sandboxRun({ ...sandbox, timeoutSecs: 120 }), sandboxExec(), sandboxReadFile()];
+  const agent = new Agent({ name: "Clerk", instructions: INSTRUCTIONS, model, tools });
+  const workspace = { inputFiles: files, sandboxName: name, onFileOutput, onWorkspaceSnapshot: view.tree };
+  const options = WorkspaceContext({ ...workspace, runner, signal, stream: true, maxTurns: 40 });
+  const result = await run(agent, [...history, user(request)], options);
+  for await (const { name, data, item } of result) {
+    if (data?.type === "output_text_delta") view.text(data.delta);
+    if (name === "tool_called") view.tool(item.rawItem.name, item.rawItem.arguments);
+    if (name === "tool_output") view.output(String(item.output));
   }
+  return result.history;
 }
-
-await main().catch((error) => {
-  console.error(`document-agent: ${error.message}`);
-  process.exitCode = 1;
-});

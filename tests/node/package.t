@@ -1,18 +1,22 @@
 #!/usr/bin/python3
-"""cordon-sandbox, as npm installs it: the suites of this folder, the manual's examples, and the types.
+"""cordon-sandbox, as npm installs it: this folder's suites, the manual's examples, the document agent and the types.
 
 It is one file, so that the package is installed once. tests/system/npm.t also builds it from source.
 """
 import json
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 from manual import PAGES, blocks
 from node_package import MODULES, NODES, PACKAGE, PROJECT, install, run_node
-from tap import CALLER, ROOT, SOURCE, USER, contains, equal, host, main, need, test, write
+from tap import CALLER, ROOT, SOURCE, USER, contains, data, equal, host, main, need, test, wait_until, write
 
 install()
 SUITES = sorted(path.name.removesuffix(".test.mjs") for path in PROJECT.glob("*.test.mjs"))
@@ -53,6 +57,69 @@ def the_manuals_example_prints_what_it_shows(name):
     node = NODES["current" if "await using" in text else "system"]
     need(node)
     equal([line for line in run_node(node, EXAMPLES[name]).splitlines() if line], shown)
+
+
+AGENT = shutil.copytree(
+    SOURCE / "examples/document-agent", PROJECT / "agent", ignore=lambda *_: ["node_modules", "out"]
+)
+SCRIPTED = AGENT / "main.mjs", "--scripted", "--host"
+SAMPLES = sorted((AGENT / "sample").iterdir())
+
+
+def document(path):
+    with zipfile.ZipFile(path) as archive:
+        return archive.read("word/document.xml").decode()
+
+
+def converse(requests, *arguments):
+    return host(NODES["system"], *SCRIPTED, *arguments, input=requests)
+
+
+@test(users=[USER])
+def the_document_agent_keeps_a_session_and_compacts_it():
+    files = *SAMPLES, shutil.copy(AGENT / "sample/template.docx", "second copy.docx")
+    steps = converse("Fill them.\nHearing date: 21 May\n", *files, "--session", "case")
+    contains(
+        steps, "* sandbox_run", "I wrote filled/second copy.docx and filled/template.docx", "saved out/values.json"
+    )
+    first = document("out/filled/template.docx")
+    contains(first, '<w:b/></w:rPr><w:t xml:space="preserve">Marlow &amp; Finch Ltd<', "2041-B is set for 21 May.")
+    contains(converse("Case number: 7\nClient: Ada\n", "--session", "case", "--compact-at", "10"), "compacted")
+    contains(document("out/filled/second copy.docx"), ">Ada<", "7 is set for 21 May.")
+    history = json.loads(Path("~/.local/state/document-agent/case.json").expanduser().read_text())["history"]
+    equal(len([item for item in history if item.get("role") == "user"]), 3)
+
+
+@test(users=[USER])
+def the_document_agents_terminal_shows_text_tools_and_files():
+    need("tmux")
+    argv = shlex.join(map(str, [NODES["system"], *SCRIPTED, *SAMPLES, write("odd\x1b[2J.txt", "")]))
+
+    def tmux(*words):
+        return host("tmux", "-S", "tmux.socket", "-f", os.devnull, "-u", *words)
+
+    def screen_with(*parts):
+        return wait_until(lambda: all(part in (seen := tmux("capture-pane", "-p")) for part in parts) and seen, 60)
+
+    tmux("new-session", "-d", "-x", "100", "-y", "24", "sh", "-c", f"{argv}; echo status $?; sleep 60")
+    try:
+        screen_with("Files", "notes.txt", "odd?[2J.txt", "Enter sends")
+        tmux("send-keys", "Fill the template.", "Enter")
+        seen = screen_with("● sandbox_exec", "I wrote filled/template.docx", "✓ saved out/values.json", "Enter sends")
+        assert re.search(r"│ filled/ +│\n.*│   template.docx ", seen), seen
+        tmux("send-keys", "Hearing date: 21 Mayx")
+        screen_with("21 Mayx")
+        tmux("send-keys", "BSpace")
+        wait_until(lambda: "Mayx" not in tmux("capture-pane", "-p"))
+        tmux("send-keys", "Enter")
+        wait_until(lambda: tmux("capture-pane", "-p").count("saved out/values.json") == 2)
+        contains(document("out/filled/template.docx"), "21 May.")
+        tmux("send-keys", "C-d")
+        screen_with("status 0")
+    finally:
+        print(tmux("capture-pane", "-p"))
+        tmux("kill-server")
+    equal(data("ls")["sandboxes"], [])
 
 
 TYPED = """import { PIPE, run, Sandbox } from "cordon-sandbox";

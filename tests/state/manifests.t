@@ -75,7 +75,7 @@ def both_spellings_give_the_same_workspace(name):
         equal(output(script, *route(name), "--manifest", write("kit/m.json", text)), wanted)
 
 
-SDK = SOURCE / "examples/document-agent"
+SDK = SOURCE / "tests/node"
 WRITER = """
 import { Manifest, dir, file, localDir, localFile } from "@openai/agents/sandbox";
 import { serializeManifestRecord } from "@openai/agents-core/sandbox/internal";
