@@ -211,7 +211,7 @@ static void stop(Local *local)
     child_end(monitor);
 }
 
-static const Key keys[] = {{"cgroup", KEY_PATH}, {"program", KEY_PATH}, {0}};
+static const Key keys[] = {{"cgroup", KEY_PATH}, {"share", KEY_TEXT}, {"program", KEY_PATH}, {0}};
 static const LocalKind kind = {.place = "backends.bwrap",
                                .keys = keys,
                                .size = sizeof(Bwrap),

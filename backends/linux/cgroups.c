@@ -12,6 +12,8 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
+#define SHARE_MARK "-share-"
+
 enum { MOST_PIDS = 4194304, MOST_ATTEMPTS = 4096 };
 
 static const struct {
@@ -84,9 +86,16 @@ static int open_join(int group, bool unified)
     return take_fd(&fd);
 }
 
+static bool descend(CgroupPlace *place, const char *name)
+{
+    size_t size = strlen(place->path);
+    size_t room = sizeof place->path - size;
+    return (size_t)snprintf(place->path + size, room, "/%s", name) < room;
+}
+
 /* Removes the cgroups of runs that were killed. A name starts with its maker's pid, so most need no look at the lock.
  * That pid may be of another namespace, so the lock decides. The kernel never removes a cgroup that holds a process. */
-static void clear_abandoned(const CgroupPlace *parent)
+static void clear_abandoned(const CgroupPlace *parent) /* NOLINT(misc-no-recursion): a share has one level */
 {
     enum { LINKS_OF_EMPTY_DIRECTORY = 2 };
     struct stat status;
@@ -105,6 +114,9 @@ static void clear_abandoned(const CgroupPlace *parent)
             continue;
         AUTO_FD int group = openat(dirfd(listing), entry->d_name, O_PATH | O_DIRECTORY | O_CLOEXEC);
         AUTO_FD int lock = open_join(group, parent->unified);
+        CgroupPlace inner = *parent;
+        if (lock >= 0 && strstr(entry->d_name, SHARE_MARK) && descend(&inner, entry->d_name))
+            clear_abandoned(&inner);
         if (lock >= 0)
             unlinkat(dirfd(listing), entry->d_name, AT_REMOVEDIR);
     }
@@ -190,6 +202,22 @@ static int make_group(Limits *limits, Arena *arena, int kind, const CgroupPlace 
     return -1;
 }
 
+/* Moves to a cgroup for all of this process's sandboxes with that share. Siblings get equal parts of the processors. It
+ * stays until a later run finds it abandoned, since to remove it could take it from a sandbox that is opening. */
+static bool enter_share(Arena *arena, const char *share, int kind, CgroupPlace *place)
+{
+    if (!share || (!place->unified && kind != LIMIT_CPUS))
+        return true;
+    clear_abandoned(place);
+    const char *name = arena_format(arena, "cordon-%d" SHARE_MARK "%016" PRIx64, (int)getpid(), text_digest(share));
+    if (arena->failed || !descend(place, name) || (mkdir(place->path, 0755) < 0 && errno != EEXIST))
+        return false;
+    if (!place->unified)
+        return true;
+    AUTO_FD int group = open(place->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return io_write_setting(group, "cgroup.subtree_control", "+%s", kinds[kind].controller) == 0;
+}
+
 /* Systemd accepts a limit whose controller it lacks, so each one is read back. */
 static void open_scope(Limits *limits, const SandboxSpec *spec, pid_t pid)
 {
@@ -207,7 +235,8 @@ static void open_scope(Limits *limits, const SandboxSpec *spec, pid_t pid)
     limits->accounting = take_fd(&group);
 }
 
-void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const char *parent, pid_t pid)
+void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const char *parent, const char *share,
+                 pid_t pid)
 {
     bool unified = false;
     AUTO_FD int shared = -1; /* on version 2, one directory serves every controller */
@@ -218,7 +247,7 @@ void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const ch
         bool found = find_parent(kind, parent, &place);
         if (place.unified)
             unified = true;
-        if (!found)
+        if (!found || !enter_share(arena, share, kind, &place))
             continue;
         AUTO_FD int own = -1;
         int *group = place.unified ? &shared : &own;
@@ -238,7 +267,7 @@ void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const ch
     if (!unified)
         limits->join_each = true;
     /* A scope takes milliseconds, so only a limit that the user or a long-lived host set gets one. */
-    if (unified && !limits->enforced && (spec->asked & (CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_CPUS)) &&
+    if (unified && !share && !limits->enforced && (spec->asked & (CORDON_ENFORCES_MEMORY | CORDON_ENFORCES_CPUS)) &&
         scope_likely())
         open_scope(limits, spec, pid);
 }

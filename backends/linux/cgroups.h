@@ -31,8 +31,9 @@ uint64_t limits_cpu_quota_us(const SandboxSpec *spec);
 /* The guarantees that limits_open() is likely to give. `parent` is a delegated cgroup's directory, or NULL. */
 uint64_t limits_predict(const SandboxSpec *spec, const char *parent, bool survey);
 
-/* Sets up what it can for the process `pid`, and records that in `enforced`. */
-void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const char *parent, pid_t pid);
+/* Sets up what it can for the process `pid`, and records that in `enforced`. `share` is the option, or NULL. */
+void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const char *parent, const char *share,
+                 pid_t pid);
 
 LimitHits limits_hits(const Limits *limits);
 

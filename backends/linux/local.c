@@ -83,7 +83,8 @@ int local_finish(Local *local, const cJSON *options, SandboxError *error)
 {
     Limits *limits = &local->limits;
     SandboxFacts *facts = local->setup->facts;
-    limits_open(limits, &local->arena, &local->limited, json_text(options, "cgroup"), local->child.pid);
+    limits_open(limits, &local->arena, &local->limited, json_text(options, "cgroup"), json_text(options, "share"),
+                local->child.pid);
     facts->guarantees = guarantees(local->kind, local->setup, limits->enforced);
     uint64_t watched = limits->enforced & CORDON_ENFORCES_MEMORY ? 0 : local->limited.memory;
     int status = guest_send_limits(&local->guest, limits->joins, LIMIT_KINDS, limits->join_each, watched, error);

@@ -58,7 +58,7 @@ static void stop(Local *local)
     start_await(start_of(local), NULL);
 }
 
-static const Key keys[] = {{"cgroup", KEY_PATH}, {0}};
+static const Key keys[] = {{"cgroup", KEY_PATH}, {"share", KEY_TEXT}, {0}};
 static const LocalKind kind = {.place = "backends.namespace",
                                .keys = keys,
                                .size = sizeof(Namespace),

@@ -27,16 +27,29 @@ static MemoryUse of_cgroup(const char *text, uint64_t total)
     return (MemoryUse){.files = files, .left = total - MIN(total, files + processes)};
 }
 
-bool gauge_is_crowded(const MemoryGauge *gauge, uint64_t own)
+static bool read_use(const MemoryGauge *gauge, MemoryUse *use)
 {
     char text[8192] = "\n";
     if (pread(gauge->fd, text + 1, sizeof text - 2, 0) <= 0)
         return false;
-    MemoryUse use;
     if (strstr(text, "\nMemTotal:"))
-        use = of_machine(text);
+        *use = of_machine(text);
     else
-        use = of_cgroup(text, gauge->total);
+        *use = of_cgroup(text, gauge->total);
+    return true;
+}
+
+bool gauge_is_short(const MemoryGauge *gauge)
+{
+    MemoryUse use;
+    return read_use(gauge, &use) && use.left < gauge->total / RESERVE_DIVISOR;
+}
+
+bool gauge_is_crowded(const MemoryGauge *gauge, uint64_t own)
+{
+    MemoryUse use;
+    if (!read_use(gauge, &use))
+        return false;
     /* Where processes take most of it, the kernel's own choice is a good one. */
     return use.files > gauge->total / FILES_DIVISOR && use.left < (gauge->total + own) / RESERVE_DIVISOR;
 }

@@ -16,4 +16,7 @@ typedef struct MemoryGauge {
 /* `own` is the size of the asker's files. Whoever has more gets the answer sooner. */
 bool gauge_is_crowded(const MemoryGauge *gauge, uint64_t own);
 
+/* Whether only the reserve is left, whatever has taken the rest. */
+bool gauge_is_short(const MemoryGauge *gauge);
+
 #endif

@@ -53,7 +53,20 @@ bool memory_is_crowded_by(int file)
     close_fd(&gauge.fd);
     return is_crowded;
 }
+
+bool memory_is_short(void)
+{
+    MemoryGauge gauge = memory_open_gauge();
+    bool is_short = gauge_is_short(&gauge);
+    close_fd(&gauge.fd);
+    return is_short;
+}
 #else
+bool memory_is_short(void)
+{
+    return false;
+}
+
 uint64_t memory_allowed(void)
 {
     return system_memory();

@@ -13,4 +13,7 @@ MemoryGauge memory_open_gauge(void);
 /* Whether the open file lies in that memory, and too little is left for it to grow. */
 bool memory_is_crowded_by(int file);
 
+/* Whether only about a sixteenth of that memory is left. Only Linux tells. */
+bool memory_is_short(void);
+
 #endif

@@ -241,7 +241,7 @@ static int check_request(Call *call, const cJSON *message, bool *modern)
 static int find_session(Call *call, const char *id)
 {
     if (!call->box)
-        call->box = box_find(call->server, id);
+        call->box = call_look_up(call, id);
     if (call->box && text_equal(call->box->id, id) && !call->box->ended)
         return 0;
     return refuse(call, 404, "this session has ended; start another with `initialize`");
@@ -260,7 +260,7 @@ static int find_in_path(Call *call, const char *session)
     if (strlen(name) > LONGEST_NAME)
         return refuse(call, 400, "a sandbox's name has at most %d bytes", LONGEST_NAME);
     if (looks_like_id(name))
-        call->box = box_find(call->server, name);
+        call->box = call_look_up(call, name);
     else if (session)
         call->box = box_find_named(call->tenant, name);
     else

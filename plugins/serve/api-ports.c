@@ -84,7 +84,7 @@ static enum MHD_Result pass_header(void *context, enum MHD_ValueKind kind, const
     }
     const char *bare = ascii_compare_n(value, "Bearer ", 7) == 0 ? value + 7 : value;
     if (!is_hop(name, forward->upgrade) && ascii_compare_n(name, "E2b-", 4) != 0 &&
-        !secret_equal(bare, call->server->key) && !secret_equal(bare, call->box->token))
+        !tenant_of_key(call->server, bare) && !secret_equal(bare, call->box->token))
         add_header(forward, arena_format(&call->arena, *value ? "%s: %s" : "%s;%s", name, value));
     return MHD_YES;
 }

@@ -82,7 +82,7 @@ static char *list_tools(Call *call)
 {
     Visit visit = {0};
     if (!call->box)
-        return cordon_tools_list(call->server->tools);
+        return cordon_tools_list(call->tenant->tools);
     if (tools_enter(call, &visit) < 0)
         return NULL;
     char *text = cordon_tools_list(call->box->tools);

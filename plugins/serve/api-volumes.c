@@ -11,6 +11,9 @@ int volumes_mount(Tenant *tenant, const cJSON *mounts, SandboxConfig *config, Sa
 {
     if (!cJSON_IsArray(mounts) || cJSON_GetArraySize(mounts) > MOST_MOUNTS)
         return cordon_fail(error, CORDON_E_INVALID, 0, "`volumeMounts` is a list of at most %d", MOST_MOUNTS);
+    if (!tenant->has_volumes)
+        return cordon_fail(error, CORDON_E_DENIED, 0,
+                           "a tenant mounts volumes only if the operator sets its `volumes`");
     AUTO_ARENA Arena arena = {0};
     HOLD(&tenant->catalog_lock);
     const cJSON *mount;
@@ -68,6 +71,8 @@ static int create(Call *call)
     SandboxError error;
     const char *name = json_text(call->json, "name");
     char token[BOX_TOKEN_SIZE];
+    if (!call->tenant->has_volumes)
+        return refuse(call, 403, "a volume has no limit, so a tenant gets one only if the operator sets its `volumes`");
     if (!is_plain_name(name))
         return refuse(call, 400, "a volume's `name` has up to 128 letters, digits, dots, dashes and underscores");
     HOLD(&call->tenant->catalog_lock);

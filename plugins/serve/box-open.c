@@ -4,25 +4,43 @@
 #include "base/text.h"
 #include "serve/commands.h"
 
-#include <inttypes.h>
+static int take_quota(Box *box, Quota quota, uint64_t amount, SandboxError *error)
+{
+    if (box->reserved[quota])
+        return 0;
+    if (quota_take(box->tenant, quota, (int64_t)amount, error) < 0)
+        return -1;
+    box->reserved[quota] = (int64_t)amount;
+    return 0;
+}
 
-static int try_to_reserve(Box *box, SandboxError *error)
+static int take_place(Box *box, SandboxError *error)
 {
     Server *server = box->server;
+    if (quota_check_machine(server, error) < 0)
+        return -1;
     HOLD(&server->lock);
     if (server->stopping)
         return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "the server is shutting down");
-    if (server->box_count >= server->max_sandboxes)
-        return fail_quota(error, "the server has its %" PRId64 " sandboxes; kill one, or raise --max-sandboxes",
-                          server->max_sandboxes);
+    if (take_quota(box, QUOTA_SANDBOXES, 1, error) < 0)
+        return -1;
     server->box_count++;
     return 0;
 }
 
-/* Frozen processes give way to a sandbox that is wanted now. */
-static int reserve(Box *box, SandboxError *error)
+/* Its own files are in memory too, and those that the server puts there are outside its limit on memory. */
+static int take_limits(Box *box, SandboxError *error)
 {
-    while (try_to_reserve(box, error) < 0)
+    const SandboxSpec *spec = cordon_spec(box->sandbox);
+    if (take_quota(box, QUOTA_MEMORY, spec->memory + spec->disk, error) < 0)
+        return -1;
+    return take_quota(box, QUOTA_PIDS, spec->pids, error);
+}
+
+/* The tenant's frozen processes give way to a sandbox that it wants now. */
+static int reserve(Box *box, int (*take)(Box *box, SandboxError *error), SandboxError *error)
+{
+    while (take(box, error) < 0)
         if (error->os_error != QUOTA_FULL || !boxes_make_room(box->tenant))
             return -1;
     return 0;
@@ -36,6 +54,10 @@ void box_close_sandbox(Box *box)
     if (box->tools)
         cordon_tools_close(box->tools);
     cordon_close(TAKE(box->sandbox));
+    for (size_t quota = 0; quota < QUOTAS; quota++) {
+        box->tenant->taken[quota] -= box->reserved[quota];
+        box->reserved[quota] = 0;
+    }
     HOLD(&server->lock);
     server->box_count--;
     pthread_cond_broadcast(&server->changed);
@@ -107,18 +129,21 @@ static int set_headers(Box *box, SandboxError *error)
 int box_open(Box *box, const Call *call, Source source, SandboxError *error)
 {
     AUTO(config_scope) SandboxConfig *config = NULL;
-    if (narrow_config(box, box->request, &config, error) < 0 || reserve(box, error) < 0)
+    if (narrow_config(box, box->request, &config, error) < 0 || reserve(box, take_place, error) < 0)
         return -1;
+    int64_t began_us = clock_us();
     int status;
     if (!config && box->origin->pool)
         status = cordon_pool_take(box->origin->pool, &box->sandbox, error);
     else
         status = cordon_open(config ? config : box->origin->config, &box->sandbox, error);
-    if (status < 0 || take_facts(box, error) < 0 || audit_claim(box, call, error) < 0 || set_headers(box, error) < 0 ||
-        fill(box, source, error) < 0) {
+    if (status < 0 || reserve(box, take_limits, error) < 0 || take_facts(box, error) < 0 ||
+        audit_claim(box, call, error) < 0 || set_headers(box, error) < 0 || fill(box, source, error) < 0) {
         box_close_sandbox(box);
         return -1;
     }
+    box->tenant->counts[COUNT_OPENS]++;
+    box->tenant->counts[COUNT_OPEN_MICROSECONDS] += clock_us() - began_us;
     HOLD(&box->lock);
     box->is_open = true;
     return 0;

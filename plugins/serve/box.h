@@ -67,7 +67,7 @@ struct Box {
     bool stands_for_user;    /* it is root in an image, and so also E2B's `user`, who has `sudo` */
     int64_t opened_ms;
     Sandbox *sandbox;
-    int64_t reserved; /* of the tenant's memory */
+    int64_t reserved[QUOTAS]; /* of its tenant's */
 
     /* Under the server's lock. */
     Box *next;

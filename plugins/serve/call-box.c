@@ -15,9 +15,17 @@ static int refuse_missing(Call *call, const char *id)
     return refuse(call, 404, "sandbox '%s' doesn't exist, or has ended", id);
 }
 
+bool call_may_use(const Call *call, const Box *box)
+{
+    return box->tenant == call->tenant || is_operator(call->tenant);
+}
+
 Box *call_look_up(const Call *call, const char *id)
 {
-    return box_find(call->server, id);
+    AUTO(box_scope) Box *box = box_find(call->server, id);
+    if (!box || !call_may_use(call, box))
+        return NULL;
+    return TAKE(box);
 }
 
 int call_find(Call *call)

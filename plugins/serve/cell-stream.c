@@ -246,6 +246,7 @@ static int start(CellStream *stream, const CellLaunch *launch, SandboxError *err
     /* The cancel may have come already, and found no command. */
     if (box->ended)
         return cordon_fail(error, CORDON_E_LOST, 0, "the sandbox has ended");
+    box->tenant->counts[COUNT_COMMANDS]++;
     return cordon_command_start(box->sandbox, request, 0, &stream->command, error);
 }
 

@@ -129,12 +129,27 @@ static void *begin_call(void *server, const char *target, struct MHD_Connection 
     return call;
 }
 
+static void count_answer(const Call *call)
+{
+    unsigned status = call->refusal;
+    Counter counter = COUNT_SERVED;
+    if (status == MHD_HTTP_TOO_MANY_REQUESTS)
+        counter = COUNT_OVER_QUOTA;
+    else if (status >= 500 && status != MHD_HTTP_BAD_GATEWAY)
+        counter = COUNT_FAILED;
+    else if (status)
+        counter = COUNT_INVALID;
+    Tenant *tenant = call->tenant ? call->tenant : call->paying_tenant;
+    tenant->counts[counter]++;
+}
+
 static void end_call(void *server, struct MHD_Connection *connection, void **slot, enum MHD_RequestTerminationCode why)
 {
     (void)connection, (void)why;
     Call *call = TAKE(*slot);
     if (!call)
         return;
+    count_answer(call);
     if (call->release)
         call->release(call);
     if (call->box && call->box->is_helper)

@@ -63,6 +63,7 @@ struct Call {
     cJSON *json;
 
     unsigned status;
+    unsigned refusal; /* its status, which a stream gives only in its last frame; or 0 */
     struct MHD_Response *response;
     bool answered;
 
@@ -120,6 +121,8 @@ int call_page(Call *call, uint64_t *limit, uint64_t *token);
 /* Notes the home of the user that the call names, or refuses one that the sandbox lacks. */
 int call_check_user(Call *call);
 
+/* A tenant's key opens its own sandboxes, and the operator's opens all. */
+bool call_may_use(const Call *call, const Box *box);
 /* A reference to the sandbox with that id, if the call may use it; or NULL. */
 Box *call_look_up(const Call *call, const char *id);
 /* call-box.c. Each refuses if it fails, and may give the call its box's successor. */
@@ -195,6 +198,7 @@ extern const Route control_routes[], process_routes[], filesystem_routes[], tran
 extern const Route list_routes[], snapshot_routes[], volume_routes[], volume_file_routes[];
 extern const Route network_routes[], secret_routes[], observe_routes[], build_routes[], upload_routes[],
     template_routes[];
+extern const Route health_routes[], metrics_routes[], page_routes[], status_routes[];
 
 /* audit.c. Both need the box to be open; the first's call may be NULL. What cannot be logged must not go ahead. */
 int audit_claim(const Box *box, const Call *call, SandboxError *error);

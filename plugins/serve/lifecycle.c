@@ -63,6 +63,7 @@ static int save_files(Box *box, SandboxError *error)
 static void mark_paused(Box *box)
 {
     HOLD(&box->lock);
+    box->tenant->counts[COUNT_PAUSES]++;
     box->paused = true;
     box->deadline = NEVER;
     box->end_ms = clock_wall_ms();

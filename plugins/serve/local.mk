@@ -18,15 +18,20 @@ serve_la_SOURCES += \
 	plugins/serve/api-builds.c plugins/serve/api-observe.c plugins/serve/api-secrets.c plugins/serve/api-templates.c \
 	plugins/serve/build.c plugins/serve/build.h plugins/serve/commands.c plugins/serve/commands.h \
 	plugins/serve/metadata.c plugins/serve/network.c plugins/serve/usage.c plugins/serve/usage.h
+serve_la_SOURCES += plugins/serve/api-health.c plugins/serve/api-status.c plugins/serve/quotas.c
 serve_la_CPPFLAGS = $(AM_CPPFLAGS) $(MICROHTTPD_CFLAGS) $(GNUTLS_CFLAGS) $(CURL_CFLAGS) $(ZLIB_CFLAGS)
 serve_la_LIBADD = $(PLUGIN_LIBADD) $(MICROHTTPD_LIBS) $(GNUTLS_LIBS) $(CURL_LIBS) $(ZLIB_LIBS)
 serve_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 
 # The programs that run inside are built in, so that they reach a sandbox on any backend.
 serve_inside = plugins/serve/inside/watch.py plugins/serve/inside/copy.sh plugins/serve/inside/sudo.sh
-BUILT_SOURCES += $(serve_inside:=.inc)
-EXTRA_DIST += $(serve_inside)
+serve_page = plugins/serve/page/index.html plugins/serve/page/status.css plugins/serve/page/status.js
+BUILT_SOURCES += $(serve_inside:=.inc) $(serve_page:=.inc)
+EXTRA_DIST += $(serve_inside) $(serve_page)
 dist_conf_DATA += conf/cordon-serve.service
 
 plugins/serve/inside/%.inc: plugins/serve/inside/%
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && od -An -v -td1 $< | sed 's/[0-9][0-9]*/&,/g' >$@
+
+plugins/serve/page/%.inc: plugins/serve/page/%
+	$(embed_conf)

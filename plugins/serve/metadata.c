@@ -30,9 +30,7 @@ static enum MHD_Result take_header(void *context, enum MHD_ValueKind kind, const
     Reading *reading = context;
     Arena *arena = &reading->call->arena;
     char *lower = (char *)arena_text(arena, name);
-    for (char *letter = lower; *letter; letter++)
-        if (*letter >= 'A' && *letter <= 'Z')
-            *letter += 'a' - 'A';
+    make_lower_case(lower);
     const char *key = text_after(lower, HEADER);
     if (!key)
         return MHD_YES;

@@ -241,6 +241,7 @@ static int start_and_list(Process *process, const SandboxRequest *request, int f
                           box->server->max_commands);
     if (cordon_command_start(box->sandbox, request, flags, &process->command, error) < 0)
         return -1;
+    box->tenant->counts[COUNT_COMMANDS]++;
     box_hold(box);
     attach(listener, process);
     process->next = box->processes;

@@ -95,6 +95,7 @@ static int send_refusal(Call *call, unsigned status, int code, const char *messa
 {
     JsonWriter json = {0};
     AUTO_BUFFER Buffer frame = {0};
+    call->refusal = status;
     /* Clients tell a sandbox that has gone by the status alone. */
     Dialect dialect = call->dialect;
     if (status == 502 && dialect != DIALECT_CORDON)

@@ -70,8 +70,7 @@ static bool has_key(Call *call)
     const char *given = call_header(call, "X-API-Key");
     if (!given)
         given = call_bearer(call);
-    if (secret_equal(given, call->server->key))
-        call->tenant = call->server->tenants.items;
+    call->tenant = tenant_of_key(call->server, given);
     return call->tenant != NULL;
 }
 
@@ -97,19 +96,10 @@ static int refuse_token(Call *call)
     return refuse(call, 401, "the access token is missing, or is not this sandbox's");
 }
 
-static int say_healthy(Call *call)
-{
-    if (call->box && call->box->paused)
-        return refuse_gone(call);
-    if (call->box)
-        return reply_empty(call, 204);
-    return reply_text(call, 200, "{\"status\":\"ok\"}");
-}
-
 static int route_health(Call *call)
 {
-    static const Route health[] = {{"GET", "/health", say_healthy}, {"HEAD", "/health", say_healthy}, {0}};
-    return find_route(call, (const Route *const[]){health, NULL});
+    has_key(call);
+    return find_route(call, (const Route *const[]){health_routes, NULL});
 }
 
 static int route_signed(Call *call)
@@ -196,7 +186,7 @@ static int route_tools(Call *call, const char *id)
         call->box = box_find(call->server, id);
     if (!has_key(call) && !has_token(call))
         return refuse_key(call);
-    if (id && !call->box)
+    if (id && (!call->box || (!has_token(call) && !call_may_use(call, call->box))))
         return refuse(call, 404, "there is no sandbox '%s'", id);
     if (call->box)
         call->tenant = call->box->tenant;
@@ -221,6 +211,8 @@ static int route_sandbox(Call *call, const char *id, const char *port)
 
 static int route_server(Call *call)
 {
+    if (text_equal(call->path, "/") || text_after(call->path, "/cordon/page/"))
+        return find_route(call, (const Route *const[]){page_routes, NULL});
     if (is_signed(call))
         return route_signed(call);
     if (text_after(call->path, "/volumecontent/")) {
@@ -236,9 +228,9 @@ static int route_server(Call *call)
     if (!has_key(call))
         return refuse_key(call);
     /* The last table takes whatever is left. */
-    static const Route *const tables[] = {
-        list_routes,  observe_routes, network_routes, template_routes, snapshot_routes,
-        build_routes, volume_routes,  secret_routes,  control_routes,  NULL};
+    static const Route *const tables[] = {list_routes,     observe_routes, network_routes, template_routes,
+                                          snapshot_routes, build_routes,   volume_routes,  secret_routes,
+                                          metrics_routes,  status_routes,  control_routes, NULL};
     return find_route(call, tables);
 }
 

@@ -171,7 +171,11 @@ static int serve(SandboxConfig *config, int argc, char **argv, SandboxError *err
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER,
                             .stopped = PTHREAD_COND_INITIALIZER,
+                            .health_lock = PTHREAD_MUTEX_INITIALIZER,
                             .naming_lock = PTHREAD_MUTEX_INITIALIZER};
+    const char *const *arguments = (const char *const *)argv;
+    if (strings_contain(arguments, "--new-key"))
+        return settings_print_new_key(strings_contain(arguments, "--json"), error);
     curl_global_init(CURL_GLOBAL_DEFAULT);
     int status = settings_read(&server, config, argv + 1, error);
     if (status == 0)
@@ -190,7 +194,8 @@ const SandboxPlugin *cordon_plugin_v1(void)
         .main = serve,
         .help = "Usage: cordon serve [OPTIONS]\n\n"
                 "Serves sandboxes to E2B's clients, and the tools as REST (/v1/tools) and MCP (/mcp/NAME). The key\n"
-                "comes from CORDON_API_KEY, or is generated and shown once. Clients can only narrow the policy.\n\n"
+                "comes from CORDON_API_KEY, or is generated and shown once. Clients can only narrow the policy.\n"
+                "A status page is at /. `cordon serve --new-key` only prints a key for a tenant, and its hash.\n\n"
                 "Server (also in the config, under plugins.serve):\n"
                 "  --listen HOST:PORT      where to listen (127.0.0.1:8790); port 0 picks a free one\n"
                 "  --key-file FILE         read the key from a file\n"

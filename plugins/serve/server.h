@@ -10,12 +10,14 @@
  *   recipes.c, build.c      the templates that clients make
  *   network.c, usage.c      changes to a sandbox's network, and what it uses
  *   files.c, download.c     the core's file calls, as envd's clients expect them
- *   shares.c                how much of the server one sandbox may take
+ *   tenants.c, quotas.c     who may use the server, and how much of the machine
+ *   shares.c                how much of the server one tenant or sandbox may take
  *   the rest                a file for each API */
 #ifndef CORDON_SERVE_SERVER_H
 #define CORDON_SERVE_SERVER_H
 
 #include "base/json.h"
+#include "base/schema.h"
 #include "base/thread.h"
 
 #include <cordon/cordon.h>
@@ -56,16 +58,35 @@ typedef struct Template {
     size_t output_limit;             /* of each stream that a tool captures */
 } Template;
 
+/* What a tenant may have only so much of. A sandbox counts with its limits, and not with what it uses. */
+typedef enum Quota { QUOTA_SANDBOXES, QUOTA_MEMORY, QUOTA_PIDS, QUOTA_STORED, QUOTAS } Quota;
+extern const char *const quota_names[QUOTAS]; /* as a tenant's settings have them */
+
+typedef enum Counter {
+    COUNT_OPENS,
+    COUNT_OPEN_MICROSECONDS,
+    COUNT_PAUSES,
+    COUNT_COMMANDS,
+    COUNT_SERVED,
+    COUNT_INVALID,
+    COUNT_OVER_QUOTA,
+    COUNT_FAILED,
+    COUNTERS
+} Counter;
+
 /* The owner of a key, and of all that was made with it. */
 typedef struct Tenant {
     /* Fixed once the server listens. */
     Server *server;
     const char *name;         /* "" for the operator */
     LIST(Template) templates; /* the first is "base" */
-    int64_t max_stored;
+    Strings key_hashes;
     Strings images; /* patterns for those that its builds may start from */
+    bool has_volumes;
+    int64_t most[QUOTAS]; /* INT64_MAX for no bound */
+    SandboxTools *tools;  /* only to list them */
 
-    _Atomic int64_t stored; /* bytes of checkpoints */
+    _Atomic int64_t taken[QUOTAS], used[SHARES], counts[COUNTERS];
 
     pthread_mutex_t build_lock; /* taken before the catalog's */
     struct Build *builds;       /* newest first */
@@ -82,7 +103,6 @@ struct Server {
     int64_t max_sandboxes, max_commands, max_connections, max_upload, max_buffered, max_stored;
     int64_t max_lifetime_ms, client_timeout_ms, ready;
     LIST(Tenant) tenants; /* the first is the operator */
-    SandboxTools *tools;  /* only to list them */
     const char *state_path;
     int state, state_lock; /* that directory and its lock; or -1 */
     bool state_is_temporary;
@@ -101,20 +121,48 @@ struct Server {
     _Atomic bool stopping;
     _Atomic int64_t unsaved_count;
     Client *clients;
-    _Atomic int64_t used[SHARES];
 
     pthread_mutex_t naming_lock; /* held while a box is looked up by its name, or made for it */
+
+    _Atomic int64_t has_room_until; /* when the machine's memory must be looked at again */
+    pthread_mutex_t health_lock;    /* for these two */
+    SandboxError health;            /* its code is 0 if a sandbox could be opened */
+    int64_t health_known_until;
 };
+
+static inline bool has_tenants(const Server *server)
+{
+    return server->tenants.count > 1;
+}
+
+static inline bool is_operator(const Tenant *tenant)
+{
+    return !*tenant->name;
+}
+
+enum { SHORTEST_KEY = 16, KEY_HASH_SIZE = sizeof "sha256:" + 64 };
+extern const Key tenant_keys[];
+
+/* Prints a new key for a tenant, and its hash. */
+int settings_print_new_key(bool as_json, SandboxError *error);
 
 int settings_read(Server *server, SandboxConfig *config, char **arguments, SandboxError *error);
 void settings_free(Server *server);
 
 int tenants_read(Server *server, const SandboxConfig *config, const cJSON *settings, SandboxError *error);
 void tenants_free(Server *server);
+/* Refuses a sandbox whose backend or policy would not keep tenants apart. */
+int tenants_check_sandbox(const Sandbox *sandbox, SandboxError *error);
+int key_hash(const char *key, char hash[static KEY_HASH_SIZE]);
+
+/* quotas.c. An amount below 0 gives back, which never fails. */
+int quota_take(Tenant *tenant, Quota quota, int64_t amount, SandboxError *error);
+int quota_check_machine(Server *server, SandboxError *error);
 
 /* Opens a sandbox of each template, since a policy that no backend meets should stop the start and not each client. */
 int templates_try(Server *server, SandboxError *error);
-/* Both give NULL if there is none. */
+/* Each gives NULL if there is none. */
+Tenant *tenant_of_key(const Server *server, const char *key);
 Tenant *tenant_named(const Server *server, const char *name);
 const Template *template_named(const Tenant *tenant, const char *name);
 /* For a config that is complete. */
@@ -148,6 +196,7 @@ void json_put_texts(JsonWriter *json, const char *name, const char *const *texts
 
 /* From RFC 3339, in UTC. The text may be NULL. */
 bool parse_time(const char *text, int64_t *milliseconds);
+void make_lower_case(char *text);
 /* Whether it has no control character but tabs. */
 bool is_one_line(const char *text);
 /* Whether it has from 1 to 128 letters, digits, dots, dashes and underscores. */

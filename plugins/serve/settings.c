@@ -8,10 +8,22 @@
 #include "serve/state.h"
 
 #include <fcntl.h>
-
-enum { SHORTEST_KEY = 16 };
+#include <stdio.h>
 
 static const Key any = {.type = KEY_ANY};
+const Key tenant_keys[] = {
+    {"keys", KEY_TEXT, KEY_LIST | KEY_REQUIRED},
+    {"max_sandboxes", KEY_COUNT},
+    {"max_memory", KEY_MEBIBYTES},
+    {"max_pids", KEY_COUNT},
+    {"max_stored", KEY_MEBIBYTES},
+    {"images", KEY_TEXT, KEY_LIST},
+    {"volumes", KEY_FLAG},
+    {"config", KEY_ANY},
+    {"templates", KEY_MAP, .keys = &any},
+    {0},
+};
+static const Key tenant = {.type = KEY_OBJECT, .keys = tenant_keys};
 static const Key keys[] = {
     {"listen", KEY_TEXT, .fallback = "127.0.0.1:8790"},
     {"domain", KEY_TEXT},
@@ -34,6 +46,7 @@ static const Key keys[] = {
     {"ready", KEY_COUNT, .fallback = "4"},
     {"images", KEY_TEXT, KEY_LIST},
     {"templates", KEY_MAP, .keys = &any},
+    {"tenants", KEY_MAP, .keys = &tenant},
     {0},
 };
 
@@ -133,10 +146,35 @@ static int read_secret(Server *server, SandboxConfig *config, const cJSON *setti
     return cordon_config_set(config, "paths.hide", path, "cordon serve", error);
 }
 
+/* NULL after failing. Some of E2B's clients check for this shape. */
+static const char *make_key(Arena *arena, SandboxError *error)
+{
+    char digits[41];
+    if (random_text(digits, sizeof digits, HEX, error) < 0)
+        return NULL;
+    const char *key = arena_format(arena, "e2b_%s", digits);
+    return arena_check(arena, error) < 0 ? NULL : key;
+}
+
+int settings_print_new_key(bool as_json, SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    char hash[KEY_HASH_SIZE];
+    const char *key = make_key(&arena, error);
+    if (!key)
+        return -1;
+    if (key_hash(key, hash) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, 0, "hash the key");
+    if (as_json)
+        printf("{\"key\":\"%s\",\"hash\":\"%s\"}\n", key, hash);
+    else
+        printf("For the tenant:  %s\nFor its `keys`:  %s\n", key, hash);
+    return 0;
+}
+
 static int read_key(Server *server, const char *from_file, SandboxError *error)
 {
     const char *given = from_file ? from_file : system_variable("CORDON_API_KEY");
-    char digits[41];
     if (given) {
         Strings words = strings_split(&server->arena, given, " \t\r\n");
         if (words.count != 1)
@@ -148,10 +186,9 @@ static int read_key(Server *server, const char *from_file, SandboxError *error)
                                "`openssl rand -hex 20`",
                                SHORTEST_KEY);
     } else {
-        if (random_text(digits, sizeof digits, HEX, error) < 0)
+        server->key = make_key(&server->arena, error);
+        if (!server->key)
             return -1;
-        /* Some of E2B's clients check for this shape. */
-        server->key = arena_format(&server->arena, "e2b_%s", digits);
         server->key_generated = true;
     }
     unsetenv("CORDON_API_KEY");
@@ -206,8 +243,6 @@ int settings_read(Server *server, SandboxConfig *config, char **arguments, Sandb
 
 void settings_free(Server *server)
 {
-    if (server->tools)
-        cordon_tools_close(server->tools);
     tenants_free(server);
     state_close(server);
     arena_free(&server->arena);

@@ -1,40 +1,51 @@
-/* What the server spends on a sandbox's behalf, outside that sandbox's own limits. One sandbox may have half of each.
- */
+/* What the server spends on sandboxes' behalf, outside their own limits. Each tenant has an equal part, and one sandbox
+ * may have half of that. */
 #include "serve/box.h"
 
 #include <stdatomic.h>
 
 enum { UPLOADS_AT_ONCE = 4 };
 
+static int64_t part_of(const Tenant *tenant, Share share)
+{
+    const Server *server = tenant->server;
+    int64_t tenants = (int64_t)server->tenants.count;
+    if (share == SHARE_CALLS)
+        return server->max_connections / tenants;
+    if (share == SHARE_MEMORY)
+        return server->max_buffered / tenants;
+    /* A smaller part would not hold the largest upload. */
+    return UPLOADS_AT_ONCE * server->max_upload;
+}
+
 int share_take(Tenant *tenant, Box *box, Share share, int64_t amount, SandboxError *error)
 {
-    Server *server = tenant->server;
-    const struct {
-        int64_t most;
+    static const struct {
         const char *what, *option;
-    } shares[] = {[SHARE_CALLS] = {server->max_connections, "requests", "--max-connections"},
-                  [SHARE_MEMORY] = {server->max_buffered, "large requests and replies", "--max-buffered"},
-                  [SHARE_SPOOL] = {UPLOADS_AT_ONCE * server->max_upload, "uploads", "--max-upload"}};
-    bool all = atomic_fetch_add(&server->used[share], amount) + amount > shares[share].most;
-    bool own = box && atomic_fetch_add(&box->used[share], amount) + amount > (shares[share].most + 1) / 2;
+    } shares[] = {[SHARE_CALLS] = {"requests", "--max-connections"},
+                  [SHARE_MEMORY] = {"large requests and replies", "--max-buffered"},
+                  [SHARE_SPOOL] = {"uploads", "--max-upload"}};
+    int64_t most = part_of(tenant, share);
+    bool all = atomic_fetch_add(&tenant->used[share], amount) + amount > most;
+    bool own = box && atomic_fetch_add(&box->used[share], amount) + amount > (most + 1) / 2;
     if (!amount || (!all && !own))
         return 0;
     share_return(tenant, box, share, amount);
-    return fail_quota(error, "the %s has too many %s at once; try again, or raise %s", own ? "sandbox" : "server",
+    const char *whole = has_tenants(tenant->server) ? "tenant" : "server";
+    return fail_quota(error, "the %s has too many %s at once; try again, or raise %s", own ? "sandbox" : whole,
                       shares[share].what, shares[share].option);
 }
 
 bool share_borrow(Box *box, int64_t amount)
 {
-    Server *server = box->server;
-    return server->used[SHARE_MEMORY] + amount <= server->max_buffered / 2 &&
-           box->used[SHARE_MEMORY] + amount <= server->max_buffered / 4 &&
+    int64_t most = part_of(box->tenant, SHARE_MEMORY);
+    return box->tenant->used[SHARE_MEMORY] + amount <= most / 2 && box->used[SHARE_MEMORY] + amount <= most / 4 &&
            share_take(box->tenant, box, SHARE_MEMORY, amount, &(SandboxError){0}) == 0;
 }
 
 void share_return(Tenant *tenant, Box *box, Share share, int64_t amount)
 {
-    tenant->server->used[share] -= amount;
+    tenant->used[share] -= amount;
     if (box)
         box->used[share] -= amount;
 }

@@ -9,7 +9,6 @@
 #include "serve/box.h"
 
 #include <fcntl.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/param.h>
@@ -187,14 +186,10 @@ int state_put_record(Stored stored, cJSON *record, SandboxError *error)
 
 static int take_room(Tenant *tenant, int64_t more, SandboxError *error)
 {
-    int64_t total = atomic_fetch_add(&tenant->stored, more) + more;
-    if (more <= 0 || total <= tenant->max_stored || tenant->server->stopping)
-        return 0;
-    tenant->stored -= more;
-    char size[24];
-    return fail_quota(error,
-                      "paused sandboxes, snapshots and templates may take %s here; remove some, or raise max_stored",
-                      text_size(size, (uint64_t)tenant->max_stored));
+    if (!tenant->server->stopping)
+        return quota_take(tenant, QUOTA_STORED, more, error);
+    tenant->taken[QUOTA_STORED] += more;
+    return 0;
 }
 
 static int write_checkpoint(Tenant *tenant, int directory, const char *draft, const char *file, Sandbox *sandbox,
@@ -208,7 +203,7 @@ static int write_checkpoint(Tenant *tenant, int directory, const char *draft, co
         return -1;
     if (commit(directory, fd, draft, file, error) == 0)
         return 0;
-    tenant->stored -= more;
+    tenant->taken[QUOTA_STORED] -= more;
     return -1;
 }
 
@@ -249,7 +244,7 @@ void state_remove_checkpoint(Stored stored, const char *name)
     AUTO_FD int directory = open_directory(stored, false, NULL);
     int64_t charge = charge_of(directory, file);
     if (unlinkat(directory, file, 0) == 0)
-        stored.tenant->stored -= charge;
+        stored.tenant->taken[QUOTA_STORED] -= charge;
 }
 
 void state_prune_checkpoints(Stored stored, const cJSON *kept)
@@ -328,7 +323,7 @@ static int load_one(Server *server, int parent, const char *id, int (*take)(Tena
     Tenant *tenant = tenant_named(server, json_text(record, "tenant"));
     if (!tenant)
         return cordon_fail(error, CORDON_E_NOT_FOUND, 0, "its tenant is not in the config");
-    tenant->stored += tidy(parent, id);
+    tenant->taken[QUOTA_STORED] += tidy(parent, id);
     return take(tenant, record, error);
 }
 

@@ -124,3 +124,10 @@ bool parse_time(const char *text, int64_t *milliseconds)
     *milliseconds = timegm(&parts) * 1000 + (int64_t)(fraction * 1000 + 0.001);
     return true;
 }
+
+void make_lower_case(char *text)
+{
+    for (; *text; text++)
+        if (*text >= 'A' && *text <= 'Z')
+            *text += 'a' - 'A';
+}

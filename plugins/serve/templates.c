@@ -148,8 +148,9 @@ static int try_template(Server *server, Template *origin, SandboxError *error)
     if (output)
         origin->output_limit = (size_t)MIN(output, CORDON_TOOL_ARGUMENTS_MAX);
     origin->env = list_variables(arena, origin->config);
+    bool is_refused = has_tenants(server) && tenants_check_sandbox(sandbox, error) < 0;
     cordon_close(sandbox);
-    if (arena_check(arena, error) < 0 || read_policy(origin, error) < 0)
+    if (is_refused || arena_check(arena, error) < 0 || read_policy(origin, error) < 0)
         return -1;
     if (!server->ready)
         return 0;
@@ -158,22 +159,23 @@ static int try_template(Server *server, Template *origin, SandboxError *error)
 
 static int try_templates_of(Tenant *tenant, SandboxError *error)
 {
-    /* The first is the server's own config, which needs no name in a message. */
+    /* The first is the tenant's own config, which needs no name in a message. */
     if (try_template(tenant->server, &tenant->templates.items[0], error) < 0)
         return -1;
     for (size_t i = 1; i < tenant->templates.count; i++)
         if (try_template(tenant->server, &tenant->templates.items[i], error) < 0)
             return cordon_fail_within(error, "the template %s", tenant->templates.items[i].name);
-    return 0;
+    return cordon_tools_open(tenant->templates.items[0].config, &tenant->tools, error);
 }
 
 int templates_try(Server *server, SandboxError *error)
 {
     if (try_templates_of(server->tenants.items, error) < 0)
         return -1;
+    for (size_t i = 1; i < server->tenants.count; i++)
+        if (try_templates_of(&server->tenants.items[i], error) < 0)
+            return cordon_fail_within(error, "the tenant %s", server->tenants.items[i].name);
     const SandboxConfig *config = server->tenants.items[0].templates.items[0].config;
     server->mcp = cordon_service(config, CORDON_MCP_SERVICE, sizeof *server->mcp, error);
-    if (!server->mcp)
-        return -1;
-    return cordon_tools_open(config, &server->tools, error);
+    return server->mcp ? 0 : -1;
 }

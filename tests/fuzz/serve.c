@@ -285,7 +285,8 @@ static void send_request(Input *input, Server *server)
          has_token = memmem(given, head_size, TOKEN, strlen(TOKEN));
     bool visits = memmem(given, head_size, TRAFFIC, strlen(TRAFFIC));
     assert(!ran || has_token || (visits && text_after(path, "/contexts")));
-    assert(has_key || has_token || visits || call->status >= 400 || text_equal(path, "/health"));
+    bool is_public = text_equal(path, "/health") || text_equal(path, "/") || text_after(path, "/cordon/page/");
+    assert(has_key || has_token || visits || call->status >= 400 || is_public);
     end_call(server, connection, &slot, MHD_REQUEST_TERMINATED_COMPLETED_OK);
 }
 
@@ -298,7 +299,8 @@ void fuzz(Input *input)
     if (!base.policy && cordon_policy_parse("{}", &base.policy, NULL) < 0)
         abort();
     base.given = base.config = base.config ? base.config : cordon_config_new();
-    Tenant tenant = {.name = "", .templates = {&base, 1}};
+    Tenant tenant = {
+        .name = "", .templates = {&base, 1}, .tools = tools, .has_volumes = true, .most = {2, INT64_MAX, INT64_MAX}};
     Server server = {.key = KEY,
                      .state = -1,
                      .max_sandboxes = 2,
@@ -308,7 +310,6 @@ void fuzz(Input *input)
                      .max_lifetime_ms = 60000,
                      .client_timeout_ms = 60000,
                      .tenants = {&tenant, 1},
-                     .tools = tools,
                      .mcp = &(SandboxMcpService){.versions = (const char *const[]){"1", NULL}},
                      .box_count = 1};
     tenant.server = &server;
@@ -328,5 +329,5 @@ void fuzz(Input *input)
     while (box->references > 1)
         sched_yield();
     box_release(box);
-    assert(!server.box_count && !server.used[SHARE_CALLS] && !server.used[SHARE_MEMORY] && !server.used[SHARE_SPOOL]);
+    assert(!server.box_count && !tenant.used[SHARE_CALLS] && !tenant.used[SHARE_MEMORY] && !tenant.used[SHARE_SPOOL]);
 }

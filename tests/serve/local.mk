@@ -6,5 +6,5 @@ tests_serve_properties_LDADD = libbase.la libcordon.la $(CJSON_LIBS) $(GNUTLS_LI
 tests_serve_properties_LDFLAGS = -no-install
 
 TESTS += tests/serve/clients.t tests/serve/policy.t tests/serve/tools.t tests/serve/guards.t tests/serve/properties
-TESTS += tests/serve/files.t tests/serve/state.t tests/serve/api.t
+TESTS += tests/serve/files.t tests/serve/state.t tests/serve/api.t tests/serve/tenants.t
 SANITIZED_TESTS += tests/serve/files.t tests/serve/guards.t tests/serve/properties

@@ -1,0 +1,41 @@
+#!/usr/bin/python3
+"""`cordon serve` with the OpenAI Agents SDK's E2B client, and its status page in Chromium. The cases are in serve.mjs.
+
+With CORDON_SCREENSHOTS set to a directory, pictures of the page are left there."""
+import os
+import shutil
+import subprocess
+import sys
+
+sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+from serving import Server, environment
+
+import servers
+from tap import ROOT, SOURCE, main, need, test
+
+HERE = SOURCE / "tests/system"
+SCREENSHOTS = os.environ.get("CORDON_SCREENSHOTS", "")
+
+
+def run(server, case, **variables):
+    need("node", HERE / "node_modules/@openai/agents-extensions", HERE / "node_modules/playwright-core")
+    subprocess.run(["node", HERE / "serve.mjs", case], env=dict(environment(server.url), **variables), check=True)
+
+
+@test(users=[ROOT])
+def the_openai_agents_sdk_works_unchanged():
+    with Server() as server:
+        run(server, "agents", OPENAI_AGENTS_DISABLE_TRACING="1")
+
+
+@test(users=[ROOT])
+def the_status_page_works_in_chromium():
+    need("chromium")
+    port = servers.nginx().http
+    network = {"allow": [f"a.example.test:{port}"], "deny": "c.example.test", "ask": True}
+    network["resolve"] = {f"{name}.example.test": "127.0.0.1" for name in "abc"}
+    with Server(config={"network": network}) as server:
+        run(server, "page", CHROMIUM=shutil.which("chromium"), HTTP=str(port), SCREENSHOTS=SCREENSHOTS)
+
+
+main()
