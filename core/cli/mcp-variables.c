@@ -65,6 +65,10 @@ static void add_configured(Invocation *invocation, ClientVariables *variables)
     AUTO_JSON cJSON *secrets = read_setting(invocation, "secrets");
     AUTO_JSON cJSON *env = read_setting(invocation, "env");
     AUTO_JSON cJSON *backends = read_setting(invocation, "backends");
+    AUTO_JSON cJSON *buckets = read_setting(invocation, "buckets");
+    EACH_STRING(variable, (const char *const *)environ)
+        if (cJSON_GetArraySize(buckets) > 0 && text_after(*variable, "AWS_"))
+            pass_by_name(arena, variables, arena_bytes(arena, *variable, strcspn(*variable, "=")));
     const cJSON *item;
     cJSON_ArrayForEach(item, secrets) {
         const cJSON *from = json_member(item, "from");

@@ -28,6 +28,7 @@ const Option content_options[] = {
     {"--dry-run-overlay", NULL, "the same with no copy, so it starts at once; but directories cannot be renamed",
      .apply = dry_run_by_overlay},
     {"--in", "PATH", "copy a file or directory into the workspace, under its own name", "inputs"},
+    {"--bucket", "URL=TARGET[:rw]", "show s3://BUCKET/PREFIX at that path; the keys stay outside", "buckets"},
     {"--manifest", "FILE", "fill the workspace from a manifest of the OpenAI Agents SDK", "manifest"},
     {"--snapshot", "FILE", "fill the workspace from a snapshot, or another tar or zip", "snapshot"},
     {"--pip", "PACKAGE", "add a Python package from your index; it is installed once, and cached", "packages.pip"},

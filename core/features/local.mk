@@ -10,3 +10,6 @@ libcordon_la_SOURCES += \
 	core/features/agent.h core/features/credentials.c core/features/placements.c core/features/secret-sources.c \
 	core/features/ceiling.c core/features/registries.c core/features/ssh.c
 libcordon_la_SOURCES += core/features/inventory.c
+libcordon_la_SOURCES += \
+	core/features/bucket.h core/features/bucket-copy.c core/features/bucket-keys.c core/features/bucket-mount.c \
+	core/features/bucket-rclone.c core/features/buckets.c

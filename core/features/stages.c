@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "contexts/contexts.h"
 #include "features/agent.h"
+#include "features/bucket.h"
 #include "features/features.h"
 #include "files/workspace.h"
 #include "running/questions.h"
@@ -39,7 +40,8 @@ static const Stage *const stages[] = {
     &dry_run_stage,
     &git_settings_stage,
     &image_stage,
-    &packages_stage,   /* after the image, for whose interpreter they are installed */
+    &packages_stage, /* after the image, for whose interpreter they are installed */
+    &buckets_stage,
     &placements_stage, /* after every stage that changes the rules for paths */
     &agent_settings_stage,
     &agent_login_stage,

@@ -46,14 +46,19 @@ static uint64_t time_and_mode(const Item *item)
     return stamp_mix(stamp_mix(0, (uint64_t)item->entry.modified_ns), item->entry.mode);
 }
 
+static int scan_tree(const FileTree *tree, Take take, void *context, SandboxError *error)
+{
+    Walk walk = {.take = take, .context = context, .levels = ALL_LEVELS, .stamps = true, .whole = true};
+    return route_of(tree)->walk(tree, "", &walk, error);
+}
+
 static int scan(Sandbox *sandbox, Take take, void *context, SandboxError *error)
 {
     const StandIn *overlay = overlay_of(sandbox);
     const FileTree *tree = &workspace_of(sandbox)->tree;
     if (overlay)
         tree = &overlay->upper;
-    Walk walk = {.take = take, .context = context, .levels = ALL_LEVELS, .stamps = true, .whole = true};
-    return route_of(tree)->walk(tree, "", &walk, error);
+    return scan_tree(tree, take, context, error);
 }
 
 /* To a wrapper, a scan that the caller asks for is a listing of the workspace. */
@@ -121,6 +126,19 @@ static SandboxBaseline *take_baseline(Sandbox *sandbox, SandboxError *error)
     if (overlay && stand_in_masks(overlay, &baseline->arena, &baseline->masks, error) < 0)
         return NULL;
     wait_for_next_tick(baseline, workspace_of(sandbox)->tree.fd < 0);
+    return TAKE(baseline);
+}
+
+SandboxBaseline *changes_baseline_of(const FileTree *tree, SandboxError *error)
+{
+    AUTO(baseline_scope) SandboxBaseline *baseline = calloc(1, sizeof *baseline);
+    if (!baseline) {
+        fail_memory(error);
+        return NULL;
+    }
+    if (scan_tree(tree, remember, baseline, error) < 0)
+        return NULL;
+    wait_for_next_tick(baseline, false);
     return TAKE(baseline);
 }
 
@@ -289,19 +307,39 @@ static int find_changes(Sandbox *sandbox, const SandboxBaseline *baseline, Compa
     return arena_check(comparison->arena, error);
 }
 
-int cordon_changes(Sandbox *sandbox, const SandboxBaseline *baseline,
-                   int (*visit)(void *context, const SandboxChange *change), void *context, SandboxError *error)
+static int visit_changes(const Comparison *comparison, ChangeVisit visit, void *context, SandboxError *error)
+{
+    for (size_t i = 0; i < comparison->changes.count; i++)
+        if (visit(context, &comparison->changes.items[i]) == CORDON_STOP)
+            return 0;
+    if (comparison->unreadable.count)
+        return file_fail(error, EACCES, "look for changes in", comparison->unreadable.items[0]);
+    return 0;
+}
+
+int cordon_changes(Sandbox *sandbox, const SandboxBaseline *baseline, ChangeVisit visit, void *context,
+                   SandboxError *error)
 {
     AUTO_ARENA Arena arena = {0};
     Comparison comparison = {.arena = &arena};
     if (announce_scan(sandbox, error) < 0 || find_changes(sandbox, baseline, &comparison, error) < 0)
         return -1;
-    for (size_t i = 0; i < comparison.changes.count; i++)
-        if (visit(context, &comparison.changes.items[i]) == CORDON_STOP)
-            return 0;
-    if (comparison.unreadable.count)
-        return file_fail(error, EACCES, "look for changes in", comparison.unreadable.items[0]);
-    return 0;
+    return visit_changes(&comparison, visit, context, error);
+}
+
+int changes_in_tree(const FileTree *tree, const SandboxBaseline *baseline, ChangeVisit visit, void *context,
+                    SandboxError *error)
+{
+    AUTO_ARENA Arena arena = {0};
+    Comparison comparison = {.next = (const Known *)(const void *)baseline->known.data,
+                             .left = baseline->known.size / sizeof(Known),
+                             .arena = &arena};
+    if (scan_tree(tree, compare, &comparison, error) < 0)
+        return -1;
+    pass_deleted(&comparison, NULL);
+    if (arena_check(&arena, error) < 0)
+        return -1;
+    return visit_changes(&comparison, visit, context, error);
 }
 
 /* On the tar route, a scan cannot enter what a command closed to itself. Where the files are about to go, a changed

@@ -42,6 +42,12 @@ Strings stand_in_unchanged(const StandIn *stand_in, Arena *arena, const FileTree
 int changes_around(const Execution *execution, const SandboxRequest *request, SandboxResult **result,
                    SandboxError *error);
 
+/* As cordon_baseline_take() and cordon_changes(), for a tree of the host's. */
+typedef int (*ChangeVisit)(void *context, const SandboxChange *change);
+SandboxBaseline *changes_baseline_of(const FileTree *tree, SandboxError *error);
+int changes_in_tree(const FileTree *tree, const SandboxBaseline *baseline, ChangeVisit visit, void *context,
+                    SandboxError *error);
+
 /* A tree that only commands reach. */
 FileTree workspace_beyond(Sandbox *sandbox, const char *root);
 

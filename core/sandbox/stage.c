@@ -53,6 +53,11 @@ int stages_claim(Sandbox *sandbox, SandboxError *error)
     return run_step(sandbox, offsetof(Stage, claim), error);
 }
 
+int stages_save(Sandbox *sandbox, SandboxError *error)
+{
+    return run_step(sandbox, offsetof(Stage, save), error);
+}
+
 int stages_fit(Sandbox *sandbox, SandboxError *error)
 {
     return run_step(sandbox, offsetof(Stage, fit), error);

@@ -67,6 +67,8 @@ struct Stage {
     /* Serves cordon_control() in place of the plugins. Only one stage has it. */
     int (*control)(Sandbox *sandbox, const ControlCall *call, char **reply, SandboxError *error);
 
+    StageStep save; /* for cordon_save(), beside the store's own part */
+
     void (*close)(Sandbox *sandbox);   /* commands can still run. Only if the sandbox opened */
     void (*release)(Sandbox *sandbox); /* also if opening failed, at any time from its own `plan` on */
 };
@@ -88,6 +90,7 @@ int stages_open(Sandbox *sandbox, SandboxError *error);
 void stages_after_call(Sandbox *sandbox, SandboxResult *result);
 void stages_before_file_call(const Sandbox *sandbox, const char *operation);
 int stages_control(Sandbox *sandbox, const ControlCall *call, char **reply, SandboxError *error);
+int stages_save(Sandbox *sandbox, SandboxError *error);
 void stages_close(Sandbox *sandbox);
 void stages_release(Sandbox *sandbox);
 

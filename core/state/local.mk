@@ -9,7 +9,7 @@ libcordon_la_SOURCES += \
 	core/state/held-record.c \
 	core/state/held-renames.c core/state/held-stage.c core/state/held-verdict.c core/state/held-write.c \
 	core/state/held.c core/state/held.h core/state/keys.c core/state/manifest-entries.c \
-	core/state/manifest-environment.c core/state/manifest.c core/state/manifest-root.c core/state/manifest.h core/state/named.c \
+	core/state/manifest-environment.c core/state/manifest.c core/state/manifest-root.c core/state/manifest-mount.c core/state/manifest.h core/state/named.c \
 	core/state/out.c core/state/review.c core/state/review.h core/state/seed.c core/state/snapshot.c \
 	core/state/snapshot.h core/state/state.h core/state/store-stage.c core/state/store.c core/state/store.h
 libcordon_la_SOURCES += \

@@ -243,7 +243,7 @@ static const Key *read_kind(const Reader *reader, const cJSON *given)
         return kind;
     if (ascii_find(type, "mount"))
         cordon_fail(reader->error, CORDON_E_UNSUPPORTED, 0,
-                    "the type '%.80s' is a mount, which Cordon does not make; use local_dir", type);
+                    "the type '%.80s' is a mount that Cordon does not make; use s3_mount or local_dir", type);
     else
         cordon_fail(reader->error, CORDON_E_CONFIG, 0,
                     "type: expected file, dir, local_file, local_dir or git_repo, not '%.80s'", type);
@@ -321,12 +321,17 @@ static int read_children(Reader *reader, const ManifestEntry *parent, cJSON *chi
             below = cJSON_DetachItemFromObject(given, "children");
         ManifestEntry entry;
         int status = read_name(reader, parent, given->string, depth, &entry);
-        if (status == 0)
+        bool is_mount = text_equal(cJSON_GetStringValue(cJSON_GetObjectItem(given, "type")), "s3_mount");
+        if (status == 0 && is_mount)
+            status = manifest_read_mount(reader->manifest, reader->arena, given, entry.path, reader->error);
+        else if (status == 0)
             status = read_entry(reader, given, &entry);
         if (status == 0 && below && entry.kind != ENTRY_DIRECTORY)
             status = refuse(reader, "children: only a dir has them");
         if (status < 0)
             return cordon_fail_within(reader->error, "entry '%.400s'", *entry.path ? entry.path : ".");
+        if (is_mount)
+            continue;
         LIST_ADD(reader->arena, &reader->manifest->entries, entry);
         if (read_children(reader, &entry, below, depth + 1) < 0)
             return -1;
@@ -349,6 +354,17 @@ static int check_neighbours(const ManifestEntry *previous, const ManifestEntry *
     return 0;
 }
 
+/* Such an entry would be written into the bucket. */
+static int check_mounts(const Manifest *manifest, SandboxError *error)
+{
+    for (size_t i = 0; i < manifest->mounts.count; i++)
+        for (size_t k = 0; k < manifest->entries.count; k++)
+            if (plain_below(manifest->entries.items[k].path, manifest->mounts.items[i].at))
+                return cordon_fail(error, CORDON_E_CONFIG, 0, "entry '%.400s': it lies in a mount",
+                                   manifest->entries.items[k].path);
+    return 0;
+}
+
 int manifest_read_entries(Sandbox *sandbox, cJSON *json, SandboxError *error)
 {
     Manifest *manifest = manifest_of(sandbox);
@@ -361,6 +377,8 @@ int manifest_read_entries(Sandbox *sandbox, cJSON *json, SandboxError *error)
     ManifestEntry *entries = manifest->entries.items;
     if (!entries)
         return 0;
+    if (check_mounts(manifest, error) < 0)
+        return -1;
     qsort(entries, manifest->entries.count, sizeof *entries, compare_entries);
     const char *ephemeral = NULL; /* the last such entry. All that is below it is ephemeral too */
     for (size_t i = 0; i < manifest->entries.count; i++) {

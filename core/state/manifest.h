@@ -20,6 +20,13 @@ typedef struct ManifestEntry {
     const char *ref, *subpath;
 } ManifestEntry;
 
+/* An `s3_mount`, which features/bucket-keys.c grants or refuses. */
+typedef struct ManifestMount {
+    const char *url, *at;
+    const char *endpoint; /* or NULL */
+    bool is_writable;
+} ManifestMount;
+
 /* In the spec's arena. */
 typedef struct Manifest {
     const char *file;
@@ -27,6 +34,7 @@ typedef struct Manifest {
     LIST(ManifestEntry) entries; /* in the order of path_compare() */
     const char *root;            /* NULL unless it moves the workspace */
     Strings sources;             /* real paths that entries may copy from, beside `directory` */
+    LIST(ManifestMount) mounts;
     LIST(SandboxAccount) accounts;
     bool runs_as_listed_user; /* commands run as one of the manifest's users, so an added account owns the entries */
 } Manifest;
@@ -47,6 +55,9 @@ int manifest_fit_root(Sandbox *sandbox, SandboxError *error);
 
 /* manifest-entries.c. It takes the JSON apart. */
 int manifest_read_entries(Sandbox *sandbox, cJSON *entries, SandboxError *error);
+
+/* manifest-mount.c. The path is the entry's own. */
+int manifest_read_mount(Manifest *manifest, Arena *arena, const cJSON *entry, const char *path, SandboxError *error);
 
 /* manifest-environment.c */
 int manifest_read_environment(Sandbox *sandbox, const cJSON *environment, SandboxError *error);

@@ -165,7 +165,7 @@ static int restore(Sandbox *sandbox, SandboxError *error)
     return 0;
 }
 
-int cordon_save(Sandbox *sandbox, SandboxError *error)
+static int save_store(Sandbox *sandbox, SandboxError *error)
 {
     Named *named = stage_state(sandbox, &store_stage);
     if (!is_copied(sandbox))
@@ -190,6 +190,14 @@ int cordon_save(Sandbox *sandbox, SandboxError *error)
     return cordon_fail_within(error, "the sandbox '%s' was not saved, and keeps its earlier files", named->store.name);
 }
 
+int cordon_save(Sandbox *sandbox, SandboxError *error)
+{
+    int status = stages_save(sandbox, error);
+    if (save_store(sandbox, error) < 0)
+        return -1;
+    return status;
+}
+
 int cordon_snapshot_save(Sandbox *sandbox, const char *file, const char *description, SandboxError *error)
 {
     AUTO_ARENA Arena arena = {0};
@@ -203,7 +211,7 @@ int cordon_snapshot_save(Sandbox *sandbox, const char *file, const char *descrip
 static void save_if_changed(Sandbox *sandbox)
 {
     SandboxError error;
-    if (sandbox->unsaved && cordon_save(sandbox, &error) < 0)
+    if (sandbox->unsaved && save_store(sandbox, &error) < 0)
         cordon_config_report(sandbox->config, error.message);
 }
 

@@ -141,7 +141,7 @@ def bad_manifests_are_refused_and_leave_nothing():
         ("./first", file(), "twice"),
         ("first/x", file(), "below a file"),
         ("x", {"type": "socket"}, "not 'socket'"),
-        ("x", {"type": "s3_mount", "bucket": "b"}, "'s3_mount'"),
+        ("x", {"type": "gcs_mount", "bucket": "b"}, "'gcs_mount'"),
         ("x", {"type": "file", "contnet": ""}, "did you mean 'content'"),
         ("x", file(5), "content"),
         ("x", file({"0": 1, "2": 3}), "content"),

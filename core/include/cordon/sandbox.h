@@ -12,8 +12,8 @@ typedef struct Sandbox Sandbox;
 /* Opens the first backend that meets the policy, or refuses. The config is copied; NULL means the defaults. */
 CORDON_API int cordon_open(const SandboxConfig *config, Sandbox **sandbox, SandboxError *error);
 
-/* Stores a named sandbox's files, where the backend does not keep them in place; otherwise it does nothing. Closing
- * does the same, but cannot report a failure, so call this first. */
+/* Stores a named sandbox's files, where the backend does not keep them in place, and sends what buckets still lack.
+ * Closing does the same, but cannot report a failure, so call this first. */
 CORDON_API int cordon_save(Sandbox *sandbox, SandboxError *error);
 
 /* Ends all that still runs inside. No other call on the sandbox may be under way. A forked child leaves its parent's

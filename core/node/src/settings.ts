@@ -81,6 +81,7 @@ export interface Settings extends Omit<Limits, "memory"> {
   backend?: Some<string>;
   backends?: Keys;
   baseInstructions?: string;
+  buckets?: Some<string | Keys>;
   cache?: "none" | "auto";
   caches?: Keys;
   client?: string;

@@ -8,10 +8,10 @@ import type { Settings } from "../settings.js";
 import { accessAs } from "./access.js";
 import { inScratch, openFromManifest } from "./opening.js";
 
-/** Only what a second sandbox needs to make entries: it must not take the first one's inputs or ports. */
+/** Only what a second sandbox needs to make entries: it must not take the first one's inputs, ports or buckets. */
 function forHelper(settings: Settings): Settings {
-  const { inputs: _inputs, ports: _ports, packages: _packages, ...rest } = settings;
-  return { ...rest, reachable: false };
+  const left = { inputs: undefined, ports: undefined, packages: undefined, buckets: undefined };
+  return { ...settings, ...left, reachable: false };
 }
 
 export interface Addition {
