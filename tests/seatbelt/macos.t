@@ -17,7 +17,7 @@ PLUGINS += ["plugins/packages", "plugins/tools"]
 SHARED = [SOURCE / "plugins/common" / name for name in ("journal.c", "journal-service.c", "setting.c", "wrapper-log.c")]
 LEFT_OUT = re.compile(
     r"/resume-|-linux\.c$|/process/(cgroup|input-file|input-pipe|wire)\.c$"
-    r"|/core/running/(?!questions|unsupported)|/core/python/"
+    r"|/core/running/(?!questions|unsupported)|/core/(python|node)/"
 )
 MACH_O_64, ARM64, PROGRAM, LIBRARY = 0xFEEDFACF, 0x0100000C, 2, 6
 
