@@ -1,4 +1,4 @@
-/* A connection to the engine that carries a process's standard streams, in the engine's frames. libcurl cannot hand
+/* A connection to the engine that carries a container's standard streams, in the engine's frames. libcurl cannot hand
  * over a connection after a request, so the request that opens it is written here. */
 #include "base/error.h"
 #include "base/io.h"
@@ -10,8 +10,8 @@
 
 enum { CHUNK = 1 << 17, FRAME_HEADER = 8, LARGEST_HEAD = 1 << 16 };
 
-/* Returns as attachment_read() does. */
-static int fill(Attachment *attachment, int64_t deadline)
+/* Adds to what is held. Returns as recv() does. */
+static ssize_t fill(Attachment *attachment)
 {
     Buffer *held = &attachment->held;
     if (attachment->used) {
@@ -20,49 +20,55 @@ static int fill(Attachment *attachment, int64_t deadline)
     }
     attachment->used = 0;
     char *room = buffer_reserve(held, CHUNK);
-    while (room) {
-        ssize_t size = http_stream_receive(&attachment->stream, room, CHUNK);
-        if (size > 0) {
-            buffer_commit(held, (size_t)size);
-            return 1;
-        }
-        if (size == 0 || errno != EAGAIN)
-            break;
-        if (!deadline || io_wait(attachment->fd, POLLIN, deadline) <= 0)
-            return 0;
+    if (!room) {
+        errno = ENOMEM;
+        return -1;
     }
-    return -1;
+    ssize_t size = http_stream_receive(&attachment->stream, room, CHUNK);
+    if (size > 0)
+        buffer_commit(held, (size_t)size);
+    return size;
 }
 
-int attachment_read(Attachment *attachment, Piece *piece, int64_t deadline)
+/* Takes up to `most` bytes of this frame into `data`, and drops the rest of the next `size`. */
+static size_t take(Attachment *attachment, size_t size, void *data, size_t most)
+{
+    size_t taken = MIN(size, most);
+    memcpy(data, attachment->held.data + attachment->used, taken);
+    attachment->used += size;
+    attachment->frame_left -= size;
+    return taken;
+}
+
+static void begin_frame(Attachment *attachment)
+{
+    const unsigned char *header = (const unsigned char *)attachment->held.data + attachment->used;
+    attachment->is_error_frame = header[0] >= STDERR_FILENO;
+    attachment->frame_left = (size_t)header[4] << 24 | (size_t)header[5] << 16 | (size_t)header[6] << 8 | header[7];
+    attachment->used += FRAME_HEADER;
+}
+
+ssize_t attachment_receive(Attachment *attachment, void *data, size_t size)
 {
     for (;;) {
         size_t have = attachment->held.size - attachment->used;
-        const unsigned char *at = (const unsigned char *)buffer_text(&attachment->held) + attachment->used;
-        if (have && (!attachment->framed || attachment->frame_left)) {
-            size_t size = have;
-            if (attachment->framed) {
-                size = MIN(have, attachment->frame_left);
-                attachment->frame_left -= size;
-            }
-            int kind = attachment->frame_kind < STREAM_ERR ? STREAM_OUT : STREAM_ERR;
-            *piece = (Piece){.kind = kind, .data = (const char *)at, .size = size};
-            attachment->used += size;
-            return 1;
+        size_t in_frame = MIN(have, attachment->frame_left);
+        if (in_frame && !attachment->is_error_frame)
+            return (ssize_t)take(attachment, MIN(in_frame, size), data, size);
+        if (in_frame) {
+            size_t room = sizeof attachment->errors - attachment->errors_size;
+            attachment->errors_size += take(attachment, in_frame, attachment->errors + attachment->errors_size, room);
+        } else if (have >= FRAME_HEADER) {
+            begin_frame(attachment);
+        } else {
+            ssize_t got = fill(attachment);
+            if (got <= 0)
+                return got;
         }
-        if (have >= FRAME_HEADER) {
-            attachment->frame_kind = at[0];
-            attachment->frame_left = (size_t)at[4] << 24 | (size_t)at[5] << 16 | (size_t)at[6] << 8 | at[7];
-            attachment->used += FRAME_HEADER;
-            continue;
-        }
-        int status = fill(attachment, deadline);
-        if (status <= 0)
-            return status;
     }
 }
 
-int attachment_write(Attachment *attachment, const char *data, size_t size, int64_t deadline)
+static int attachment_write(Attachment *attachment, const char *data, size_t size, int64_t deadline)
 {
     while (size) {
         ssize_t sent = http_stream_send(&attachment->stream, data, size);
@@ -79,7 +85,7 @@ int attachment_write(Attachment *attachment, const char *data, size_t size, int6
     return 0;
 }
 
-int attachment_fail(const Attachment *attachment, bool stalled, SandboxError *error)
+static int attachment_fail(const Attachment *attachment, bool stalled, SandboxError *error)
 {
     const HttpClient *http = attachment->stream.client;
     if (!stalled)
@@ -90,19 +96,17 @@ int attachment_fail(const Attachment *attachment, bool stalled, SandboxError *er
     return -1;
 }
 
-int attachment_open(Attachment *attachment, Engine *engine, const char *path, const char *body, bool framed,
-                    SandboxError *error)
+int attachment_open(Attachment *attachment, Engine *engine, const char *path, SandboxError *error)
 {
     GUARD_PIPES;
-    attachment->framed = framed;
     attachment->fd = http_stream_connect(&attachment->stream, &engine->http, error);
     if (attachment->fd < 0)
         return -1;
     AUTO_BUFFER Buffer request = {0};
     buffer_format(&request,
                   "POST %s%s HTTP/1.1\r\nHost: %s\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
-                  "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s",
-                  engine->version, path, strstr(engine->http.base, "//") + 2, strlen(body), body);
+                  "Content-Length: 0\r\n\r\n",
+                  engine->version, path, strstr(engine->http.base, "//") + 2);
     if (request.failed)
         return fail_memory(error);
     int64_t deadline = deadline_after(engine->http.timeout_ms);
@@ -112,9 +116,11 @@ int attachment_open(Attachment *attachment, Engine *engine, const char *path, co
     while (!(end = strstr(buffer_text(&attachment->held), "\r\n\r\n"))) {
         if (attachment->held.size > LARGEST_HEAD)
             return attachment_fail(attachment, false, error);
-        int status = fill(attachment, deadline);
-        if (status <= 0)
-            return attachment_fail(attachment, status == 0, error);
+        ssize_t got = fill(attachment);
+        if (got == 0 || (got < 0 && errno != EAGAIN))
+            return attachment_fail(attachment, false, error);
+        if (got < 0 && io_wait(attachment->fd, POLLIN, deadline) <= 0)
+            return attachment_fail(attachment, true, error);
     }
     attachment->used = (size_t)(end + 4 - attachment->held.data);
     AUTO_REPLY HttpReply reply = {.status = (long)text_number_after(attachment->held.data, " ")};

@@ -96,8 +96,8 @@ static Privates plan_privates(Container *container, const Blueprint *blueprint)
             size = spec->disk / total * privates.items[i].weight;
         privates.items[i].size = MAX(size / PAGE, 1) * PAGE;
     }
-    /* Root owns /dev, which is one more tmpfs, and the supervisor's /etc is on the engine's disk. */
-    if (spec->store || (blueprint->uid == 0 && (!bounded || blueprint->supervised)))
+    /* Root owns /dev, which is one more tmpfs, and the API route's /etc is on the engine's disk. */
+    if (spec->store || (blueprint->uid == 0 && (!bounded || blueprint->attached)))
         facts->guarantees &= ~CORDON_ENFORCES_DISK;
     return privates;
 }
@@ -200,8 +200,8 @@ static void put_host_config(JsonWriter *json, Container *container, const Bluepr
     json_begin(json, "HostConfig", '{');
     json_put_text(json, "NetworkMode", container_network(container, blueprint));
     json_put_raw(json, "CapDrop", "[\"ALL\"]");
-    json_put_raw(json, "CapAdd", blueprint->supervised ? "[\"KILL\"]" : "[]");
-    /* Otherwise only the guest route is taken, and the guest sets it. */
+    json_put_raw(json, "CapAdd", blueprint->attached ? "[\"SETUID\", \"SETGID\"]" : "[]");
+    /* Otherwise the guest sets it, before any command. */
     if (engine_takes_no_new_privileges(container->engine))
         json_put_raw(json, "SecurityOpt", "[\"no-new-privileges\"]");
     json_put_bool(json, "ReadonlyRootfs", !container->root_is_writable);
@@ -211,7 +211,7 @@ static void put_host_config(JsonWriter *json, Container *container, const Bluepr
     json_put_bool(json, "AutoRemove", true);
     json_put_raw(json, "LogConfig", "{\"Type\":\"none\"}");
     /* As under the other backends, a server inside, or a wrapper's listener, can have port 80. */
-    if (!blueprint->supervised && container->setup->spec->network != CORDON_NETWORK_ALL)
+    if (container->setup->spec->network != CORDON_NETWORK_ALL)
         json_put_raw(json, "Sysctls", "{\"net.ipv4.ip_unprivileged_port_start\":\"0\"}");
     if (runtime)
         json_put_text(json, "Runtime", runtime);
@@ -232,7 +232,7 @@ static char *describe(Container *container, const Blueprint *blueprint)
     json_put_text(&json, "Image", json_text(container->image, "Id"));
     put_list(&json, "Entrypoint", blueprint->entrypoint, json_put_text);
     json_put_raw(&json, "Cmd", "[]");
-    if (blueprint->supervised)
+    if (blueprint->attached)
         json_put_text(&json, "User", "0:0");
     else
         json_put_text(&json, "User", arena_format(&container->arena, "%u:%u", blueprint->uid, blueprint->gid));
@@ -242,8 +242,9 @@ static char *describe(Container *container, const Blueprint *blueprint)
     /* The runtime still makes a network with loopback alone, and the engine is spared setting up one of its own. */
     json_put_bool(&json, "NetworkDisabled", text_equal(network, "none"));
     json_put_raw(&json, "Healthcheck", "{\"Test\":[\"NONE\"]}");
-    EACH_STRING(flag, ((const char *const[]){"OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", NULL}))
-        json_put_bool(&json, *flag, blueprint->supervised);
+    EACH_STRING(flag,
+                ((const char *const[]){"OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr", NULL}))
+        json_put_bool(&json, *flag, blueprint->attached);
     orphans_put_labels(&json);
     put_host_config(&json, container, blueprint);
     json_end(&json, '}');

@@ -55,7 +55,7 @@ static bool shares_kernel(const Engine *engine, const cJSON *options)
     return strings_contain(native, path_last_part(path));
 }
 
-/* Why the guest cannot be used, or NULL. */
+/* Why the guest route cannot be used, or NULL. */
 static const char *guest_obstacle(const Engine *engine, const cJSON *options)
 {
     struct utsname here;
@@ -102,42 +102,29 @@ static void promise(const Route *route, const Engine *engine, const cJSON *optio
 }
 
 /* The core would refuse these too, but could not say that the route is the cause. */
-static int refuse_without_guest(const SandboxSpec *spec, const char *obstacle, SandboxError *error)
+static int refuse_host_paths(const SandboxSpec *spec, const char *obstacle, SandboxError *error)
 {
-    uint64_t lacking = spec->needs & (CORDON_ENFORCES_ALLOWLIST | CORDON_ENFORCES_SECRETS | CORDON_ENFORCES_CPU_TIME |
-                                      CORDON_ENFORCES_HOST_PATHS | CORDON_ENFORCES_PROTECTED_PATHS);
-    if (!lacking)
+    if (!(spec->needs & (CORDON_ENFORCES_HOST_PATHS | CORDON_ENFORCES_PROTECTED_PATHS)))
         return 0;
-    AUTO_BUFFER Buffer names = {0};
-    for (uint64_t bit = 1; bit <= lacking; bit <<= 1)
-        if (lacking & bit)
-            buffer_join(&names, "' or '", cordon_guarantee_name(bit));
     return cordon_fail(error, CORDON_E_REFUSED, 0,
-                       "the docker backend cannot enforce '%s' through the Engine API alone, which it uses because %s; "
-                       "%s, or use a local engine with runc",
-                       buffer_text(&names), obstacle,
-                       lacking & CORDON_ENFORCES_HOST_PATHS ? "copy files with --in and --out" : "drop that rule");
+                       "the docker backend cannot enforce 'host_paths' through the Engine API alone, which it uses "
+                       "because %s; copy files with --in and --out, or use a local engine with runc",
+                       obstacle);
 }
 
-static int check_route(const SandboxSetup *setup, const Engine *engine, const cJSON *options, const char *obstacle,
-                       SandboxError *error)
+static int check_route(const SandboxSetup *setup, const cJSON *options, const char *obstacle, SandboxError *error)
 {
     if (!obstacle)
         return 0;
     if (text_equal(json_text(options, "route"), "guest"))
         return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "backends.docker.route is 'guest', but %s", obstacle);
-    if (!engine_takes_no_new_privileges(engine))
-        return cordon_fail(error, CORDON_E_UNAVAILABLE, 0,
-                           "Snap's Docker cannot keep a setuid program from gaining root without Cordon's guest, "
-                           "which is not used because %s; install Docker from its own packages or the distribution's",
-                           obstacle);
     if (setup->survey)
         return 0;
-    return refuse_without_guest(setup->spec, obstacle, error);
+    return refuse_host_paths(setup->spec, obstacle, error);
 }
 
 /* Most runs leave the engine to `create`, so that it is asked once. But the route decides who keeps a store, and
- * whether there are sockets for an allowlist or secrets, and both are settled before `create`. */
+ * whether ssh's agent can be mounted, and both are settled before `create`. */
 static int probe(SandboxSetup *setup, SandboxError *error)
 {
     const SandboxSpec *spec = setup->spec;
@@ -158,7 +145,7 @@ static int probe(SandboxSetup *setup, SandboxError *error)
         setup->facts->guarantees &= ~CORDON_ENFORCES_DISK;
     if (geteuid() && text_equal(spec->user, "root"))
         setup->facts->abilities &= ~(CORDON_CAN_STORE | CORDON_CAN_HOME);
-    return check_route(setup, &engine, options, obstacle, error);
+    return check_route(setup, options, obstacle, error);
 }
 
 static int execute(SandboxBackend *self, const SandboxRequest *request, SandboxResult *result, SandboxError *error)
@@ -234,7 +221,7 @@ static Container *open_best(const Container *parts, const char *obstacle, Sandbo
             return container;
         obstacle = "the engine does not see this machine's files, or those in $TMPDIR";
     }
-    if (check_route(parts->setup, parts->engine, parts->options, obstacle, error) < 0)
+    if (check_route(parts->setup, parts->options, obstacle, error) < 0)
         return NULL;
     if (!parts->setup->spec->store && !parts->setup->spec->home)
         return open_route(parts, &api_route, error);
@@ -265,7 +252,7 @@ static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *e
     if (engine_locate(parts.engine, parts.options, error) < 0 || engine_connect(parts.engine, error) < 0)
         return -1;
     const char *obstacle = guest_obstacle(parts.engine, parts.options);
-    if (check_route(setup, parts.engine, parts.options, obstacle, error) < 0)
+    if (check_route(setup, parts.options, obstacle, error) < 0)
         return -1;
     const char *image = image_name(setup->spec, parts.options);
     parts.image = image_obtain(parts.engine, image, json_text(parts.options, "pull"), setup, error);
@@ -289,8 +276,6 @@ static int control(SandboxBackend *self, const char *operation, const char *argu
 {
     (void)arguments;
     Container *container = (Container *)self;
-    if (!container->route->control)
-        return 0;
     return container->route->control(container, operation, reply, error);
 }
 

@@ -1,8 +1,7 @@
 /* The `docker` backend: one container for each sandbox, reached by one of two routes.
  *
  *   guest route   host --socket in a bind mount--> the guest, as PID 1 --fork--> command
- *   API route     host --attach--> the supervisor, a shell beneath PID 1
- *                 host --exec----> a shell --fork--> command
+ *   API route     host --the engine's attach, as a stream--> the guest, as PID 1 --fork--> command
  *
  * Either way PID 1 ends when its connection closes, and the engine then removes the container. */
 #ifndef CORDON_DOCKER_H
@@ -24,7 +23,7 @@ typedef struct Route {
     int (*execute)(Container *container, const SandboxRequest *request, SandboxResult *result, SandboxError *error);
     /* Follows every `open`. Returns whether all commands are dead, and the container is ending by itself. */
     bool (*close)(Container *container);
-    /* Optional. As a plugin's `control`. */
+    /* As a plugin's `control`. */
     int (*control)(Container *container, const char *operation, char **reply, SandboxError *error);
 } Route;
 
@@ -49,7 +48,7 @@ struct Container {
 typedef struct Blueprint {
     const char *const *entrypoint;
     uint32_t uid, gid;        /* of commands */
-    bool supervised;          /* PID 1 starts the supervisor: root, able to signal, and with its input attached */
+    bool attached;            /* PID 1 has its streams attached, and starts as root, able to change its user */
     uint64_t own_processes;   /* the route's, on top of the spec's `pids` */
     const char *open_network; /* the engine's network for CORDON_NETWORK_ALL, unless the options name one */
     const char *host_root;    /* goes before the source of each bind mount */

@@ -52,36 +52,22 @@ bool engine_takes_no_new_privileges(const Engine *engine);
 cJSON *image_obtain(Engine *engine, const char *name, const char *policy, const SandboxSetup *setup,
                     SandboxError *error);
 
-/* attachment.c. A connection that has become a process's standard streams. */
+/* attachment.c. A connection that has become a container's standard streams. Input is sent on `stream`. */
 typedef struct Attachment {
     HttpStream stream;
     int fd;
-    bool framed; /* otherwise it is a terminal, and all is standard output */
     Buffer held;
     size_t used;       /* of `held` */
     size_t frame_left; /* bytes still to come in this frame */
-    int frame_kind;
+    bool is_error_frame;
+    char errors[600]; /* the start of standard error */
+    size_t errors_size;
 } Attachment;
 
-enum { STREAM_OUT = 1, STREAM_ERR };
-
-typedef struct Piece {
-    int kind;
-    const char *data; /* lasts until the next read */
-    size_t size;
-} Piece;
-
-/* Start from {0}. It must not move while open. `body` may be "". */
-int attachment_open(Attachment *attachment, Engine *engine, const char *path, const char *body, bool framed,
-                    SandboxError *error);
-/* Returns 1 with a piece, 0 if none has come by the deadline, and -1 at the end. The caller holds GUARD_PIPES. */
-int attachment_read(Attachment *attachment, Piece *piece, int64_t deadline);
-/* Sends all of it, or fails with errno: ETIMEDOUT at the deadline. */
-int attachment_write(Attachment *attachment, const char *data, size_t size, int64_t deadline);
+/* Start from {0}. It must not move while open. */
+int attachment_open(Attachment *attachment, Engine *engine, const char *path, SandboxError *error);
+/* Gives standard output, as recv() does on a socket that does not block. The caller holds GUARD_PIPES. */
+ssize_t attachment_receive(Attachment *attachment, void *data, size_t size);
 void attachment_close(Attachment *attachment);
-
-/* For a read or write that did not succeed: the engine has `stalled`, which is ETIMEDOUT, or else closed the
- * connection. Returns -1. */
-int attachment_fail(const Attachment *attachment, bool stalled, SandboxError *error);
 
 #endif

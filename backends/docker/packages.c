@@ -14,8 +14,8 @@ bool packages_can_install(const Container *container, const Blueprint *blueprint
     const SandboxSpec *spec = container->setup->spec;
     if (blueprint->uid != 0 || !text_equal(spec->user, "root"))
         return false;
-    /* The root is on the engine's disk, where no limit holds. The supervisor's /etc is there in any case. */
-    return !spec->disk || blueprint->supervised;
+    /* The root is on the engine's disk, where no limit holds. The API route's /etc is there in any case. */
+    return !spec->disk || blueprint->attached;
 }
 
 /* If this fails, as in an image with no shell, every other command still works. */

@@ -1,7 +1,7 @@
 /* Finishes a sandbox that something else has built, where the host cannot reach it but through the guest. */
 #include "base/io.h"
 #include "base/tree.h"
-#include "guest/guest.h"
+#include "guest/processes.h"
 
 #include <fcntl.h>
 
@@ -22,6 +22,7 @@ static int write_file(const MountStep *step)
 
 void furnish_root(const GuestSetup *setup)
 {
+    tag_choose_limit();
     EACH_STEP(step, &setup->plan)
         if (step->kind == MOUNT_FILE && write_file(step) < 0)
             guest_fail("write '%s'", step->target);

@@ -1,6 +1,6 @@
 /* Finds the sandbox's processes and those of each command, and signals them.
  *
- * The tag is the hard RLIMIT_LOCKS, which Linux ignores, children inherit, and nobody inside can raise. Each command
+ * The tag is a hard limit that the kernel ignores, children inherit, and nobody inside can raise. Each command
  * gets a lower one than the last, so a process can shed its own but never take an earlier command's. */
 #include "guest/processes.h"
 #include "base/io.h"
@@ -16,24 +16,33 @@
 enum { STATE_FIELD = 0, PARENT_FIELD = 1, FIRST_TIME_FIELD = 11, LAST_TIME_FIELD = 14, IGNORED_FIELD = 30 };
 
 static uint64_t newest_tag;
+static int tag_limit = RLIMIT_LOCKS;
+
+/* gVisor lets nobody set the first, and also ignores the second. Programs show that one, so it is not the usual. */
+void tag_choose_limit(void)
+{
+    struct rlimit own;
+    if (getrlimit(tag_limit, &own) < 0 || setrlimit(tag_limit, &own) < 0)
+        tag_limit = RLIMIT_RSS;
+}
 
 uint64_t tag_next(void)
 {
     struct rlimit own;
-    if (!newest_tag && getrlimit(RLIMIT_LOCKS, &own) == 0)
+    if (!newest_tag && getrlimit(tag_limit, &own) == 0)
         newest_tag = MIN(own.rlim_max, INT64_MAX);
     return --newest_tag;
 }
 
 int tag_take(uint64_t tag)
 {
-    return setrlimit(RLIMIT_LOCKS, &(struct rlimit){tag, tag});
+    return setrlimit(tag_limit, &(struct rlimit){tag, tag});
 }
 
 uint64_t tag_of(pid_t pid)
 {
     struct rlimit limit;
-    if (prlimit(pid, RLIMIT_LOCKS, NULL, &limit) < 0)
+    if (prlimit(pid, tag_limit, NULL, &limit) < 0)
         return 0;
     return MAX(limit.rlim_max, 1);
 }

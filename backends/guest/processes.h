@@ -11,6 +11,8 @@
 
 /* Every process carries the tag of the command that started it, which setsid() and orphaning keep. */
 uint64_t tag_next(void);
+/* Comes first, where the kernel may not be Linux. */
+void tag_choose_limit(void);
 int tag_take(uint64_t tag);
 /* 0 if the process is gone. */
 uint64_t tag_of(pid_t pid);

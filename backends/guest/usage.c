@@ -85,7 +85,10 @@ uint64_t usage_private_files(void)
 bool usage_disk_is_full(void)
 {
     struct statvfs files;
-    return stat_private_files(&files) && files.f_blocks && (!files.f_bavail || !files.f_ffree);
+    if (!stat_private_files(&files) || !files.f_blocks)
+        return false;
+    /* gVisor counts no inodes. */
+    return !files.f_bavail || (files.f_files && !files.f_ffree);
 }
 
 static bool read_thread_memory(pid_t pid, pid_t thread, const MemoryFile *file, Memory *memory)

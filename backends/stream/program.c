@@ -41,26 +41,13 @@ bool program_has_ended(const Program *program, int64_t timeout_ms)
     return io_wait(program->ended[0], POLLIN, clock_us() + timeout_ms * 1000) > 0;
 }
 
-/* The words may be the far end's, and must stay one plain line. */
-static void add_plainly(Buffer *line, const Buffer *words)
-{
-    for (size_t i = 0; i < words->size; i++) {
-        bool is_blank = (unsigned char)words->data[i] <= ' ';
-        if (is_blank)
-            continue;
-        if (line->size && (unsigned char)words->data[i - 1] <= ' ')
-            buffer_add_text(line, " ");
-        buffer_add(line, &words->data[i], 1);
-    }
-}
-
 static void explain(void *context, SandboxError *error)
 {
     const Program *program = context;
     if (error->os_error == ETIMEDOUT || !program_has_ended(program, ENDING_MS))
         return;
     AUTO_BUFFER Buffer words = {0};
-    add_plainly(&words, &program->complaint.kept);
+    text_add_plain_line(&words, program->complaint.kept.data, program->complaint.kept.size);
     if (program->error.code)
         cordon_fail(error, CORDON_E_LOST, 0, "%s has ended: %s", program->name, program->error.message);
     else if (words.size)

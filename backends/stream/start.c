@@ -1,6 +1,7 @@
 /* Sets up a sandbox behind a stream, and serves the operations on it as a whole. */
 #include "base/error.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "stream/carrier.h"
 
 #include <string.h>
@@ -53,6 +54,8 @@ int stream_start(Stream *stream, const SandboxSetup *setup, const StreamPlan *pl
     /* The guest allows for its own threads, but not for the bridge's. */
     if (plan->processes)
         guest.pids = plan->processes + 1;
+    if (plan->uid == 0 && text_equal(setup->spec->user, "root"))
+        guest.flags |= GUEST_AS_ROOT;
     if (plan->flags & STREAM_WATCH_MEMORY)
         guest.watched_memory = setup->spec->memory;
     for (const StreamFile *file = plan->files.items; file < plan->files.items + plan->files.count; file++)

@@ -170,6 +170,18 @@ void text_add_base64(Buffer *buffer, const void *data, size_t size)
     buffer_commit(buffer, (size + 2) / 3 * 4);
 }
 
+void text_add_plain_line(Buffer *buffer, const char *words, size_t size)
+{
+    size_t start = buffer->size;
+    for (size_t i = 0; i < size; i++) {
+        if ((unsigned char)words[i] <= ' ')
+            continue;
+        if (buffer->size > start && (unsigned char)words[i - 1] <= ' ')
+            buffer_add_text(buffer, " ");
+        buffer_add(buffer, &words[i], 1);
+    }
+}
+
 void text_add_shell_word(Buffer *buffer, const char *word)
 {
     buffer_add_text(buffer, "'");

@@ -51,6 +51,9 @@ void text_add_base64(Buffer *buffer, const void *data, size_t size);
 /* Adds the text in ASCII, so that `printf %b` turns it back into the same bytes. */
 void text_add_printf_escaped(Buffer *buffer, const char *text);
 
+/* Adds another program's words for a message, with one space for each run of blanks and control characters. */
+void text_add_plain_line(Buffer *buffer, const char *words, size_t size);
+
 /* Adds the word so that `sh` reads it back as it is. */
 void text_add_shell_word(Buffer *buffer, const char *word);
 

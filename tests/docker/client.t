@@ -142,7 +142,7 @@ def podmans_limits_are_not_taken_from_its_report():
 
 
 @once
-def snaps_docker_is_used_only_with_the_guest():
+def snaps_docker_leaves_no_new_privileges_to_the_guest():
     info = {**INFO, "KernelVersion": os.uname().release, "Name": os.uname().nodename}
     stand_in = StandIn()
     for root, is_snap in ("/var/lib/docker", False), ("/var/snap/docker/common/var-lib-docker", True):
@@ -151,7 +151,6 @@ def snaps_docker_is_used_only_with_the_guest():
         asked = json.loads(stand_in.calls["create"]["body"])["HostConfig"]
         equal("SecurityOpt" in asked, not is_snap)
         equal({mount["Source"].startswith("/var/lib/snapd/hostfs/") for mount in asked["Mounts"]}, {is_snap})
-    refused(DOCKER + options(route="api"), "Snap's Docker", "setuid")
 
 
 @once
@@ -159,19 +158,6 @@ def sockets_and_mounts_are_claimed_by_the_guest_route_alone():
     StandIn(info=(200, {**INFO, "KernelVersion": os.uname().release, "Name": os.uname().nodename}))
     assert {"sockets", "mounts"} <= set(survey()["abilities"])
     equal({"sockets", "mounts"} & set(survey(*options(route="api"))["abilities"]), set())
-
-
-@once
-def the_api_route_refuses_an_allowlist_and_secrets_before_any_image():
-    stand_in = StandIn()
-    os.environ["KEY"] = "made-up-key"
-    rules = {"'allowlist'": ["--allow-host", "example.test"], "'secrets'": ["--secret", "KEY@example.test"]}
-    for name, flags in rules.items():
-        refused(DOCKER + flags, name, "through the Engine API alone", "on another machine")
-    equal(set(stand_in.calls), {"_ping", "info"})
-    # Only a refusal by `probe` lets the next backend have its turn.
-    config = write("two.json", {"backend": ["docker", "namespace"]})
-    equal(data("run", "--config", config, "--allow-host", "example.test", "--", "true")["backend"], "namespace")
 
 
 @once

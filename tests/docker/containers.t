@@ -34,7 +34,7 @@ def the_container_is_hardened_and_goes_with_the_sandbox(route):
         contains(files.sh("cat /proc/self/status"), "CapEff:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2")
         equal(files.sh("id -u; whoami; cat /etc/image-note; ls /sys/class/net"), "65532\nuser\nfrom the image\nlo\n")
         equal(files.sh("for f in /open/a /etc/a /etc/passwd /tmp/a; do touch $f && echo $f; done"), "/tmp/a\n")
-        equal(files.sh("kill -KILL -1 2>/dev/null; true" if route == "guest" else "kill -KILL 1 || true"), "")
+        equal(files.sh("kill -KILL 1 -1 2>/dev/null; true"), "")
         equal(files.sh("echo still here"), "still here\n")
     wait_until(lambda: not docker().containers())
     equal(json.loads(docker().call("GET", "/volumes"))["Volumes"] or [], [])
@@ -184,16 +184,8 @@ def a_named_sandbox_keeps_its_files(route):
 
 @test(users=[USER])
 def the_api_route_refuses_what_it_cannot_enforce():
-    os.environ["KEY"] = "made-up-key"
-    for flags, name in [
-        (["--workspace", "."], "--in and --out"),
-        (["--read", "."], "'host_paths'"),
-        (["--cpu-time", "1"], "'cpu_time'"),
-        (["--allow-host", "example.test"], "'allowlist'"),
-        (["--secret", "KEY@example.test"], "'secrets'"),
-    ]:
-        refused([*docker().flags("api"), *flags], name, "through the Engine API alone")
-    refused([*docker().flags("api"), "--publish", "8000"], "publish")
+    for flags in ["--workspace", "."], ["--read", "."]:
+        refused([*docker().flags("api"), *flags], "'host_paths'", "through the Engine API alone", "--in and --out")
 
 
 @test
@@ -271,7 +263,7 @@ def an_engine_that_cannot_see_our_files_gets_the_api_route():
     flags = docker().flags()
     inside = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none private; TMPDIR=$PWD/private "$@" 2>&1; :', "-"]
     equal(host(*inside, CORDON, "run", *flags, "--", "echo", "ran"), "ran\n")
-    contains(host(*inside, CORDON, "run", *flags, "--cpu-time", "1", "--", "true"), "does not see this machine's files")
+    contains(host(*inside, CORDON, "run", *flags, "--read", ".", "--", "true"), "does not see this machine's files")
 
 
 @test(users=[USER])
@@ -297,7 +289,7 @@ def a_dry_run_works_on_a_copy(route):
 
 
 @test(each=ROUTES)
-def the_guest_route_pauses_resumes_and_measures(route):
+def a_container_pauses_resumes_and_measures(route):
     config = docker().settings(route)
     with subprocess.Popen([CONTROL, json.dumps(config)], stdin=-1, stdout=-1, text=True) as driver:
 
@@ -308,9 +300,6 @@ def the_guest_route_pauses_resumes_and_measures(route):
         def cpu_ms():
             return json.loads(ask("usage"))["cpu_ms"]
 
-        if route == "api":
-            contains(ask("pause"), "failed unsupported")
-            return
         ask("start 20000 0 while :; do :; done")
         wait_until(cpu_ms)
         equal(ask("pause"), "{}")
@@ -325,7 +314,7 @@ def the_guest_route_pauses_resumes_and_measures(route):
 def root_installs_a_package_for_that_sandbox_alone(route):
     need("apt-get", "dpkg-deb")
     debian.make_root("/repository")
-    debian.make_repository("chown 42:42 /etc/closed" if route == "guest" else "true")
+    debian.make_repository("chown 42:42 /etc/closed")
     os.rename("repository", "root/repository")
     write("root/etc/apt/sources.list", "deb [trusted=yes] copy:/repository ./\n")
     os.makedirs("root/var/cache/apt/archives/partial", 0o700)

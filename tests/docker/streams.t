@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Streams, terminals and deadlines on a real engine, by the API route, where the backend carries them itself."""
+"""Streams, terminals and deadlines on a real engine, by the API route, where they cross its attachment."""
 import os
 import pty
 import random
@@ -27,15 +27,6 @@ def large_input_comes_back_unchanged(route):
     data = random.Random(1).randbytes(8 << 20)
     done = sh("cat; echo end >/dev/stderr; exit 7", *docker().flags(route), input=data, text=False)
     assert (done.returncode, done.stderr, done.stdout == data) == (7, b"end\n", True), done.stderr
-
-
-@once
-def output_that_resembles_the_end_mark_is_kept():
-    script = r"""token=$(tr '\0' '\n' </proc/$PPID/cmdline | grep -Ex '[0-9a-f]{32}'); part=${token%?}; echo $part
-        printf '\377'; sleep 0.05; printf '\377%s' $part; sleep 0.05; printf '!\377%s\377' $part; printf '\377' >&2"""
-    done = sh(script, *docker().flags("api"), text=False)
-    part, rest = done.stdout.split(b"\n", 1)
-    equal((len(part), rest, done.stderr), (31, b"\xff\xff%s!\xff%s\xff" % (part, part), b"\xff"))
 
 
 @once

@@ -8,11 +8,12 @@ sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import egress_suite
 import engine
 import file_suite
+import stream_suite
 from manual import check_guarantees
 from mcp_client import Client
 from tap import ROOT, USER, conform, data, equal, main, need, output, test
 
-docker, podman = engine.start(engine.Docker), engine.start(engine.Podman)
+docker, podman = engine.start(engine.Docker, tools=True), engine.start(engine.Podman, tools=True)
 OTHER_IMAGE = "localhost/cordon-other:1"
 # The image has neither curl nor Python, so it borrows the host's.
 BORROWED = [word for path in ("/usr", "/lib", "/lib64") if os.path.exists(path) for word in ("--read", path)]
@@ -61,6 +62,21 @@ def egress_works_through_the_guest(check):
     egress_suite.run(check, *docker().flags("guest"), *BORROWED)
 
 
+@test(users=[USER], each=egress_suite.CHECKS + egress_suite.SOCKET_CHECKS)
+def egress_works_through_the_api(check):
+    egress_suite.run(check, *docker().flags("api", image=engine.TOOLS_IMAGE))
+
+
+@test(users=[USER], each=stream_suite.CHECKS)
+def the_stream_works_through_the_api(check):
+    stream_suite.run(check, *docker().flags("api", image=engine.TOOLS_IMAGE))
+
+
+@test(users=[USER])
+def a_secret_reaches_its_host_through_podmans_api():
+    egress_suite.run("a_secret_reaches_its_host", *podman().flags("api", image=engine.TOOLS_IMAGE))
+
+
 @test
 def python_runs_warm_through_the_guest():
     code = "import os, sys; print('decimal' in sys.modules, 'cordon-resume' in os.readlink('/proc/self/exe'))"
@@ -82,8 +98,8 @@ def gvisor_is_driven_through_the_api():
     need("runsc")
     flags = docker().flags(runtime="gvisor")
     assert "gVisor" in output("dmesg", *flags)
-    equal(conform("docker", *flags, "input comes", "timeout:"), {"timeout"})
-    equal(claimed(flags) & {"pids", "host_paths", "process_tree"}, set())
+    equal(conform("docker", *flags, "input comes", "timeout:", "allowlist:"), {"timeout", "allowlist"})
+    equal(claimed(flags) & {"pids", "host_paths"}, set())
 
 
 main()

@@ -17,6 +17,8 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
+import sysconfig
 import tarfile
 import tempfile
 import time
@@ -26,6 +28,8 @@ import tap
 from servers import CA_FILE, IDENTITY, free_port
 
 IMAGE = "localhost/cordon-test:1"
+TOOLS_IMAGE = "localhost/cordon-tools:1"
+UNNEEDED = {"test", "tests", "idlelib", "lib2to3", "tkinter", "ensurepip", "pydoc_data", "unittest"}
 CLONE_NEWNS = 0x20000
 
 
@@ -40,11 +44,14 @@ def _isolate():
     return closed
 
 
-def start(kind, **options):
-    """Starts a server if it can. Returns a function that gives it to a test, or else skips that test."""
+def start(kind, tools=False, **options):
+    """Starts a server if it can. Returns a function that gives it to a test, or else skips that test. With `tools`, an
+    engine also has TOOLS_IMAGE."""
     programs = (*kind.PROGRAMS, "tini", "busybox")
     able = os.geteuid() == 0 and all(shutil.which(program, path=tap.SYSTEM_PATH) for program in programs)
     server = kind(**options) if able else None
+    if server and tools:
+        server.load(TOOLS_IMAGE, tools_tree())
 
     def get():
         tap.need(*programs)
@@ -119,6 +126,33 @@ def busybox_tree(note="etc/image-note"):
         for name in set(tap.host("/bin/busybox", "--list").split()) - {"busybox"}:
             add(f"bin/{name}", tarfile.SYMTYPE, link="busybox")
         for path in libraries(tap.PREFIX / "lib/cordon/cordon-guest"):
+            tar.add(path, path[1:])
+    return archive.getvalue()
+
+
+def add_python(tar, directory, *packages):
+    """Adds this machine's Python, whose programs go in that directory."""
+    library = sysconfig.get_path("stdlib")
+
+    def wanted(member):
+        name = os.path.basename(member.name)
+        return None if name in UNNEEDED or name.startswith("config-") or ".opt-" in name else member
+
+    for name in "python", "python3":
+        tar.add(sys.executable, f"{directory}/{name}")
+    for path in library, *packages:
+        tar.add(path, path[1:], filter=wanted)
+    for path in libraries(sys.executable, *Path(library).glob("lib-dynload/*.so")):
+        tar.add(path, path[1:])
+
+
+@functools.cache
+def tools_tree():
+    """Busybox with Python and curl, for a sandbox that cannot borrow the host's."""
+    archive = io.BytesIO(busybox_tree())
+    with tarfile.open(fileobj=archive, mode="a", dereference=True) as tar:
+        add_python(tar, "usr/bin")
+        for path in {"/usr/bin/curl", *libraries("/usr/bin/curl")} - {f"/{name}" for name in tar.getnames()}:
             tar.add(path, path[1:])
     return archive.getvalue()
 
