@@ -8,5 +8,8 @@ include backends/bwrap/local.mk
 include backends/landlock/local.mk
 include backends/docker/local.mk
 include backends/kubernetes/local.mk
+include backends/monitor/local.mk
+include backends/gvisor/local.mk
+include backends/vm/local.mk
 include backends/seatbelt/local.mk
 include backends/e2b/local.mk

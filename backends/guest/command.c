@@ -107,6 +107,8 @@ static int set_up_process(const GuestSetup *setup, const GuestCommand *request, 
         return -1;
     if (setup->accounts && confine_account(request) < 0)
         return -1;
+    if ((setup->flags & GUEST_CHROOTS) && view_enter() < 0)
+        return -1;
     /* A backstop for each process; the guest samples their sum. */
     if (request->cpu_time_ms) {
         rlim_t seconds = request->cpu_time_ms / 1000 + CPU_LIMIT_SLACK_SECONDS;

@@ -68,10 +68,11 @@ int confine_account(const GuestCommand *request)
 void confine_privileges(const GuestSetup *setup)
 {
     /* Landlock forbids mounting, so it comes after the root. */
-    if (!setup->landlock && landlock_close_sockets(setup) < 0)
+    if (!setup->landlock && !(setup->flags & GUEST_NESTS) && landlock_close_sockets(setup) < 0)
         guest_fail("close the host's sockets");
     /* Counted in the sandbox's own user namespace, where the guest's threads come on top. */
-    if (setup->pids && lower_limit(RLIMIT_NPROC, setup->pids + setup_guest_threads(setup)) < 0)
+    bool counts_processes = setup->pids && !(setup->flags & GUEST_IN_MACHINE);
+    if (counts_processes && lower_limit(RLIMIT_NPROC, setup->pids + setup_guest_threads(setup)) < 0)
         guest_fail("set the limits");
     /* A core file would land in the workspace, or with a helper on the host. */
     if (lower_limit(RLIMIT_CORE, 0) < 0)
@@ -79,6 +80,8 @@ void confine_privileges(const GuestSetup *setup)
     uint32_t kept = 0;
     if (setup->accounts)
         kept = 1 << CAP_SETUID | 1 << CAP_SETGID | 1 << CAP_CHOWN | 1 << CAP_KILL | 1 << CAP_SYS_RESOURCE;
+    if (setup->flags & GUEST_CHROOTS)
+        kept = 1 << CAP_SYS_CHROOT;
     if (confine_capabilities(kept) < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         guest_fail("drop privileges");
 }
@@ -176,6 +179,10 @@ static int load_with_broker(const GuestSetup *setup)
 
 static int load_main_filter(const GuestSetup *setup)
 {
+    if ((setup->flags & GUEST_NESTS) && (setup->flags & GUEST_DENY_SET_ID))
+        return load_filter(filter_only_set_id, COUNT(filter_only_set_id), 0);
+    if (setup->flags & GUEST_NESTS)
+        return 0;
     /* A process can have only one listener. Beneath another program's, set-id bits are refused instead. */
     if (setup_strips_set_id(setup) && load_with_broker(setup) == 0)
         return 0;

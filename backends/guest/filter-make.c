@@ -247,12 +247,24 @@ static void print_owner_program(uint32_t architecture)
     finish_program(filter);
 }
 
+/* For a monitor, which confines itself. It acts for the kernel that it runs, on files that may be root's. */
+static void print_set_id_program(uint32_t architecture)
+{
+    scmp_filter_ctx filter = start_filter(architecture);
+    restrict_set_id(filter, SET_ID_DENIED);
+    add_rule(filter, SCMP_ACT_ERRNO(ENOSYS), "openat2", NULL, 0);
+    add_rule(filter, SCMP_ACT_ERRNO(ENOSYS), "io_uring_setup", NULL, 0);
+    printf("static const struct sock_filter filter_only_set_id[] = {\n");
+    finish_program(filter);
+}
+
 static void print_programs(uint32_t architecture)
 {
     print_program("filter_plain", architecture, SET_ID_ALLOWED);
     print_program("filter_no_set_id", architecture, SET_ID_DENIED);
     print_program("filter_strip_set_id", architecture, SET_ID_STRIPPED);
     print_owner_program(architecture);
+    print_set_id_program(architecture);
 }
 
 int main(void)

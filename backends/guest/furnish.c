@@ -1,9 +1,11 @@
 /* Finishes a sandbox that something else has built, where the host cannot reach it but through the guest. */
 #include "base/io.h"
 #include "base/tree.h"
+#include "guest/kernel.h"
 #include "guest/processes.h"
 
 #include <fcntl.h>
+#include <string.h>
 
 /* In place, since an engine may have mounted a file of its own there. A link is replaced, and not followed. */
 static int write_file(const MountStep *step)
@@ -20,9 +22,18 @@ static int write_file(const MountStep *step)
     return io_write_all(fd, step->source, step->size);
 }
 
+static bool statx_needs_help(void)
+{
+    uint64_t status[32]; /* a struct statx, which musl may lack */
+    bool is_refused = KERNEL(statx, AT_FDCWD, "/", AT_NO_AUTOMOUNT, 0, status) < 0 && errno == EINVAL;
+    return is_refused && access(STATX_LIBRARY, R_OK) == 0;
+}
+
 void furnish_root(const GuestSetup *setup)
 {
     tag_choose_limit();
+    if (statx_needs_help() && tree_make_file(AT_FDCWD, PRELOAD_LIST, STATX_LIBRARY, strlen(STATX_LIBRARY), 0444) < 0)
+        guest_fail("write '%s'", PRELOAD_LIST);
     EACH_STEP(step, &setup->plan)
         if (step->kind == MOUNT_FILE && write_file(step) < 0)
             guest_fail("write '%s'", step->target);

@@ -33,10 +33,21 @@ int isolate(GuestSetup *setup, bool online);
 /* The rest, which must come before the first command. */
 void isolate_finish(const GuestSetup *setup);
 void isolate_become_user(const GuestSetup *setup);
+/* Makes a user namespace in which root, who owns every file under a rootless gVisor, has that id. */
+int isolate_rename_root(uid_t id);
 void isolate_await(sem_t *event);
 
 /* furnish.c: for GUEST_FURNISHES. */
 void furnish_root(const GuestSetup *setup);
+
+/* view.c: for GUEST_MAKES_VIEW, once the root is built; and in a command, for GUEST_CHROOTS. */
+void view_make(const GuestSetup *setup);
+int view_enter(void);
+
+/* machine.c: returns once a copy of the machine has woken, as PID 1, with the stream as its input and output. */
+void machine_boot(void);
+/* machine-root.c: for GUEST_IN_MACHINE. Returns the file by which commands join their cgroup. */
+int machine_build_root(const GuestSetup *setup);
 
 /* bridge.c: takes the standard input and output as a byte stream to the host, and makes the control socket. */
 int bridge_open(void);

@@ -25,15 +25,22 @@
 enum { DESCRIPTOR_TABLE_SIZE = 1024, INOTIFY_SHARES = 4 };
 enum { LEAST_FIRST_PID = 1000, FIRST_PIDS = 30000 }; /* within the least default of pid_max */
 
-static void map_self(const GuestSetup *setup)
+static int map_self(const GuestSetup *setup)
 {
     AUTO_FD int self = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (io_write_setting(self, "setgroups", "deny") < 0)
-        guest_forbidden("map the user");
+    /* gVisor has no such file. */
+    if (io_write_setting(self, "setgroups", "deny") < 0 && errno != ENOENT)
+        return -1;
     if (io_write_setting(self, "uid_map", "%u %u 1", (unsigned)setup->uid, (unsigned)setup->host_uid) < 0)
-        guest_forbidden("map the user");
-    if (io_write_setting(self, "gid_map", "%u %u 1", (unsigned)setup->gid, (unsigned)setup->host_gid) < 0)
-        guest_forbidden("map the user");
+        return -1;
+    return io_write_setting(self, "gid_map", "%u %u 1", (unsigned)setup->gid, (unsigned)setup->host_gid);
+}
+
+int isolate_rename_root(uid_t id)
+{
+    if (unshare(CLONE_NEWUSER) < 0)
+        return -1;
+    return map_self(&(GuestSetup){.uid = id, .gid = id});
 }
 
 /* Raw calls, since libc's would change both threads. Capabilities survive: the old uid was not root in here. */
@@ -67,8 +74,8 @@ static void *build_root(void *context)
     if (!work.sources)
         guest_fail("hold the plan");
     memset(work.sources, -1, setup->plan.count * sizeof *work.sources);
-    if ((setup->flags & GUEST_MAP_SELF) && !(setup->flags & GUEST_MAPPED))
-        map_self(setup);
+    if ((setup->flags & GUEST_MAP_SELF) && !(setup->flags & GUEST_MAPPED) && map_self(setup) < 0)
+        guest_forbidden("map the user");
     sem_post(&setup_known);
     root_build(setup, &work);
     if (setup->flags & GUEST_SHOW_LIMITS) {

@@ -1,10 +1,12 @@
 /* The guest's start: it reads the setup, confines itself, and serves.
  *
  * Usage: cordon-guest [--isolate | --isolate-online | --landlock | --stream | --stream-once | SOCKET]
+ *        cordon-guest --stream-as ID | --machine
  *        cordon-guest --exec-as PROGRAM [ARGUMENT...]
  * With no path to connect to, the control socket is descriptor 3. To isolate, it needs capabilities in a user
  * namespace; with --landlock it needs nothing; otherwise something else has built the sandbox. With --stream, the host
- * is behind the standard input and output; --stream-once also removes the program's file. */
+ * is behind the standard input and output; --stream-once also removes the program's file, and --stream-as gives
+ * root that id. */
 #include "base/system.h"
 #include "base/text.h"
 #include "guest/guest.h"
@@ -166,7 +168,8 @@ static Mode mode_of(const char *argument)
         return ISOLATE_ONLINE;
     if (text_equal(argument, "--landlock"))
         return LANDLOCK;
-    if (text_equal(argument, "--stream") || text_equal(argument, "--stream-once"))
+    if (strings_contain((const char *const[]){"--stream", "--stream-once", "--stream-as", "--machine", NULL},
+                        argument ? argument : ""))
         return STREAM;
     return PREPARED;
 }
@@ -178,6 +181,9 @@ static int confine_in_place(GuestSetup *setup, Mode mode)
     if (mode == LANDLOCK)
         landlock_fork_from_supervisor();
     guest_receive_setup(setup);
+    int join = -1;
+    if (setup->flags & GUEST_IN_MACHINE)
+        join = machine_build_root(setup);
     if (setup->flags & GUEST_FURNISHES)
         furnish_root(setup);
     if (mode == LANDLOCK)
@@ -185,6 +191,8 @@ static int confine_in_place(GuestSetup *setup, Mode mode)
     else
         confine_calls(setup);
     guest_receive_limits(setup);
+    if (join >= 0)
+        setup->joins[0] = join;
     return watch_open(setup, AT_FDCWD, "/proc/self/mountinfo");
 }
 
@@ -202,8 +210,15 @@ int main(int argc, char **argv)
         perror(argument);
         return 1;
     }
+    if (text_equal(argument, "--machine"))
+        machine_boot();
     if (text_equal(argument, "--stream-once"))
         unlink(argv[0]);
+    if (argc > 2 && text_equal(argument, "--stream-as") &&
+        isolate_rename_root((uid_t)text_number_after(argv[2], "")) < 0) {
+        perror("cordon-guest: map the user");
+        return 1;
+    }
     if (mode == STREAM && bridge_open() < 0) {
         perror("cordon-guest: open the stream");
         return 1;

@@ -322,6 +322,8 @@ void root_build(const GuestSetup *setup, RootWork *work)
         guest_fail("close the root");
     if (drop_old_root(old) < 0)
         guest_fail("drop the host's tree");
+    if (setup->flags & GUEST_MAKES_VIEW)
+        view_make(setup);
 }
 
 void root_help(const GuestSetup *setup, RootWork *work)

@@ -7,6 +7,14 @@
 
 #define SANDBOX_HOST_NAME "cordon"
 #define CGROUP_VIEW "/sys/fs/cgroup"
+/* See view.c. */
+#define CORDON_DIRECTORY "/.cordon"
+#define MONITOR_DIRECTORY CORDON_DIRECTORY "/monitor"
+#define MONITOR_VIEW MONITOR_DIRECTORY "/view"
+/* See gvisor/statx.c. The first leads to the second, which the guest writes if the third is needed. */
+#define PRELOAD_LINK "/etc/ld.so.preload"
+#define PRELOAD_LIST "/dev/.preload"
+#define STATX_LIBRARY CORDON_DIRECTORY "/statx.so"
 
 typedef enum MountKind {
     MOUNT_BIND = 1, /* the host's `source` */
@@ -52,22 +60,26 @@ typedef LIST(MountStep) MountPlan;
 #define EACH_STEP(step, plan) for (MountStep *step = (plan)->items; step < (plan)->items + (plan)->count; step++)
 
 enum GuestFlag {
-    GUEST_MAP_SELF = 1,          /* write the id maps: the host is an ordinary user */
-    GUEST_DENY_SET_ID = 2,       /* refuse set-id bits on files */
-    GUEST_HOST_NETWORK = 4,      /* shared with the host, so close its abstract sockets */
-    GUEST_WATCH_MOUNTS = 8,      /* some mount guards a file of the host's; see watch.c */
-    GUEST_MAPPED = 16,           /* bubblewrap writes the id maps, so neither the host nor the guest does */
-    GUEST_OVERLAYS = 32,         /* some step has MOUNT_OVERLAY */
-    GUEST_IMAGE = 64,            /* the root is one, and stays writable */
-    GUEST_AS_ROOT = 128,         /* commands are root by name alone, so a change of owner succeeds and does nothing */
-    GUEST_SHOW_LIMITS = 256,     /* the plan has generated files in CGROUP_VIEW */
-    GUEST_WATCH_NAMES = 512,     /* some such guard is in a grant, and not one of git's */
-    GUEST_RESTORES = 1024,       /* some step has MOUNT_RESTORED, and the guest builds the root */
-    GUEST_ONE_ID = 2048,         /* commands are an ordinary user, whose uid, and equal gid, are the only ids there */
-    GUEST_CHECK_MODES = 4096,    /* under GUEST_DENY_SET_ID, let directories be set-gid all the same */
-    GUEST_LOOPBACK = 1 << 20,    /* keep commands to loopback, in a network that has a way out; see closed-network.c */
-    GUEST_FURNISHES = 1 << 13,   /* something else has built the root, and the guest writes the plan's files into it */
-    GUEST_BECOMES_USER = 1 << 14 /* there, it starts as root, and changes to `uid` and `gid` */
+    GUEST_MAP_SELF = 1,           /* write the id maps: the host is an ordinary user */
+    GUEST_DENY_SET_ID = 2,        /* refuse set-id bits on files */
+    GUEST_HOST_NETWORK = 4,       /* shared with the host, so close its abstract sockets */
+    GUEST_WATCH_MOUNTS = 8,       /* some mount guards a file of the host's; see watch.c */
+    GUEST_MAPPED = 16,            /* bubblewrap writes the id maps, so neither the host nor the guest does */
+    GUEST_OVERLAYS = 32,          /* some step has MOUNT_OVERLAY */
+    GUEST_IMAGE = 64,             /* the root is one, and stays writable */
+    GUEST_AS_ROOT = 128,          /* commands are root by name alone, so a change of owner succeeds and does nothing */
+    GUEST_SHOW_LIMITS = 256,      /* the plan has generated files in CGROUP_VIEW */
+    GUEST_WATCH_NAMES = 512,      /* some such guard is in a grant, and not one of git's */
+    GUEST_RESTORES = 1024,        /* some step has MOUNT_RESTORED, and the guest builds the root */
+    GUEST_ONE_ID = 2048,          /* commands are an ordinary user, whose uid, and equal gid, are the only ids there */
+    GUEST_CHECK_MODES = 4096,     /* under GUEST_DENY_SET_ID, let directories be set-gid all the same */
+    GUEST_FURNISHES = 1 << 13,    /* something else has built the root, and the guest writes the plan's files into it */
+    GUEST_BECOMES_USER = 1 << 14, /* there, it starts as root, and changes to `uid` and `gid` */
+    GUEST_LOOPBACK = 1 << 15,     /* keep commands to loopback, in a network that has a way out; see closed-network.c */
+    GUEST_MAKES_VIEW = 1 << 16,   /* its commands are monitors */
+    GUEST_CHROOTS = 1 << 17,      /* they have MONITOR_DIRECTORY as their root */
+    GUEST_NESTS = 1 << 18,        /* they may make any call, but those that set a set-id bit */
+    GUEST_IN_MACHINE = 1 << 19    /* it is in a virtual machine, and builds its root from the monitor's view */
 };
 
 /* The versions of Landlock that brought something we use. */

@@ -33,6 +33,8 @@ int isolated_plan(Isolated *isolated, Local *local, SandboxError *error)
     EACH_STEP(step, &setup->plan)
         if (step->flags & MOUNT_RESTORED)
             setup->flags |= GUEST_RESTORES;
+    if (local->kind->adapt && local->kind->adapt(local, setup, error) < 0)
+        return -1;
     isolated->mounts = arena_alloc(&local->arena, setup->plan.count * sizeof(int));
     if (!isolated->mounts)
         return fail_memory(error);

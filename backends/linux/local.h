@@ -21,6 +21,8 @@ typedef struct LocalKind {
     void (*stop)(Local *local);
     /* Optional. The part of `start` that needs only the spec's `network`, and so can come before the policy. */
     int (*begin)(Local *local, SandboxError *error);
+    /* Optional, for a guest that builds its own root: may change what was planned. */
+    int (*adapt)(Local *local, GuestSetup *setup, SandboxError *error);
 } LocalKind;
 
 struct Local {
@@ -96,6 +98,16 @@ typedef struct Isolated {
 int isolated_plan(Isolated *isolated, Local *local, SandboxError *error);
 int isolated_assign(Isolated *isolated, Local *local, pid_t pid, SandboxError *error);
 void isolated_close(Isolated *isolated);
+
+/* namespaced.c: the steps of a kind that makes those namespaces itself. */
+typedef struct Namespaced {
+    Local local;
+    GuestStart start;
+} Namespaced;
+
+int namespaced_begin(Local *local, SandboxError *error);
+int namespaced_start(Local *local, const cJSON *options, SandboxError *error);
+void namespaced_stop(Local *local);
 
 /* Adds the likely fix to an error that says that namespaces are forbidden. Returns -1. */
 int isolated_explain(Local *local, SandboxError *error);

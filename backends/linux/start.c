@@ -36,8 +36,8 @@ enum { STACK_SIZE = 32768 };
 /* An exec would drop the capabilities of a process whose uid is not yet mapped, unless they are ambient. */
 ON_BORROWED_STACK static int keep_capabilities(void)
 {
-    static const int needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN, CAP_SETUID,       CAP_SETGID,
-                                 CAP_CHOWN,     CAP_KILL,      CAP_SYS_RESOURCE, CAP_DAC_OVERRIDE};
+    static const int needed[] = {CAP_SYS_ADMIN, CAP_NET_ADMIN,    CAP_SETUID,       CAP_SETGID,    CAP_CHOWN,
+                                 CAP_KILL,      CAP_SYS_RESOURCE, CAP_DAC_OVERRIDE, CAP_SYS_CHROOT};
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[2];
     if (syscall(SYS_capget, &header, sets) < 0)

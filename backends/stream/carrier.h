@@ -71,7 +71,8 @@ void stream_lose(Stream *stream, int cause);
 int stream_report_loss(Stream *stream, SandboxError *error);
 
 /* start.c: stream_start(), for a guest that has more to set up than a StreamPlan says. */
-int stream_send_setup(Stream *stream, const SandboxSetup *setup, const GuestSetup *guest, SandboxError *error);
+int stream_send_setup(Stream *stream, const SandboxSpec *spec, SandboxFacts *facts, const GuestSetup *guest,
+                      SandboxError *error);
 
 /* sockets.c */
 extern const SandboxRelay stream_relay;

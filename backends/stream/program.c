@@ -20,7 +20,8 @@ static void *run(void *context)
     Program *program = context;
     SandboxRequest request = {.size = sizeof request,
                               .argv = program->argv,
-                              .env = program->env,
+                              .env = program->env ? program->env : (const char *const[]){NULL},
+                              .warm = program->descriptors,
                               .directory = program->sandbox ? "/" : NULL,
                               .input_fd = program->ends[1],
                               .control_fd = program->control[0],
@@ -41,10 +42,9 @@ bool program_has_ended(const Program *program, int64_t timeout_ms)
     return io_wait(program->ended[0], POLLIN, clock_us() + timeout_ms * 1000) > 0;
 }
 
-static void explain(void *context, SandboxError *error)
+void program_explain(const Program *program, SandboxError *error)
 {
-    const Program *program = context;
-    if (error->os_error == ETIMEDOUT || !program_has_ended(program, ENDING_MS))
+    if (!program_has_ended(program, ENDING_MS))
         return;
     AUTO_BUFFER Buffer words = {0};
     text_add_plain_line(&words, program->complaint.kept.data, program->complaint.kept.size);
@@ -56,9 +56,16 @@ static void explain(void *context, SandboxError *error)
         cordon_fail(error, CORDON_E_LOST, 0, "%s was ended by signal %d", program->name, (int)program->result->signal);
 }
 
+static void explain(void *program, SandboxError *error)
+{
+    if (error->os_error != ETIMEDOUT)
+        program_explain(program, error);
+}
+
 int program_start(Program *program, SandboxError *error)
 {
-    program->complaint.limit = LONGEST_COMPLAINT;
+    program->complaint = (Capture){.limit = LONGEST_COMPLAINT};
+    program->error = (SandboxError){0};
     program->result = cordon_result_new();
     if (!program->result)
         return fail_memory(error);
@@ -69,6 +76,11 @@ int program_start(Program *program, SandboxError *error)
     if (thread_start(&program->thread, run, program) < 0)
         return cordon_fail(error, CORDON_E_SETUP, errno, "start a thread for %s", program->name);
     program->has_thread = true;
+    return 0;
+}
+
+int program_connect(Program *program, SandboxError *error)
+{
     StreamLink link = {.name = program->name,
                        .fd = program->ends[0],
                        .explain = explain,
@@ -121,9 +133,9 @@ static void dispose(SandboxBackend *self)
 
 static int open_carried(Carried *carried, const SandboxSetup *setup, const StreamPlan *plan, SandboxError *error)
 {
-    if (arena_check(&carried->arena, error) < 0)
+    if (arena_check(&carried->arena, error) < 0 || program_start(&carried->program, error) < 0)
         return -1;
-    if (program_start(&carried->program, error) == 0)
+    if (program_connect(&carried->program, error) == 0)
         return stream_start(carried->program.stream, setup, plan, error);
     /* The far end was never reached, so another backend may be tried. */
     if (error->code == CORDON_E_LOST)
@@ -141,8 +153,6 @@ int stream_backend_create(const SandboxSetup *setup, const char *name, const cha
     carried->program.name = arena_text(&carried->arena, name);
     carried->program.argv = strings_copy(&carried->arena, argv).items;
     carried->program.env = strings_copy(&carried->arena, (const char *const *)environ).items;
-    if (!carried->program.env)
-        carried->program.env = (const char *const *)arena_alloc(&carried->arena, sizeof(char *));
     if (open_carried(carried, setup, plan, error) < 0) {
         dispose(&carried->backend);
         return -1;

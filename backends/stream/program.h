@@ -12,8 +12,9 @@
 typedef struct Program {
     const char *name; /* for messages */
     const char *const *argv, *const *env;
-    SandboxBackend *sandbox; /* to run it in; or NULL for the host itself */
-    int64_t timeout_ms;      /* see StreamLink */
+    SandboxWarmStart *descriptors; /* in a sandbox: optional, for its `fds` alone */
+    SandboxBackend *sandbox;       /* to run it in; or NULL for the host itself */
+    int64_t timeout_ms;            /* see StreamLink */
 
     Stream *stream;
     int ends[2];    /* of the stream: ours, and the program's */
@@ -29,8 +30,12 @@ typedef struct Program {
 
 #define PROGRAM_NONE ((Program){.ends = {-1, -1}, .control = {-1, -1}, .ended = {-1, -1}})
 
-/* Starts it, and connects `stream`. program_end() must follow, whatever this returns. */
+/* program_end() must follow, whatever this returns. It can then be started again. */
 int program_start(Program *program, SandboxError *error);
+/* Greets the guest, and sets `stream`. */
+int program_connect(Program *program, SandboxError *error);
+/* If the program ends soon, and said why, replaces the error with that. */
+void program_explain(const Program *program, SandboxError *error);
 /* Waits for up to `timeout_ms`. Returns whether it has ended, after which `result` may be read. */
 bool program_has_ended(const Program *program, int64_t timeout_ms);
 void program_end(Program *program);

@@ -23,7 +23,8 @@ void stream_plan_etc(Arena *arena, StreamPlan *plan, const SandboxSetup *setup)
         LIST_ADD(arena, &plan->files, (StreamFile){path_join(arena, "/etc", file->name), file->data, file->size});
 }
 
-int stream_send_setup(Stream *stream, const SandboxSetup *setup, const GuestSetup *guest, SandboxError *error)
+int stream_send_setup(Stream *stream, const SandboxSpec *spec, SandboxFacts *facts, const GuestSetup *guest,
+                      SandboxError *error)
 {
     AUTO_BUFFER Buffer payload = {0};
     setup_encode(&payload, guest);
@@ -36,9 +37,9 @@ int stream_send_setup(Stream *stream, const SandboxSetup *setup, const GuestSetu
     Call call = {.stream = stream, .answers = stream->control};
     if (call_await(&call, &message, &payload, CORDON_E_SETUP, error) < 0)
         return cordon_fail_within(error, "start the sandbox");
-    stream->spec = setup->spec;
-    setup->facts->relay = &stream_relay;
-    setup->facts->socket_context = stream;
+    stream->spec = spec;
+    facts->relay = &stream_relay;
+    facts->socket_context = stream;
     return 0;
 }
 
@@ -62,7 +63,7 @@ int stream_start(Stream *stream, const SandboxSetup *setup, const StreamPlan *pl
         LIST_ADD(&arena, &guest.plan, (MountStep){MOUNT_FILE, 0, file->data, file->path, file->size});
     if (arena_check(&arena, error) < 0)
         return -1;
-    return stream_send_setup(stream, setup, &guest, error);
+    return stream_send_setup(stream, setup->spec, setup->facts, &guest, error);
 }
 
 static int ask(Stream *stream, WireMessage *message, Buffer *payload, SandboxError *error)

@@ -48,6 +48,10 @@ int system_open_terminal(int *master, int *slave)
     if (fd < 0 || unlockpt(fd) < 0)
         return -1;
     *slave = ioctl(fd, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    /* gVisor lacks that way. */
+    char name[32];
+    if (*slave < 0 && errno == ENOTTY && ptsname_r(fd, name, sizeof name) == 0)
+        *slave = open(name, O_RDWR | O_NOCTTY | O_CLOEXEC);
     if (*slave < 0)
         return -1;
     *master = take_fd(&fd);

@@ -56,6 +56,8 @@ static const Option isolation_options[] = {
     {"--env", "NAME[=VALUE]", "set a variable, or pass yours in", "env"},
     {"--env-file", "FILE", "set the variables in a .env file; a secret enters as its placeholder", "env_file"},
     {"--user", "NAME", "the user's name inside; `root` is uid 0 with no capabilities", "run_as"},
+    {"--own-kernel", NULL, "keep the code's system calls from the host's kernel, with gVisor or a virtual machine",
+     "own_kernel"},
     {"--unconfined", NULL, "accept a backend that does not isolate files or the network", "unconfined"},
     {0},
 };

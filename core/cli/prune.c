@@ -65,7 +65,7 @@ static int show(const cJSON *data, bool quiet)
 
 static int prune(Invocation *invocation, SandboxError *error)
 {
-    static const char *const kinds[] = {"images", "packages", "builds", "prebuilt", NULL};
+    static const char *const kinds[] = {"images", "packages", "builds", "prebuilt", "machines", NULL};
     const char *unused = option_value(invocation, "--unused-for");
     const char *only = invocation->words.count ? invocation->words.items[0] : NULL;
     int64_t idle_ms = 0;
@@ -75,7 +75,8 @@ static int prune(Invocation *invocation, SandboxError *error)
         return cordon_fail(error, CORDON_E_INVALID, 0, "--unused-for '%s' is not a duration, such as 168h", unused);
     if (only && !strings_contain(kinds, only))
         return cordon_fail(error, CORDON_E_INVALID, 0,
-                           "there is no cache '%s', only `images`, `packages`, `builds` and `prebuilt`", only);
+                           "there is no cache '%s', only `images`, `packages`, `builds`, `prebuilt` and `machines`",
+                           only);
     Pruning pruning = {.dry = option_value(invocation, "--dry-run")};
     int status = 0;
     json_begin(&pruning.json, NULL, '{');
@@ -108,7 +109,7 @@ static const Option options[] = {
 const Command prune_command = {
     .name = "prune",
     .summary = "remove the cached images, packages and builds that no sandbox is using",
-    .usage = "cordon prune [OPTIONS] [images | packages | builds | prebuilt]",
+    .usage = "cordon prune [OPTIONS] [images | packages | builds | prebuilt | machines]",
     .options = options,
     .topics = TOPIC_JSON,
     .most_words = 1,

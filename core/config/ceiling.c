@@ -109,7 +109,8 @@ static bool leaves_the_choice(const char *key, const cJSON *value)
 {
     if (text_equal(key, "dry_run"))
         return text_equal(value->valuestring, "off");
-    return cJSON_IsBool(value) && cJSON_IsTrue(value) != text_equal(key, "review");
+    bool restricts_when_true = text_equal(key, "review") || text_equal(key, "own_kernel");
+    return cJSON_IsBool(value) && cJSON_IsTrue(value) != restricts_when_true;
 }
 
 static int apply_members(SandboxConfig *config, const Key *parent, const cJSON *members, const char *prefix,

@@ -160,6 +160,7 @@ static const Key top_keys[] = {
     {"wrappers", KEY_TEXT, KEY_LIST, .check = check_plugin},
     {"plugins", KEY_MAP, .keys = &plugin_options, .check = check_plugin_options},
     {"plugin_dirs", KEY_PATH, KEY_LIST},
+    {"own_kernel", KEY_FLAG, .fallback = "false"},
     {"unconfined", KEY_FLAG, .fallback = "false"},
     {"reachable", KEY_FLAG, .fallback = "true"},
     {"limits", KEY_OBJECT, .keys = limit_keys},

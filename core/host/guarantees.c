@@ -27,6 +27,7 @@ static const struct {
     {"accounts", "separate users take root, the namespace backend and a private workspace; or give the manifest's "
                  "users the same permissions"},
     {"image", "drop --image, or pick a backend that runs images"},
+    {"kernel", "drop --own-kernel, or pick gvisor or vm"},
 };
 
 static const char *const abilities[] = {"argv",       "code",    "state",      "input",         "terminal",

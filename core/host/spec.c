@@ -115,6 +115,8 @@ int spec_begin(Spec *spec, const SandboxConfig *config, SandboxError *error)
         .abi = {.size = sizeof spec->abi, .user = user ? user : "user", .image = cordon_config_text(config, "image")}};
     if (!cJSON_IsTrue(config_value(config, "unconfined")))
         spec->abi.needs |= CORDON_ENFORCES_FILES;
+    if (cJSON_IsTrue(config_value(config, "own_kernel")))
+        spec->abi.needs |= CORDON_ENFORCES_KERNEL;
     if (user)
         spec->abi.needs |= CORDON_ENFORCES_USER;
     if (spec->abi.image)

@@ -12,8 +12,13 @@ typedef union Rights {
 
 int wire_send(int socket, WireMessage message, const int *fds, size_t fd_count)
 {
+    return wire_send_bytes(socket, &message, sizeof message, fds, fd_count);
+}
+
+int wire_send_bytes(int socket, const void *data, size_t data_size, const int *fds, size_t fd_count)
+{
     Rights rights = {.room = {0}};
-    struct msghdr packet = {.msg_iov = &(struct iovec){&message, sizeof message}, .msg_iovlen = 1};
+    struct msghdr packet = {.msg_iov = &(struct iovec){(void *)data, data_size}, .msg_iovlen = 1};
     size_t size = 0;
     for (size_t i = 0; i < fd_count; i++) {
         if (fds[i] >= 0) {

@@ -15,6 +15,8 @@ typedef struct WireMessage {
 } WireMessage;
 
 int wire_send(int socket, WireMessage message, const int *fds, size_t fd_count);
+/* The same for a short message of another protocol. */
+int wire_send_bytes(int socket, const void *data, size_t data_size, const int *fds, size_t fd_count);
 /* Fills `fds` with what came, close-on-exec, and the rest of it with -1. The end of the stream is EPIPE. */
 int wire_receive(int socket, WireMessage *message, int *fds, size_t fd_count);
 /* As io_write_all(), with no SIGPIPE. */

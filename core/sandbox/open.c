@@ -8,6 +8,8 @@
 /* What `auto` stands for. Never `process`, which isolates nothing, nor a service that costs money, nor `landlock`,
  * under which commands can read the command lines of the host's processes. */
 static const char *const automatic[] = {"namespace", "bwrap", "seatbelt", "docker", NULL};
+/* The same, where a kernel of its own is needed. */
+static const char *const automatic_kernels[] = {"gvisor", "vm", "docker", NULL};
 
 static Strings listed_backends(Sandbox *sandbox)
 {
@@ -24,10 +26,11 @@ static Strings backends_to_try(Sandbox *sandbox)
 {
     Arena *arena = &sandbox->spec.arena;
     Strings listed = listed_backends(sandbox);
+    bool needs_kernel = sandbox->spec.abi.needs & CORDON_ENFORCES_KERNEL;
     Strings names = {0};
     EACH_STRING(name, listed.items) {
         if (text_equal(*name, "auto"))
-            strings_extend(arena, &names, automatic);
+            strings_extend(arena, &names, needs_kernel ? automatic_kernels : automatic);
         else
             strings_add(arena, &names, *name);
     }

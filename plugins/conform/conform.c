@@ -11,8 +11,8 @@
 
 enum { TIMEOUT_MS = 120000 /* of each check, unless --patience gives another */ };
 
-static const Check *const tables[] = {contract_checks, hygiene_checks, file_checks,
-                                      image_checks,    network_checks, limit_checks};
+static const Check *const tables[] = {contract_checks, hygiene_checks, file_checks,  image_checks,
+                                      network_checks,  limit_checks,   kernel_checks};
 
 typedef struct Run {
     Subject subject;

@@ -56,7 +56,8 @@ typedef struct Check {
     uint64_t optional; /* the ability that the backend could give up instead */
 } Check;
 
-extern const Check contract_checks[], hygiene_checks[], file_checks[], image_checks[], network_checks[], limit_checks[];
+extern const Check contract_checks[], hygiene_checks[], file_checks[], image_checks[], network_checks[], limit_checks[],
+    kernel_checks[];
 
 /* Runs a check in a process of its own. Fails only if it could not be started. */
 int check_apart(const Subject *subject, const Check *check, Finding *finding, SandboxError *error);

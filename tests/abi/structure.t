@@ -38,7 +38,7 @@ def may_include(file):
         return {folder, "guest"} | KIT
     if folder in ("linux", "stream"):
         return {folder, "common", "client", "guest"} | KIT
-    return {folder, "common", "linux", "stream", "client", "guest"} | KIT
+    return {folder, "common", "monitor", "linux", "stream", "client", "guest"} | KIT
 
 
 @once
@@ -124,7 +124,9 @@ def a_run_loads_no_heavy_library_and_nothing_names_the_build():
         equal((name, re.findall(r"R(?:UN)?PATH.*\[/.*", dynamic)), (name, []))
         needed = set(re.findall(r"NEEDED.*\[lib([\w-]+)", dynamic))
         heavy |= {name} if needed - {"c", "m", "dl", "pthread", "cjson", "cordon", "asan", "ubsan", "tsan"} else set()
-    equal(heavy, {"archives", "images", "intercept", "intercept-http", "kubernetes", "search", "serve", "text-diff"})
+    equal(
+        heavy, {"archives", "images", "intercept", "intercept-http", "kubernetes", "search", "serve", "text-diff", "vm"}
+    )
 
 
 main()

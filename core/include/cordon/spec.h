@@ -24,6 +24,7 @@
 #define CORDON_ENFORCES_USER CORDON_BIT(14)            /* commands run under the spec's user name */
 #define CORDON_ENFORCES_ACCOUNTS CORDON_BIT(15)        /* the spec's accounts are users that the kernel tells apart */
 #define CORDON_ENFORCES_IMAGE CORDON_BIT(16)           /* the system directories are those of the spec's image */
+#define CORDON_ENFORCES_KERNEL CORDON_BIT(17)          /* the code's system calls never reach the host's kernel */
 
 /* Abilities say what `execute` can take. The core refuses, by name, a request that needs one which is missing. */
 #define CORDON_CAN_ARGV CORDON_BIT(0)        /* with `env` and `directory` */
