@@ -117,5 +117,20 @@ AS_IF([test "$linux" = yes], [
     ])
 ])
 
+# A sandbox behind a stream may be on another kind of machine, and from macOS always is.
+AC_DEFUN([CORDON_FOREIGN_GUEST], [
+    AC_ARG_VAR([$2], [C compiler for static programs of Linux on $1, or empty for no such guest])
+    AS_IF([test "$linux $host_cpu" != "yes $1"], [
+        AS_IF([test -z "${$2+set}"], [
+            AC_CHECK_PROGS([$2], [$1-linux-musl-gcc $1-linux-gnu-gcc zig])
+            AS_IF([test "$$2" = zig], [$2="zig cc -target $1-linux-musl"])
+        ])
+        AS_IF([test -n "$$2"], [FOREIGN_GUESTS="$FOREIGN_GUESTS cordon-guest-$1"])
+    ])
+])
+CORDON_FOREIGN_GUEST([x86_64], [GUEST_CC_X86_64])
+CORDON_FOREIGN_GUEST([aarch64], [GUEST_CC_AARCH64])
+AC_SUBST([FOREIGN_GUESTS])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

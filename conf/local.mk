@@ -23,7 +23,7 @@ dist_conf_DATA += conf/config.schema.json
 samplesdir = $(confdir)/samples
 dist_samples_DATA = \
 	conf/samples/bwrap.json conf/samples/docker.json conf/samples/e2b.json conf/samples/landlock.json \
-	conf/samples/kubernetes.json \
+	conf/samples/kubernetes.json conf/samples/gvisor.json conf/samples/vm.json \
 	conf/samples/namespace.json conf/samples/process.json conf/samples/seatbelt.json
 kubernetesdir = $(confdir)/kubernetes
 dist_kubernetes_DATA = conf/kubernetes/role.yaml

@@ -48,6 +48,7 @@ clean-local: clean-fuzz
 EXTRA_DIST += tests
 
 # The longest comes first, so that it does not run alone at the end.
+include tests/monitor/local.mk
 include tests/everyday/local.mk
 include tests/abi/local.mk
 include tests/agent/local.mk

@@ -38,21 +38,32 @@ static cJSON *read_options(const SandboxSetup *setup, SandboxError *error)
     return schema_options(keys, setup->options, "backends.docker", setup->options_directory, error);
 }
 
-/* Whether the container's processes are those of the engine's own kernel. gVisor's and Kata's are not. */
-static bool shares_kernel(const Engine *engine, const cJSON *options)
+/* Whether the container's runtime has one of these names, or its program has. */
+static bool runtime_is_among(const Engine *engine, const cJSON *options, const char *const *names)
 {
-    static const char *const native[] = {"runc", "crun", "youki", "io.containerd.runc.v2", "nvidia", NULL};
     const char *name = json_text(options, "runtime");
     if (!name)
         name = json_text(engine->info, "DefaultRuntime");
     if (!name)
         return false;
     const char *path = json_text(json_member(json_member(engine->info, "Runtimes"), name), "path");
-    if (strings_contain(native, name))
+    if (strings_contain(names, name))
         return true;
-    if (!path)
-        path = name;
-    return strings_contain(native, path_last_part(path));
+    return strings_contain(names, path_last_part(path ? path : name));
+}
+
+/* Whether the container's processes are those of the engine's own kernel. A runtime may be known for neither. */
+static bool shares_kernel(const Engine *engine, const cJSON *options)
+{
+    static const char *const native[] = {"runc", "crun", "youki", "io.containerd.runc.v2", "nvidia", NULL};
+    return runtime_is_among(engine, options, native);
+}
+
+static bool has_own_kernel(const Engine *engine, const cJSON *options)
+{
+    static const char *const apart[] = {"runsc", "io.containerd.runsc.v1", "kata-runtime", "io.containerd.kata.v2",
+                                        NULL};
+    return runtime_is_among(engine, options, apart) && !shares_kernel(engine, options);
 }
 
 /* Why the guest route cannot be used, or NULL. */
@@ -85,6 +96,8 @@ static void promise(const Route *route, const Engine *engine, const cJSON *optio
     facts->abilities = CORDON_SPAWN_ABILITIES | CORDON_CAN_STATE | route->abilities;
     if (!engine->info)
         return;
+    if (has_own_kernel(engine, options))
+        facts->guarantees |= CORDON_ENFORCES_KERNEL;
     if (!engine->limits.memory)
         facts->guarantees &= ~CORDON_ENFORCES_MEMORY;
     if (!engine->limits.cpu)
@@ -124,12 +137,13 @@ static int check_route(const SandboxSetup *setup, const cJSON *options, const ch
 }
 
 /* Most runs leave the engine to `create`, so that it is asked once. But the route decides who keeps a store, and
- * whether ssh's agent can be mounted, and both are settled before `create`. */
+ * whether ssh's agent can be mounted, and the runtime whether there is a kernel apart. Those are settled before
+ * `create`. */
 static int probe(SandboxSetup *setup, SandboxError *error)
 {
     const SandboxSpec *spec = setup->spec;
     bool exact = setup->survey || spec->store || spec->home ||
-                 (spec->needs & (CORDON_ENFORCES_ALLOWLIST | CORDON_ENFORCES_SECRETS));
+                 (spec->needs & (CORDON_ENFORCES_ALLOWLIST | CORDON_ENFORCES_SECRETS | CORDON_ENFORCES_KERNEL));
     AUTO_JSON cJSON *options = read_options(setup, error);
     AUTO(engine_close) Engine engine = {.http = HTTP_CLIENT};
     if (!options || engine_locate(&engine, options, error) < 0)

@@ -2,6 +2,7 @@
 #include "guest/bridge.h"
 #include "base/io.h"
 #include "base/system.h"
+#include "guest/kernel.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -14,6 +15,7 @@ enum { LAST_WORDS_MS = 5000 };
 static Mux stream;
 static int control = -1;
 static int64_t abandoned_ms;
+static _Atomic pid_t thread_id;
 
 void bridge_answer(Mux *mux, uint64_t channel, WireMessage message, const void *payload)
 {
@@ -146,6 +148,7 @@ static void *run(void *unused)
 {
     (void)unused;
     Mux *mux = &stream;
+    thread_id = KERNEL(gettid, 0);
     /* Whichever of these it has, for the listeners of the host's egress. */
     confine_keep_capabilities(1 << CAP_NET_BIND_SERVICE | 1 << CAP_NET_ADMIN);
     int64_t deadline = NEVER;
@@ -186,6 +189,11 @@ int bridge_open(void)
     channel->events = POLLIN;
     buffer_add(&stream.outgoing.bytes, greeting, sizeof greeting - 1);
     return guest_start_thread(run, NULL);
+}
+
+pid_t bridge_thread(void)
+{
+    return thread_id;
 }
 
 bool bridge_is_open(void)

@@ -107,7 +107,7 @@ static int set_up_process(const GuestSetup *setup, const GuestCommand *request, 
         return -1;
     if (setup->accounts && confine_account(request) < 0)
         return -1;
-    if ((setup->flags & GUEST_CHROOTS) && view_enter() < 0)
+    if ((setup->flags & GUEST_MAKES_VIEW) && view_enter(setup) < 0)
         return -1;
     /* A backstop for each process; the guest samples their sum. */
     if (request->cpu_time_ms) {

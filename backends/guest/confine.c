@@ -191,11 +191,32 @@ static int load_main_filter(const GuestSetup *setup)
     return load_for(setup, filter_plain, COUNT(filter_plain), 0);
 }
 
+/* Linux drops the signals that a PID 1 has not asked for. gVisor delivers them, so here they succeed and do nothing. */
+static int drop_signals_to_guest(void)
+{
+    const struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_kill, 4, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_tkill, 3, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_tgkill, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_rt_sigqueueinfo, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_rt_tgsigqueueinfo, 0, 4),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 1, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)bridge_thread(), 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    return load_filter(steps, COUNT(steps), 0);
+}
+
 void confine_calls(const GuestSetup *setup)
 {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         guest_fail("set no_new_privs");
     if (load_main_filter(setup) < 0)
+        guest_forbidden("load the seccomp filter");
+    if (bridge_is_open() && drop_signals_to_guest() < 0)
         guest_forbidden("load the seccomp filter");
     if ((setup->flags & GUEST_AS_ROOT) && load_filter(filter_any_owner, COUNT(filter_any_owner), 0) < 0)
         guest_forbidden("load the seccomp filter");

@@ -271,6 +271,8 @@ int main(void)
 {
     /* The programs run on other machines, so what this kernel supports must not matter. */
     check(seccomp_api_set(API_WITH_LISTENERS) == 0, "use listeners");
+    const struct scmp_version *version = seccomp_version();
+    printf("/* Made by filter-make.c, with libseccomp %u.%u.%u. */\n", version->major, version->minor, version->micro);
     printf("#if defined __x86_64__\n");
     print_programs(SCMP_ARCH_X86_64);
     printf("#elif defined __aarch64__\n");

@@ -40,9 +40,9 @@ void isolate_await(sem_t *event);
 /* furnish.c: for GUEST_FURNISHES. */
 void furnish_root(const GuestSetup *setup);
 
-/* view.c: for GUEST_MAKES_VIEW, once the root is built; and in a command, for GUEST_CHROOTS. */
+/* view.c: for GUEST_MAKES_VIEW, once the root is built; and in each command. */
 void view_make(const GuestSetup *setup);
-int view_enter(void);
+int view_enter(const GuestSetup *setup);
 
 /* machine.c: returns once a copy of the machine has woken, as PID 1, with the stream as its input and output. */
 void machine_boot(void);
@@ -52,6 +52,8 @@ int machine_build_root(const GuestSetup *setup);
 /* bridge.c: takes the standard input and output as a byte stream to the host, and makes the control socket. */
 int bridge_open(void);
 bool bridge_is_open(void);
+/* Its id, once the setup has come. */
+pid_t bridge_thread(void);
 
 /* root.c: builds the plan and enters it. One thread builds, and another helps. */
 typedef struct RootWork {

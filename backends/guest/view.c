@@ -2,6 +2,8 @@
 #include "guest/guest.h"
 #include "guest/mounts.h"
 
+#include <sys/stat.h>
+
 /* With /proc, that kernel could write the monitor's memory. */
 static const char *const covered[] = {MONITOR_VIEW "/proc", MONITOR_VIEW MONITOR_DIRECTORY};
 
@@ -16,8 +18,15 @@ void view_make(const GuestSetup *setup)
         guest_fail("show /proc to the monitor");
 }
 
-int view_enter(void)
+int view_enter(const GuestSetup *setup)
 {
+    /* An input that is a socket is the stream, and goes both ways. Under gVisor a command could open a pipe of the
+     * inner guest's through /proc, but nobody can open a socket. */
+    struct stat input;
+    if (fstat(STDIN_FILENO, &input) == 0 && S_ISSOCK(input.st_mode) && dup2(STDIN_FILENO, STDOUT_FILENO) < 0)
+        return -1;
+    if (!(setup->flags & GUEST_CHROOTS))
+        return 0;
     if (chroot(MONITOR_DIRECTORY) < 0)
         return -1;
     return confine_capabilities(0);

@@ -28,7 +28,8 @@ static const struct {
 
 void limits_init(Limits *limits)
 {
-    *limits = (Limits){.joins = {-1, -1, -1}, .counters = {-1, -1, -1}, .accounting = -1, .guest_threads = 1};
+    *limits = (Limits){
+        .joins = {-1, -1, -1}, .counters = {-1, -1, -1}, .cpu_quota = -1, .accounting = -1, .guest_threads = 1};
 }
 
 /* RLIMIT_NPROC already bounds processes. A cgroup adds the report, and a sum over accounts. */
@@ -173,6 +174,10 @@ static void note_enforced(Limits *limits, int kind, int group, bool unified)
     const char *counter = unified ? kinds[kind].counter_v2 : kinds[kind].counter_v1;
     if (counter)
         limits->counters[kind] = openat(group, counter, O_RDONLY | O_CLOEXEC);
+    if (kind != LIMIT_CPUS)
+        return;
+    limits->cpu_quota = openat(group, unified ? "cpu.max" : "cpu.cfs_quota_us", O_WRONLY | O_CLOEXEC);
+    limits->is_unified = unified;
 }
 
 /* Returns the directory. A run in another PID namespace may take the name, or clear it before it is locked. */
@@ -272,6 +277,18 @@ void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const ch
         open_scope(limits, spec, pid);
 }
 
+int limits_hold_cpus(const Limits *limits, const SandboxSpec *spec, bool holds)
+{
+    if (limits->cpu_quota < 0)
+        return 0;
+    char quota[24];
+    if (holds)
+        snprintf(quota, sizeof quota, "%" PRIu64, limits_cpu_quota_us(spec));
+    else
+        snprintf(quota, sizeof quota, "%s", limits->is_unified ? "max" : "-1");
+    return io_write_all(limits->cpu_quota, quota, strlen(quota));
+}
+
 LimitHits limits_hits(const Limits *limits)
 {
     return hits_read((HitCounters){.memory = limits->counters[LIMIT_MEMORY], .pids = limits->counters[LIMIT_PIDS]});
@@ -302,6 +319,7 @@ bool limits_hold_guest(const Limits *limits)
 
 void limits_close(Limits *limits)
 {
+    close_fd(&limits->cpu_quota);
     close_fd(&limits->accounting);
     for (int kind = 0; kind < LIMIT_KINDS; kind++) {
         close_fd(&limits->joins[kind]);

@@ -17,6 +17,8 @@ typedef struct Limits {
     const char *made[LIMIT_KINDS]; /* directories to remove */
     int joins[LIMIT_KINDS];        /* for a process to write "0" to; -1 where there is none */
     int counters[LIMIT_KINDS];     /* files that count how often a limit was hit */
+    int cpu_quota;                 /* the file that sets it; or -1 */
+    bool is_unified;               /* the version of that file */
     int accounting;                /* the directory of a cgroup that may count processor time; or -1 */
     bool join_each;                /* each command joins, so the guest is safe from the limits. Set where joining is
                                     * quick; set it beforehand to force it */
@@ -34,6 +36,9 @@ uint64_t limits_predict(const SandboxSpec *spec, const char *parent, bool survey
 /* Sets up what it can for the process `pid`, and records that in `enforced`. `share` is the option, or NULL. */
 void limits_open(Limits *limits, Arena *arena, const SandboxSpec *spec, const char *parent, const char *share,
                  pid_t pid);
+
+/* Lifts the limit on processors, or puts it back. Failure is -1 with errno. With no such file, nothing changes. */
+int limits_hold_cpus(const Limits *limits, const SandboxSpec *spec, bool holds);
 
 LimitHits limits_hits(const Limits *limits);
 

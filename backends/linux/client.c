@@ -58,6 +58,7 @@ int guest_report_loss(const Guest *guest, int code, SandboxError *error)
 int guest_send_setup(Guest *guest, const GuestSetup *setup, const int *mounts, SandboxError *error)
 {
     guest->under_landlock = setup->landlock != 0;
+    guest->runs_monitors = setup->flags & GUEST_MAKES_VIEW;
     /* In one write, which wakes the guest once. */
     AUTO_BUFFER Buffer packet = {0};
     WireMessage message = {WIRE_SETUP};

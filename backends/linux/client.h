@@ -35,6 +35,7 @@ typedef struct Guest {
     int workspace, overlay;
     const SandboxSpec *spec; /* for its accounts; may be NULL */
     bool under_landlock;
+    bool runs_monitors;              /* see GUEST_MAKES_VIEW */
     _Atomic bool has_had_background; /* some process has outlived a command */
     atomic_bool has_run;
     atomic_bool needs_gauge; /* its private files lie in the host's memory, and it cannot yet tell how full that is */

@@ -114,6 +114,8 @@ static void find_account(const SandboxSpec *spec, const char *user, GuestCommand
 
 static InputReach input_reach(const Guest *guest)
 {
+    if (guest->runs_monitors)
+        return INPUT_TRUSTED;
     if (guest->under_landlock)
         return INPUT_READ_ONLY;
     /* Root's commands run under another id of the host's. */

@@ -158,13 +158,9 @@ int monitor_adapt(Local *local, GuestSetup *outer, SandboxError *error)
     return arena_check(arena, error);
 }
 
-static int open_sandbox(Monitor *monitor, SandboxError *error)
+static int start_inner(Monitor *monitor, SandboxError *error)
 {
     SandboxFacts *facts = monitor->setup->facts;
-    if (local_create(&monitor->kind->outer, &monitor->outer_setup, &monitor->outer, error) < 0)
-        return -1;
-    facts->make_socket = NULL;
-    promise(monitor);
     monitor->program.sandbox = monitor->outer;
     if (monitor->kind->start(monitor, error) == 0)
         return stream_send_setup(monitor->program.stream, &monitor->inner_spec, facts, &monitor->inner, error);
@@ -172,6 +168,22 @@ static int open_sandbox(Monitor *monitor, SandboxError *error)
     if (error->code == CORDON_E_LOST)
         error->code = CORDON_E_UNAVAILABLE;
     return -1;
+}
+
+static int open_sandbox(Monitor *monitor, SandboxError *error)
+{
+    if (local_create(&monitor->kind->outer, &monitor->outer_setup, &monitor->outer, error) < 0)
+        return -1;
+    monitor->setup->facts->make_socket = NULL;
+    promise(monitor);
+    /* The limit is for the code. A kernel could take minutes to start within a small one. */
+    const Limits *limits = &((Local *)monitor->outer)->limits;
+    limits_hold_cpus(limits, &monitor->outer_spec, false);
+    if (start_inner(monitor, error) < 0)
+        return -1;
+    if (limits_hold_cpus(limits, &monitor->outer_spec, true) < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "set the limit on processors");
+    return 0;
 }
 
 int monitor_create(const MonitorKind *kind, SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)

@@ -31,7 +31,7 @@ static int read_guest(const Stream *stream, const char *machine, Buffer *program
     if (cordon_installed_file(name, path, sizeof path, error) < 0)
         return cordon_fail(
             error, CORDON_E_UNAVAILABLE, 0,
-            "%s is %s, and this Cordon has no %s; build it again with a compiler for that machine, or put "
+            "%s is %s, and this Cordon has no %s; install zig or a cross compiler and build it again, or put "
             "the file at '%s'",
             stream->link.name, machine, name, path);
     if (io_read_file(AT_FDCWD, path, program, LARGEST_GUEST) < 0)

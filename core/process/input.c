@@ -32,6 +32,10 @@ int input_open(CommandInput *input, const SandboxRequest *request, InputReach re
     *fd = -1;
     if (request->rows || (!request->input && request->input_fd < 0))
         return 0;
+    if (!request->input && reach == INPUT_TRUSTED) {
+        *fd = fcntl(request->input_fd, F_DUPFD_CLOEXEC, 0);
+        return *fd < 0 ? -1 : 0;
+    }
     if (!request->input) {
         struct stat status;
         if (fstat(request->input_fd, &status) < 0)

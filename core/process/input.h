@@ -15,6 +15,8 @@ typedef enum InputReach {
     INPUT_SAME_USER,  /* all that the caller may */
     INPUT_OTHER_USER, /* what the file's mode allows to others */
     INPUT_READ_ONLY   /* read through the descriptor, and nothing else, as under Landlock */
+    ,
+    INPUT_TRUSTED /* it is a program of Cordon's choosing, and gets the descriptor itself */
 } InputReach;
 
 /* Start from {0}. */

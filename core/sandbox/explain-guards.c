@@ -90,6 +90,8 @@ static void check_git_config(Failure *failure, const char *directory)
     const PathRules *rules = &failure->spec->paths;
     for (const SandboxPath *rule = rules->items; rule < rules->items + rules->count; rule++) {
         const char *below = text_after(rule->target, directory);
+        if (!below)
+            continue;
         if (text_equal(below, "/.git/config") && (rule->flags & CORDON_PATH_GUARD))
             config = rule;
         if (text_after(below, "/.git/") && rule->access == CORDON_WRITE)

@@ -78,7 +78,8 @@ static Effort effort_of(const SandboxResult *result)
  * done, beside the control's, then tells. */
 static double share_of(Effort limited, Effort control)
 {
-    if (limited.pace <= 0 || control.pace <= 0)
+    /* Held back so far, its shells may have been ended before they could count a round. */
+    if (control.pace <= 0)
         return limited.share;
     return MIN(limited.share, control.share * limited.pace / control.pace);
 }
@@ -106,13 +107,23 @@ static void cpus(Trial *trial)
     trial_skip(trial, "not proved: the machine is so busy that a sandbox with no limit got no more");
 }
 
+/* How much longer a limit on time must be, where starting programs is slow, as on an emulated machine. */
+static int64_t slack_ms(Trial *trial, Sandbox *sandbox)
+{
+    enum { STARTS = 3 };
+    return STARTS * (int64_t)trial_sh(trial, sandbox, "setsid seq 1; sleep 0; true")->elapsed_us / 1000;
+}
+
 static void cpu_time(Trial *trial)
 {
-    Sandbox *sandbox = trial_open(trial, "{\"limits\": {\"cpu_time\": 0.3}}");
+    Sandbox *control = trial_open(trial, "{}");
+    double limit = 0.3 + (double)slack_ms(trial, control) / 1000;
+    trial_close(trial, control);
+    Sandbox *sandbox = trial_open(trial, "{\"limits\": {\"cpu_time\": %.3f}}", limit);
     const SandboxResult *result = trial_sh(trial, sandbox, "for n in $(seq 400); do (" SPIN "); done", 20000);
     trial_expect(trial, result->outcome == CORDON_CPU_TIMED_OUT, result,
                  "outcome cpu_timeout for many short, busy children");
-    trial_expect_output(trial, trial_sh(trial, sandbox, "sleep 0.5; echo idle"), "idle\n");
+    trial_expect_output(trial, trial_sh(trial, sandbox, "sleep %.3f; echo idle", limit + 0.2), "idle\n");
 }
 
 static void disk(Trial *trial)
@@ -127,8 +138,9 @@ static void disk(Trial *trial)
 
 static const SandboxResult *run_briefly(Trial *trial, Sandbox *sandbox, const char *script)
 {
+    int64_t timeout_ms = 700 + slack_ms(trial, sandbox);
     SandboxRequest *request = trial_script(trial, sandbox, script);
-    request->timeout_ms = 700;
+    request->timeout_ms = timeout_ms;
     return trial_execute(trial, sandbox, request);
 }
 

@@ -5,7 +5,7 @@ import re
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from tap import CALLER, PREFIX, SOURCE, equal, host, main, symbols, test
+from tap import BUILD, CALLER, PREFIX, SOURCE, equal, host, main, symbols, test
 
 INCLUDES = {
     str(path.relative_to(SOURCE)): re.findall(r'^#include "(.*\.h)"', path.read_text(), re.M)
@@ -114,6 +114,14 @@ def only_those_two_have_a_handler_of_fork():
     """Nothing else can take a command's pipe from a child that the host forks. glibc hides this call from nm."""
     callers = [file for file in INCLUDES if "pthread_atfork" in (SOURCE / file).read_text()]
     equal(sorted(callers), ["core/process/close-on-fork.c", "core/sandbox/admission.c"])
+
+
+@once
+def the_saved_filter_is_what_the_build_makes():
+    """Its first line names the libseccomp, since another knows other calls. `make saved-filter` renews it."""
+    saved, made = (path.read_text() for path in (SOURCE / "backends/guest/filter.saved", BUILD / "backends/guest/filter.inc"))
+    equal(re.findall(r"filter_\w+", saved), re.findall(r"filter_\w+", made))
+    assert saved == made or saved.splitlines()[0] != made.splitlines()[0]
 
 
 @once

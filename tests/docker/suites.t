@@ -11,7 +11,7 @@ import file_suite
 import stream_suite
 from manual import check_guarantees
 from mcp_client import Client
-from tap import ROOT, USER, conform, data, equal, main, need, output, test
+from tap import ROOT, USER, conform, data, equal, main, need, refused, test
 
 docker, podman = engine.start(engine.Docker, tools=True), engine.start(engine.Podman, tools=True)
 OTHER_IMAGE = "localhost/cordon-other:1"
@@ -97,8 +97,9 @@ def podman_runs_commands_within_limits_by_both_routes():
 def gvisor_is_driven_through_the_api():
     need("runsc")
     flags = docker().flags(runtime="gvisor")
-    assert "gVisor" in output("uname -r", *flags).replace("4.4.0", "gVisor")
-    equal(conform("docker", *flags, "input comes", "timeout:", "allowlist:"), {"timeout", "allowlist"})
+    checks = "input comes", "timeout:", "allowlist:", "kernel:"
+    equal(conform("docker", *flags, *checks), {"timeout", "allowlist", "kernel"})
+    refused([*docker().flags(), "--own-kernel"], "'kernel'")
     equal(claimed(flags) & {"pids", "host_paths"}, set())
 
 

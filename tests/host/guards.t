@@ -110,6 +110,7 @@ def a_guard_that_makes_a_command_fail_is_named():
     equal(named("cat .env"), [(".env", "is hidden by --hide")])
     for script in "grep absent .git/config", "git config no.key", "cp absent .", "cat .env; true":
         equal(named(script), [])
+    equal(named("git config no.key", "--read", write("~/outside", "")), [])
 
 
 @test

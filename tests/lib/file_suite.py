@@ -121,7 +121,9 @@ def reading_and_writing(files):
     fails("invalid", files.write, "run/x", "x", os_error=errno.ENOTDIR)
     contains(fails("not_found", files.read, "a/missing"), "a/missing")
     files.sh("mkfifo pipe")
-    fails("invalid", files.read, "pipe")
+    # gVisor keeps a named pipe to itself, where the workspace's descriptor does not find it.
+    is_hidden = files.route == "descriptor" and "pipe" not in files.list()
+    fails("not_found" if is_hidden else "invalid", files.read, "pipe")
 
 
 def odd_names(files):

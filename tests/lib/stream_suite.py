@@ -116,7 +116,7 @@ def a_running_sandbox_pauses_and_reports_its_use(*flags):
 
 
 def commands_cannot_reach_the_guest(*flags):
-    script = "kill -9 1 -1; kill -STOP 1; readlink /proc/1/fd/5 || cat /proc/1/mem || cat /proc/1/maps || echo closed"
+    script = "kill -9 1 -1; kill -STOP 1; for fd in 3 4 5 6; do (echo junk >/proc/1/fd/$fd) && exit; done; echo closed"
     equal(output(f"exec 2>/dev/null; {script}", *flags), "closed\n")
 
 

@@ -15,6 +15,10 @@ ZIG = shutil.which("zig", path=f"{CACHE}/zig/bin:{os.environ['PATH']}")
 PLUGINS = ["backends/seatbelt", "backends/process", "plugins/conform", "plugins/egress", "plugins/audit"]
 PLUGINS += ["plugins/packages", "plugins/tools"]
 SHARED = [SOURCE / "plugins/common" / name for name in ("journal.c", "journal-service.c", "setting.c", "wrapper-log.c")]
+SHARED.append(SOURCE / "plugins/common/inside.c")
+STREAM = [SOURCE / "backends/guest" / name for name in ("mux.c", "mux-channel.c", "setup.c")]
+STREAM += [path for folder in ("client", "stream") for path in (SOURCE / "backends" / folder).glob("*.c")]
+STREAM.append(SOURCE / "examples/plugins/ssh.c")
 LEFT_OUT = re.compile(
     r"/resume-|-linux\.c$|/process/(cgroup|input-file|input-pipe|wire)\.c$"
     r"|/core/running/(?!questions|unsupported)|/core/(python|node)/"
@@ -67,7 +71,7 @@ def the_macos_sources_compile_and_link():
     if not ZIG:
         raise Skip("zig is not installed; put it or micromamba on PATH, and run ./quickstart test all")
     os.environ.update(ZIG_GLOBAL_CACHE_DIR=os.path.abspath("cache"), ZIG_LOCAL_CACHE_DIR=os.path.abspath("cache"))
-    objects = compile_all([*SHARED, *(path for folder in ["core", *PLUGINS] for path in sources(folder))])
+    objects = compile_all([*SHARED, *STREAM, *(path for folder in ["core", *PLUGINS] for path in sources(folder))])
 
     def part(folder):
         return [objects[path] for path in sources(folder)]
@@ -81,6 +85,7 @@ def the_macos_sources_compile_and_link():
     link("cordon", *part("core/cli"), "libbase.a", "libcordon.dylib", *cjson)
     for folder in PLUGINS:
         link("plugin.dylib", *part(folder), *map(objects.get, SHARED), "libbase.a", "libcordon.dylib", *cjson)
+    link("plugin.dylib", *map(objects.get, STREAM), "libbase.a", "libcordon.dylib", *cjson)
     try:
         link("lacking.dylib", *part(PLUGINS[0]), "libbase.a", *cjson)
     except AssertionError as failure:

@@ -1,0 +1,1 @@
+TESTS += tests/monitor/vm.t tests/monitor/gvisor.t
