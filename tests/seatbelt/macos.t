@@ -23,6 +23,13 @@ LEFT_OUT = re.compile(
     r"/resume-|-linux\.c$|/process/(cgroup|input-file|input-pipe|wire)\.c$"
     r"|/core/running/(?!questions|unsupported)|/core/(python|node)/"
 )
+# Zig leaves this one of macOS's headers out.
+XATTR_H = """#include <sys/types.h>
+ssize_t flistxattr(int, char *, size_t, int);
+ssize_t fgetxattr(int, const char *, void *, size_t, u_int32_t, int);
+int fsetxattr(int, const char *, const void *, size_t, u_int32_t, int);
+int fremovexattr(int, const char *, int);
+"""
 MACH_O_64, ARM64, PROGRAM, LIBRARY = 0xFEEDFACF, 0x0100000C, 2, 6
 
 
@@ -51,6 +58,7 @@ def cjson_stub():
 
 def compile_all(paths):
     shutil.copy(Path(host("pkg-config", "--variable=includedir", "libcjson").strip()) / "cjson/cJSON.h", ".")
+    write("sys/xattr.h", XATTR_H)
     folders = [".", BUILD, *(SOURCE / name for name in ("core/include", "core", "backends", "plugins"))]
     flags = [f"-I{folder}" for folder in folders] + ["-include", "build-config.h", "-std=c11", "-fvisibility=hidden"]
     flags += ["-Wall", "-Wextra", "-Werror", "-Wno-missing-field-initializers"]
