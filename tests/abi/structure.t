@@ -119,7 +119,9 @@ def only_those_two_have_a_handler_of_fork():
 @once
 def the_saved_filter_is_what_the_build_makes():
     """Its first line names the libseccomp, since another knows other calls. `make saved-filter` renews it."""
-    saved, made = (path.read_text() for path in (SOURCE / "backends/guest/filter.saved", BUILD / "backends/guest/filter.inc"))
+    saved, made = (
+        path.read_text() for path in (SOURCE / "backends/guest/filter.saved", BUILD / "backends/guest/filter.inc")
+    )
     equal(re.findall(r"filter_\w+", saved), re.findall(r"filter_\w+", made))
     assert saved == made or saved.splitlines()[0] != made.splitlines()[0]
 

@@ -1,4 +1,4 @@
-"""What must hold on `gvisor` and on `vm`, beyond conformance: the same root, grants, guards and images as on `namespace`.
+"""What must hold on `gvisor` and on `vm`, beyond conformance: the root, grants, guards and images of `namespace`.
 
 @test(each=monitor_suite.CHECKS)
 def monitor(check):
@@ -14,7 +14,8 @@ import engine
 from tap import CORDON, contains, data, equal, host, need, output, refused, result, wait_until, write
 
 WORK = """set -e; id; hostname; pwd; echo $HOME; ls -d / /usr/bin; touch /etc/x /usr/x 2>/dev/null || echo read-only
-    git init -q .; echo one >a; git add a; git -c user.name=A -c user.email=a@example.test commit -qm one; git status -s
+    git init -q .; echo one >a; git add a
+    git -c user.name=A -c user.email=a@example.test commit -qm one; git status -s
     ln -s a link; ln a hard; mkfifo /tmp/pipe; chmod 600 a; stat -c '%a %U %h %F' a link; test -p /tmp/pipe
     tar -cf /tmp/t a; tar -tf /tmp/t
     python3 -c "
