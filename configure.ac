@@ -121,7 +121,7 @@ AS_IF([test "$linux" = yes], [
 AC_DEFUN([CORDON_FOREIGN_GUEST], [
     AC_ARG_VAR([$2], [C compiler for static programs of Linux on $1, or empty for no such guest])
     AS_IF([test "$linux $host_cpu" != "yes $1"], [
-        AS_IF([test -z "${$2+set}"], [
+        AS_IF([test -z "${$2+set}$SANITIZE"], [
             AC_CHECK_PROGS([$2], [$1-linux-musl-gcc $1-linux-gnu-gcc zig])
             AS_IF([test "$$2" = zig], [$2="zig cc -target $1-linux-musl"])
         ])
