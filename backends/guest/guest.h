@@ -36,6 +36,11 @@ void isolate_become_user(const GuestSetup *setup);
 /* Makes a user namespace in which root, who owns every file under a rootless gVisor, has that id. */
 int isolate_rename_root(uid_t id);
 void isolate_await(sem_t *event);
+/* Enters a new network, which has only loopback. Failure is -1 with errno. */
+int isolate_network(void);
+
+/* nest.c: returns in a child that is PID 1. The arguments are those after --nest. */
+void nest(char **arguments);
 
 /* furnish.c: for GUEST_FURNISHES. */
 void furnish_root(const GuestSetup *setup);

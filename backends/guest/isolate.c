@@ -103,13 +103,27 @@ static pthread_t start_builder(GuestSetup *setup)
     return thread;
 }
 
-static void make_network(void)
+int isolate_network(void)
 {
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     if (unshare(CLONE_NEWNET) < 0)
-        guest_forbidden("make the network namespace");
+        return -1;
     AUTO_FD int probe = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (probe < 0 || ioctl(probe, SIOCSIFFLAGS, &loopback) < 0)
+    if (probe < 0)
+        return -1;
+    if (ioctl(probe, SIOCSIFFLAGS, &loopback) == 0)
+        return 0;
+    /* gVisor lacks that request, and its loopback is up from the start. */
+    int cause = errno;
+    if (ioctl(probe, SIOCGIFFLAGS, &loopback) == 0 && (loopback.ifr_flags & IFF_UP))
+        return 0;
+    errno = cause;
+    return -1;
+}
+
+static void make_network(void)
+{
+    if (isolate_network() < 0)
         guest_forbidden("make the network namespace");
 }
 

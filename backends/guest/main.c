@@ -2,6 +2,7 @@
  *
  * Usage: cordon-guest [--isolate | --isolate-online | --landlock | --stream | --stream-once | SOCKET]
  *        cordon-guest --stream-as ID | --machine
+ *        cordon-guest --stream-once --nest open|closed [SOURCE TARGET]...
  *        cordon-guest --exec-as PROGRAM [ARGUMENT...]
  * With no path to connect to, the control socket is descriptor 3. To isolate, it needs capabilities in a user
  * namespace; with --landlock it needs nothing; otherwise something else has built the sandbox. With --stream, the host
@@ -202,6 +203,8 @@ int main(int argc, char **argv)
     if (argc > 2 && text_equal(argument, "--exec-as"))
         exec_as(argv + 2);
     Mode mode = mode_of(argument);
+    if (mode == STREAM && argc > 3 && text_equal(argv[2], "--nest"))
+        nest(argv + 3);
     if (getpid() != 1 && mode != LANDLOCK) {
         fputs("cordon-guest is started by Cordon, as the first process of a sandbox\n", stderr);
         return USAGE_STATUS;

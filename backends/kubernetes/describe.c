@@ -1,46 +1,14 @@
-/* The pod that a sandbox asks for, and the scripts that its containers run.
- *
- * The kubelet starts a container only when the one before it has finished its postStart hook. So `link` can make the
- * directories and files that `sandbox` then mounts, as their owner, with no init container to wait for. */
+/* The pod that a sandbox asks for. */
 #include "base/error.h"
 #include "base/json-message.h"
 #include "base/system.h"
 #include "kubernetes/pod.h"
+#include "kubernetes/scripts.h"
 
 #include <inttypes.h>
 #include <sys/param.h>
 
 #define DEFAULT_IMAGE "docker.io/library/debian:stable-slim"
-#define LINK "/run/cordon/link"
-#define FILES "/run/cordon/files"
-/* Wrappers keep most of their files here. One mount serves them all, so a ready pod fits whichever there are. */
-#define OWN_ETC "cordon"
-/* Any user may write to the kubelet's file for last words, which is on the node's disk. So it goes out of reach. */
-#define LAST_WORDS "hidden/log"
-
-/* Its arguments are the files that go in /etc. */
-static const char prepare_script[] =
-    "set -e; cd " LINK "; mkfifo in out; mkdir hidden; : >" LAST_WORDS "; chmod 0 hidden\n"
-    "cd " FILES "; mkdir -p workspace home etc/" OWN_ETC "; mkdir -m 1777 tmp var shm\n"
-    "for name; do\n"
-    "  case $name in */*) mkdir -p \"etc/${name%/*}\";; esac; : >\"etc/$name\"\n"
-    "done";
-
-/* $0 is how long to wait for the exec. Opening the FIFOs and leaving gives the other container the end of its input. */
-static const char link_script[] = "trap 'exit 0' TERM; cd " LINK "; sleep \"$0\" & wait\n"
-                                  "if [ -p in ]; then exec 3<>in 4<>out; rm in out; exit; fi\n"
-                                  "while :; do sleep 86400 & wait; done";
-
-/* The FIFOs lose their names before any command runs. */
-const char *const link_command[] = {"/bin/sh", "-c",
-                                    "cd " LINK " && [ -p in ] && exec 3>in 4<out && rm in out || exit\n"
-                                    "{ cat <&4; kill 1; } 3>&- &\n"
-                                    "exec cat >&3 4<&-",
-                                    NULL};
-
-/* The stream starts with the container's variables, and an empty one after the last. */
-static const char sandbox_script[] =
-    "exec <" LINK "/in >" LINK "/out && cat /proc/1/environ && printf '\\0' && " STREAM_BOOTSTRAP;
 
 /* A limit on processes counts all that a user id has on a node, so each pod gets its own. These fit in a tar header. */
 enum { FIRST_ID = 1000000, ID_COUNT = 1000000 };
@@ -69,6 +37,47 @@ bool describe_is_own_id(uint32_t id)
 const char *describe_image(const Site *site)
 {
     return text_or(site->setup->spec->image, text_or(text_at(site->options, "image"), DEFAULT_IMAGE));
+}
+
+/* gVisor has no standard name, and a namespace's role cannot read a RuntimeClass. */
+bool describe_is_nested(const Site *site)
+{
+    const char *name = text_or(text_at(site->options, "runtime_class"), "");
+    return strstr(name, "gvisor") || strstr(name, "runsc");
+}
+
+/* The writable directories, in pairs: the name in the volume `files`, and the path for commands. */
+static Strings list_directories(Arena *arena, const Site *site)
+{
+    const SandboxFacts *facts = site->setup->facts;
+    Strings pairs = {0};
+    strings_extend(arena, &pairs, (const char *const[]){"workspace", facts->workspace, "home", facts->home, NULL});
+    strings_extend(arena, &pairs, (const char *const[]){"tmp", "/tmp", "var", "/var/tmp", "shm", "/dev/shm", NULL});
+    return pairs;
+}
+
+Strings describe_exec(Arena *arena, const Site *site, bool is_online, const char **container)
+{
+    Strings argv = {0};
+    if (!describe_is_nested(site)) {
+        *container = "link";
+        strings_extend(arena, &argv, (const char *const[]){"/bin/sh", "-c", join_script, NULL});
+        return argv;
+    }
+    *container = "sandbox";
+    strings_extend(arena, &argv, (const char *const[]){"/bin/sh", "-c", nest_script, FILES "/cordon-guest", NULL});
+    strings_extend(arena, &argv, (const char *const[]){is_online ? "open" : "closed", FILES "/etc", "/etc", NULL});
+    Strings pairs = list_directories(arena, site);
+    for (size_t i = 0; i + 1 < pairs.count; i += 2) {
+        strings_add(arena, &argv, arena_format(arena, FILES "/%s", pairs.items[i]));
+        strings_add(arena, &argv, pairs.items[i + 1]);
+    }
+    return argv;
+}
+
+static const char *seconds_to_wait(Arena *arena, Purpose purpose)
+{
+    return arena_format(arena, "%d", purpose == FOR_READY ? READY_SECONDS : CONNECT_SECONDS);
 }
 
 static void put_texts(JsonWriter *json, const char *name, const char *const *texts)
@@ -136,8 +145,7 @@ static void begin_container(JsonWriter *json, const Site *site, const char *name
 
 static void put_link(JsonWriter *json, Arena *arena, const Site *site, Purpose purpose, const Strings *etc)
 {
-    int seconds = purpose == FOR_READY ? READY_SECONDS : CONNECT_SECONDS;
-    begin_container(json, site, "link", link_script, arena_format(arena, "%d", seconds));
+    begin_container(json, site, "link", link_script, seconds_to_wait(arena, purpose));
     Strings prepare = {0};
     strings_extend(arena, &prepare, (const char *const[]){"/bin/sh", "-c", prepare_script, "sh", NULL});
     strings_extend(arena, &prepare, etc->items);
@@ -162,24 +170,38 @@ static void put_link(JsonWriter *json, Arena *arena, const Site *site, Purpose p
     json_end(json, '}');
 }
 
-static void put_sandbox(JsonWriter *json, Arena *arena, const Site *site, const Strings *etc)
+static void put_requests(JsonWriter *json, Arena *arena, const SandboxSpec *spec)
 {
-    const SandboxSpec *spec = site->setup->spec;
-    const SandboxFacts *facts = site->setup->facts;
-    begin_container(json, site, "sandbox", sandbox_script, "/tmp/cordon-guest");
-    json_put_text(json, "terminationMessagePath", LINK "/" LAST_WORDS);
     json_begin(json, "resources", '{');
     put_amounts(json, arena, "requests", request_within(MEMORY_REQUEST, spec->memory),
                 request_within(MILLICPU_REQUEST, spec->millicpus));
     json_end(json, '}');
+}
 
+/* The mounts only make places for the guest's own. A subPath is made on the node, where gVisor's volume may not be. */
+static void put_nested_sandbox(JsonWriter *json, Arena *arena, const Site *site, Purpose purpose)
+{
+    begin_container(json, site, "sandbox", holder_script, seconds_to_wait(arena, purpose));
+    put_requests(json, arena, site->setup->spec);
+    json_begin(json, "volumeMounts", '[');
+    put_mount(json, "files", NULL, FILES, false);
+    Strings pairs = list_directories(arena, site);
+    for (size_t i = 0; i + 1 < pairs.count; i += 2)
+        put_mount(json, "link", NULL, pairs.items[i + 1], false);
+    json_end(json, ']');
+    json_end(json, '}');
+}
+
+static void put_sandbox(JsonWriter *json, Arena *arena, const Site *site, const Strings *etc)
+{
+    begin_container(json, site, "sandbox", sandbox_script, "/tmp/cordon-guest");
+    json_put_text(json, "terminationMessagePath", LINK "/" LAST_WORDS);
+    put_requests(json, arena, site->setup->spec);
     json_begin(json, "volumeMounts", '[');
     put_mount(json, "link", NULL, LINK, true);
-    put_mount(json, "files", "workspace", facts->workspace, false);
-    put_mount(json, "files", "home", facts->home, false);
-    put_mount(json, "files", "tmp", "/tmp", false);
-    put_mount(json, "files", "var", "/var/tmp", false);
-    put_mount(json, "files", "shm", "/dev/shm", false);
+    Strings pairs = list_directories(arena, site);
+    for (size_t i = 0; i + 1 < pairs.count; i += 2)
+        put_mount(json, "files", pairs.items[i], pairs.items[i + 1], false);
     put_mount(json, "files", "etc/" OWN_ETC, "/etc/" OWN_ETC, false);
     EACH_STRING(name, etc->items)
         put_mount(json, "files", arena_format(arena, "etc/%s", *name), arena_format(arena, "/etc/%s", *name), false);
@@ -216,12 +238,16 @@ static void put_defaults(JsonWriter *json, Arena *arena, const Site *site, Purpo
     json_begin(json, "securityContext", '{');
     put_ids(json, FIRST_ID);
     /* As under the other backends, a server inside, or a wrapper's listener, can have port 80. */
-    if (site->setup->spec->network != CORDON_NETWORK_ALL)
+    if (site->setup->spec->network != CORDON_NETWORK_ALL && !describe_is_nested(site))
         json_put_raw(json, "sysctls", "[{\"name\": \"net.ipv4.ip_unprivileged_port_start\", \"value\": \"0\"}]");
     json_end(json, '}');
     json_begin(json, "containers", '[');
-    put_link(json, arena, site, purpose, &etc);
-    put_sandbox(json, arena, site, &etc);
+    if (describe_is_nested(site)) {
+        put_nested_sandbox(json, arena, site, purpose);
+    } else {
+        put_link(json, arena, site, purpose, &etc);
+        put_sandbox(json, arena, site, &etc);
+    }
     json_end(json, ']');
     json_begin(json, "volumes", '[');
     put_volume(json, arena, "link", 0);

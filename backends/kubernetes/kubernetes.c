@@ -93,6 +93,8 @@ static int probe(SandboxSetup *setup, SandboxError *error)
         setup->facts->guarantees &= ~CORDON_ENFORCES_NETWORK;
     if (text_at(site.options, "runtime_class"))
         setup->facts->guarantees &= ~CORDON_ENFORCES_PIDS;
+    if (describe_is_nested(&site))
+        setup->facts->guarantees &= ~CORDON_ENFORCES_DISK;
     return 0;
 }
 
@@ -155,7 +157,7 @@ static int start_guest(Pod *pod, const SandboxSetup *setup, SandboxError *error)
     if (plan.gid == CORDON_NO_ID)
         plan.gid = 0;
     drop_what_is_lost(pod->object, facts);
-    if (is_closed(setup->spec))
+    if (is_closed(setup->spec) && !describe_is_nested(pod->site))
         plan.flags |= STREAM_CLOSE_NETWORK;
     if (setup->spec->pids && (facts->guarantees & CORDON_ENFORCES_PIDS))
         plan.processes = setup->spec->pids + LINK_PROCESSES;
@@ -170,14 +172,15 @@ static int start_guest(Pod *pod, const SandboxSetup *setup, SandboxError *error)
 static int obtain_pod(Kubernetes *self, SandboxError *error)
 {
     Pod *pod = &self->pod;
+    bool is_online = !is_closed(self->site.setup->spec);
     self->took_ready_pod = ready_count(&self->site) && stock_take(pod);
-    if (self->took_ready_pod && pod_connect(pod, error) == 0)
+    if (self->took_ready_pod && pod_connect(pod, is_online, error) == 0)
         return 0;
     /* A ready pod may have been lost meanwhile. Nothing has run in it, so a new one can stand in. */
     pod_close(pod);
     if (pod_create(pod, FOR_SANDBOX, error) < 0)
         return -1;
-    return pod_connect(pod, error);
+    return pod_connect(pod, is_online, error);
 }
 
 static void *keep_house(void *context)

@@ -88,6 +88,19 @@ static int find_trouble(Arena *arena, Pod *pod, int64_t deadline, const char **t
     }
 }
 
+/* What the exec wrote to its standard error, or the status of one that never ran. Its exit code says nothing. */
+static const char *complaint_of(Arena *arena, const Pod *pod)
+{
+    const char *text = pod->exec.reader.complaint;
+    const char *status = strstr(text, "{\"metadata\"");
+    size_t size = strlen(text);
+    if (status && !strstr(status, "InternalError"))
+        size = (size_t)(status - text);
+    if (!size)
+        return "";
+    return arena_format(arena, ": %s", api_quote(arena, arena_bytes(arena, text, size)));
+}
+
 static void explain(void *context, SandboxError *error)
 {
     Pod *pod = context;
@@ -110,12 +123,17 @@ static void explain(void *context, SandboxError *error)
     else if (is_silent)
         cordon_fail(error, CORDON_E_LOST, 0, "%s, though the API server does: its node %s may be gone", symptom, node);
     else
-        cordon_fail(error, CORDON_E_LOST, 0, "the stream to the pod %s, on the node %s, was cut%s%s", pod->name, node,
-                    *pod->exec.reader.complaint ? ": " : "", api_quote(&arena, pod->exec.reader.complaint));
+        cordon_fail(error, CORDON_E_LOST, 0, "the stream to the pod %s, on the node %s, was cut%s", pod->name, node,
+                    complaint_of(&arena, pod));
 }
 
 static int fail_to_read(Pod *pod, bool is_silent, SandboxError *error)
 {
+    if (is_silent && text_at(pod->object, "spec.runtimeClassName") && !describe_is_nested(pod->site))
+        return cordon_fail(error, CORDON_E_SETUP, 0,
+                           "the containers of the pod %s did not join, so their runtime may not share FIFOs. If it is "
+                           "gVisor, set backends.kubernetes.runtime_class to a name with 'gvisor' or 'runsc' in it",
+                           pod->name);
     cordon_fail(error, CORDON_E_LOST, 0, "the pod %s %s", pod->name,
                 is_silent ? "did not answer" : "closed its stream");
     if (is_silent)
@@ -161,12 +179,14 @@ static ssize_t receive_output(void *pod, void *data, size_t size)
     return exec_receive(&((Pod *)pod)->exec, data, size);
 }
 
-int pod_connect(Pod *pod, SandboxError *error)
+int pod_connect(Pod *pod, bool is_online, SandboxError *error)
 {
     Cluster *cluster = &pod->site->cluster;
-    if (pod_await_running(pod, error) < 0)
+    const char *container;
+    Strings argv = describe_exec(&pod->arena, pod->site, is_online, &container);
+    if (arena_check(&pod->arena, error) < 0 || pod_await_running(pod, error) < 0)
         return -1;
-    if (exec_open(&pod->exec, cluster, pod->name, "link", link_command, error) < 0)
+    if (exec_open(&pod->exec, cluster, pod->name, container, argv.items, error) < 0)
         return cordon_fail_within(error, "exec in the pod %s, on the node %s", pod->name,
                                   api_quote(&pod->arena, text_or(text_at(pod->object, "spec.nodeName"), "?")));
     if (read_variables(pod, error) < 0)

@@ -3,7 +3,11 @@
  *   host --exec, kept open--> `link`: cat, both ways --two FIFOs--> `sandbox`: the guest, as PID 1 --fork--> command
  *
  * An attach would pass the stream through the container's log. An exec in the sandbox's own container would be within
- * reach of commands and their limits. Both containers end when the stream does, or when nobody connects in time. */
+ * reach of commands and their limits. Both containers end when the stream does, or when nobody connects in time.
+ *
+ * gVisor shares no FIFO between containers, but lets any user make namespaces. So a pod there is nested instead:
+ *
+ *   host --exec, kept open--> `sandbox`: sh --fork--> the guest, as PID 1 of its own namespaces --fork--> command */
 #ifndef CORDON_KUBERNETES_POD_H
 #define CORDON_KUBERNETES_POD_H
 
@@ -52,9 +56,10 @@ char *describe_one(const cJSON *description, const char *name, SandboxError *err
 /* Whether the id is one that describe_one() picks. */
 bool describe_is_own_id(uint32_t id);
 const char *describe_image(const Site *site);
-/* What the exec in the `link` container runs. */
-extern const char *const link_command[];
-/* How many processes that container has then. They have the sandbox's user id. */
+bool describe_is_nested(const Site *site);
+/* The command of the exec that carries the stream, and its container. */
+Strings describe_exec(Arena *arena, const Site *site, bool is_online, const char **container);
+/* How many processes `link` has then. They have the sandbox's user id. */
 enum { LINK_PROCESSES = 5 };
 
 /* patch.c */
@@ -85,8 +90,8 @@ int pod_random_name(char name[static POD_NAME_SIZE], SandboxError *error);
 int pod_create(Pod *pod, Purpose purpose, SandboxError *error);
 /* Reads `object` anew. Fails with CORDON_E_NOT_FOUND if the pod is gone. */
 int pod_refresh(Pod *pod, SandboxError *error);
-/* Waits until it runs, and connects to its guest. */
-int pod_connect(Pod *pod, SandboxError *error);
+/* Waits until it runs, and connects to its guest. A nested one that is not online gets a network of its own. */
+int pod_connect(Pod *pod, bool is_online, SandboxError *error);
 /* Ends and deletes it, if it exists, and leaves `pod` as it was at the start. */
 void pod_close(Pod *pod);
 void pod_delete(Cluster *cluster, const char *name);

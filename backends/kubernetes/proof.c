@@ -47,7 +47,7 @@ static int probe_start(Probe *probe, SandboxError *error)
     SandboxSetup setup = *probe->pod.site->setup;
     probe->facts = *setup.facts;
     setup.facts = &probe->facts;
-    if (pod_connect(&probe->pod, error) < 0)
+    if (pod_connect(&probe->pod, true, error) < 0)
         return -1;
     return stream_start(probe->pod.stream, &setup, &(StreamPlan){0}, error);
 }

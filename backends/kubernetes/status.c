@@ -32,7 +32,8 @@ static const char *reason_of(Arena *arena, const cJSON *part)
 
 bool status_is_running(const cJSON *object)
 {
-    return state_of(object, "link", "running") && state_of(object, "sandbox", "running");
+    bool has_link = patch_find(json_at(object, "status.containerStatuses"), "name", "link");
+    return state_of(object, "sandbox", "running") && (!has_link || state_of(object, "link", "running"));
 }
 
 bool status_ran_out_of_memory(const cJSON *object)

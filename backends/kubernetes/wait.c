@@ -5,12 +5,17 @@
 #include "base/schema.h"
 #include "kubernetes/pod.h"
 
+#include <sys/param.h>
+
 /* How long a watch runs before a pod that has not changed is looked into. */
 enum { LOOK_MS = 2000, DEFAULT_SCHEDULE_MS = 15000 };
+/* A busy node takes a while over a pod, even with no image to pull. */
+enum { TIMEOUTS_TO_START = 8 };
 
 typedef struct Waiting {
     Pod *pod;
     int64_t began, scheduled; /* by clock_us(); the second is 0 until a node has the pod */
+    int64_t last_pulling;     /* likewise: when it was last seen to pull the image */
     const char *last_told;
 } Waiting;
 
@@ -97,12 +102,19 @@ static int check_events(Waiting *waiting, bool is_late, SandboxError *error)
     AUTO_JSON cJSON *listing = api_events(&pod->site->cluster, pod->name);
     const cJSON *events = json_member(listing, "items");
     const cJSON *pulling = patch_find(events, "reason", "Pulling");
-    if (pulling) {
+    bool has_pulled = patch_find(events, "reason", "Pulled");
+    if (pulling && !has_pulled) {
         tell(waiting, api_quote(&pod->arena, text_or(text_at(pulling, "message"), "")));
+        waiting->last_pulling = clock_us();
         return 0;
     }
+    int64_t limit_ms = TIMEOUTS_TO_START * pod->site->cluster.http.timeout_ms;
+    if (has_passed(MAX(waiting->scheduled, waiting->last_pulling), limit_ms))
+        return cordon_fail(
+            error, CORDON_E_SETUP, 0, "the node %s did not start the pod %s within %g s, and gave no reason",
+            api_quote(&arena, text_at(pod->object, "spec.nodeName")), pod->name, (double)limit_ms / 1000);
     /* A node often gets past a first failure. */
-    if (!is_late || patch_find(events, "reason", "Pulled"))
+    if (!is_late || has_pulled)
         return 0;
     EACH_STRING(reason, failures) {
         const cJSON *event = patch_find(events, "reason", *reason);

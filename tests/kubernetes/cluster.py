@@ -39,7 +39,7 @@ HERE = Path(__file__).resolve().parent
 CLONE_NEWNET = 0x40000000
 
 
-def start():
+def start(more_images=None):
     """Returns the cluster, or skips every test."""
     for program in NEEDED:
         if not shutil.which(program, path=PATH):
@@ -48,7 +48,7 @@ def start():
         tap.skip_all("starting a cluster takes root")
     if not (machine.CGROUPS / "memory").is_dir():
         tap.skip_all("the test cluster needs cgroup v1")
-    return Cluster()
+    return Cluster({**images(), **(more_images or {})})
 
 
 def images():
@@ -80,7 +80,7 @@ def kubeconfig(user, namespace="default", **cluster):
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, images):
         self.owner = os.getpid()
         self.directory = Path(tempfile.mkdtemp(dir=tap.TOP))
         self.directory.chmod(0o755)
@@ -91,7 +91,7 @@ class Cluster:
         self._make_network()
         self._make_keys()
         self._start("plane", [HERE / "cluster_machine.py", "plane", self.directory])
-        for number, (name, image) in enumerate(images().items()):
+        for number, (name, image) in enumerate(images.items()):
             tap.write(self.directory / f"{number}.image", builder.layer(*image.saved_files(name).items()))
         for number in machine.NODES:
             self._start_node(number)
@@ -188,6 +188,15 @@ class Cluster:
     def kubectl(self, *arguments):
         cache = tempfile.mkdtemp(prefix="kubectl-", dir=os.environ.get("TMPDIR", tap.TOP))
         return tap.host(KUBECTL, "--kubeconfig", self.admin, "--cache-dir", cache, *arguments)
+
+    def add_runtime_class(self, name):
+        """The nodes have the runtimes `other`, which is runc, and `gvisor`, once install_gvisor() has run."""
+        self.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", {"metadata": {"name": name}, "handler": name})
+
+    def install_gvisor(self, runsc):
+        shutil.copy(runsc, self.directory / "runsc")
+        shutil.copy(HERE / "runsc-as-runc", self.directory)
+        self.add_runtime_class("gvisor")
 
     @contextlib.contextmanager
     def unplugged(self, node):

@@ -122,6 +122,10 @@ sandbox_image = "{PAUSE_IMAGE}"
 disable_apparmor = true
 # Root may lack CAP_SYS_RESOURCE.
 restrict_oom_score_adj = true
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes]
+runc = {{ runtime_type = "io.containerd.runc.v2" }}
+other = {{ runtime_type = "io.containerd.runc.v2" }}
+gvisor = {{ runtime_type = "io.containerd.runc.v2", options = {{ BinaryName = "{top}/runsc-as-runc" }} }}
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/usr/lib/cni"
 conf_dir = "{Path('cni').absolute()}"

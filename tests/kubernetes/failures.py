@@ -69,8 +69,7 @@ def a_full_quota_is_named_and_a_closed_sandbox_frees_its_share():
 @once
 def a_pod_that_cannot_start_says_why():
     """The registry is a closed port of the node's own loopback."""
-    runtime = {"metadata": {"name": "absent"}, "handler": "absent"}
-    cluster.call("POST", "/apis/node.k8s.io/v1/runtimeclasses", runtime)
+    cluster.add_runtime_class("absent")
     no_shell = {"spec": {"containers": [{"name": "sandbox", "command": ["/bin/missing"]}]}}
     all_refused(
         ([*flags(image="127.0.0.1:9/absent:1"), *OPEN], "cannot pull the image '127.0.0.1:9/absent:1'", "refused"),

@@ -100,16 +100,17 @@ def a_patch_merges_and_cannot_lift_a_limit():
     spec = {"containers": [container], "volumes": [{"name": "more", "emptyDir": {}}], "hostname": None}
     spec.update(nodeSelector={"kubernetes.io/hostname": "node2"}, securityContext={"runAsUser": 1000})
     patch = {"metadata": {"labels": {"team": "x", "cordon/network": "probe"}}, "spec": spec}
-    options = [*flags(pod=patch), "--network", "all", "--memory", "100M"]
+    cluster.add_runtime_class("other")
+    options = [*flags(pod=patch, runtime_class="other"), "--network", "all", "--memory", "100M"]
     script = 'touch /more/a; [ "$A $(id -u)" = "b 1000" ] && [ $(hostname) != cordon ] && echo started; cat'
     with scene.lasting(*options, script=script) as child:
-        equal(child.pod["spec"]["nodeName"], "node2")
+        equal((child.pod["spec"]["nodeName"], child.pod["spec"]["runtimeClassName"]), ("node2", "other"))
         equal(child.pod["spec"]["containers"][1]["resources"]["limits"], {"memory": str(100 << 20)})
         equal([child.pod["metadata"]["labels"][name] for name in ("team", "cordon/network")], ["x", "open"])
         child.stdin.close()
         equal(child.wait(), 0)
     # Pods that share a user id would share a limit on processes.
-    refused([*options, "--pids", "50"], "pids")
+    refused([*flags(pod=patch), "--network", "all", "--pids", "50"], "pids")
     refused([*flags(pod={"spec": {"nodeSelectr": {}}}), "--network", "all"], "unknown field", "nodeSelectr")
     refused([*flags(pod={"spec": {"hostPID": True}}), "--network", "all"], "violates PodSecurity")
     equal(scene.owned(), [])
