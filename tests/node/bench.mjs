@@ -40,10 +40,11 @@ const benchmarks = {
     return medians([start(new CordonSandboxClient()), start(new UnixLocalSandboxClient())], 2, 2);
   },
 
-  async command(image) {
+  async command(image, shell) {
     const { CordonSandboxClient, DockerSandboxClient } = await clients();
     const sessions = [await new CordonSandboxClient().create(), await new DockerSandboxClient({ image }).create()];
-    const command = (session) => async () => assert.equal((await session.exec({ cmd: "true" })).exitCode, 0);
+    const given = { cmd: "true", shell, login: false };
+    const command = (session) => async () => assert.equal((await session.exec(given)).exitCode, 0);
     const times = await medians(sessions.map(command), 5, 10);
     await Promise.all(sessions.map((session) => session.close()));
     return times;

@@ -99,6 +99,7 @@ export interface Settings extends Omit<Limits, "memory"> {
   manifestSources?: Some<string>;
   name?: string;
   network?: boolean | "none" | "all" | NetworkRules;
+  ownKernel?: boolean;
   packages?: { pip?: Some<string>; npm?: Some<string> } & Keys;
   paths?: { read?: Some<string | Keys>; write?: Some<string | Keys>; hide?: Some<string | Keys> };
   pluginDirs?: Some<string>;
