@@ -51,6 +51,13 @@ def install():
         shutil.copy(path, PROJECT)
 
 
+def copy_document_agent():
+    """Returns its folder in the project, and its sample files."""
+    agent = PROJECT / "agent"
+    shutil.copytree(SOURCE / "examples/document-agent", agent, ignore=shutil.ignore_patterns("node_modules", "out"))
+    return agent, sorted((agent / "sample").iterdir())
+
+
 def run_node(node, *arguments, **environment):
     argv = [str(word) for word in (node, *arguments)]
     done = subprocess.run(argv, env={**os.environ, **ENVIRONMENT, **environment}, capture_output=True, text=True)

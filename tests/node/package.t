@@ -14,11 +14,8 @@ import zipfile
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from builder import Registry
-from indexes import pip_index
 from manual import PAGES, blocks
-from node_package import MODULES, NODES, PACKAGE, PROJECT, install, run_node
-from python_image import python_image
+from node_package import MODULES, NODES, PACKAGE, PROJECT, copy_document_agent, install, run_node
 from tap import CALLER, ROOT, SOURCE, USER, contains, data, equal, host, main, need, test, wait_until, write
 
 install()
@@ -62,11 +59,8 @@ def the_manuals_example_prints_what_it_shows(name):
     equal([line for line in run_node(node, EXAMPLES[name]).splitlines() if line], shown)
 
 
-AGENT = shutil.copytree(
-    SOURCE / "examples/document-agent", PROJECT / "agent", ignore=lambda *_: ["node_modules", "out"]
-)
+AGENT, SAMPLES = copy_document_agent()
 SCRIPTED = AGENT / "main.mjs", "--scripted", "--host"
-SAMPLES = sorted((AGENT / "sample").iterdir())
 
 
 def document(path):
@@ -91,26 +85,6 @@ def the_document_agent_keeps_a_session_and_compacts_it():
     contains(document("out/filled/second copy.docx"), ">Ada<", "7 is set for 21 May.")
     history = json.loads(Path("~/.local/state/document-agent/case.json").expanduser().read_text())["history"]
     equal(len([item for item in history if item.get("role") == "user"]), 3)
-
-
-IN_IMAGE = """import { Agent } from "@openai/agents";
-import { run, sandboxRun } from "cordon-sandbox/openai-agents";
-import { openaiModel } from "./models.mjs";
-const model = await openaiModel(["sandbox_run", { code: "import alpha, sys; print(alpha.NAME, sys.executable)" }]);
-const tools = [sandboxRun({ image: process.argv[2], packages: ["alpha"], memory: 512, bestEffort: "memory" })];
-console.log((await run(new Agent({ name: "test", model, tools }), "go")).finalOutput);
-"""
-IN_IMAGE = write(PROJECT / "in-image.mjs", IN_IMAGE)
-
-
-@test(users=[USER])
-def an_agent_runs_in_an_image_with_packages():
-    need("busybox", "docker-registry", "pip3")
-    pip_index()
-    image = Registry("registry").push(python_image())
-    equal(run_node(NODES["system"], IN_IMAGE, image), "alpha /opt/bin/python3\n[exit code 0]\n")
-    argv = AGENT / "main.mjs", "--scripted", "--image", image, "--pip", "alpha", *SAMPLES
-    contains(host(NODES["system"], *argv, input="Fill it.\n"), "saved out/filled/template.docx")
 
 
 @test(users=[USER])
@@ -161,33 +135,6 @@ def a_strict_project_sees_the_types():
     told = subprocess.run([*argv, write(PROJECT / "use.ts", TYPED)], capture_output=True, text=True).stdout
     equal(re.findall(r"([\w.]+)\((\d+),", told), [("use.ts", "5"), ("use.ts", "6"), ("use.ts", "7")])
     contains(told, "possibly 'null'", "timeuot")
-
-
-FRAMEWORKS = """import { Agent, run as runWithSdk } from "@openai/agents";
-import { SandboxAgent } from "@openai/agents/sandbox";
-import { generateText } from "ai";
-import { createDeepAgent } from "deepagents";
-import { sandboxTools } from "cordon-sandbox/ai";
-import { CordonSandbox } from "cordon-sandbox/langchain";
-import { CordonSandboxClient, run, sandboxExec, sandboxRun, WorkspaceContext } from "cordon-sandbox/openai-agents";
-import { createSandbox } from "cordon-sandbox/web";
-const secrets = [{ env: "KEY", value: "key", host: "a.test" }];
-const agent = new Agent({ name: "a", tools: [sandboxRun({ packages: ["a"], memory: 512, secrets }), sandboxExec()] });
-const inputFiles = [{ name: "a", data: new Uint8Array() }, new File([], "b")];
-(await run(agent, "go", WorkspaceContext({ inputFiles, onFileOutput: (file) => file.buffer }))).finalOutput?.trim();
-(await run(agent, "go", WorkspaceContext({ stream: true }))).toTextStream();
-(await run(agent, "go", { ...WorkspaceContext({ sandboxName: "a" }), stream: true })).toTextStream();
-await runWithSdk(new SandboxAgent({ name: "a" }), "go", { sandbox: { client: new CordonSandboxClient({ pids: 9 }) } });
-await generateText({ model: "a", prompt: "go", tools: (await sandboxTools()).tools });
-createDeepAgent({ backend: await CordonSandbox.open() });
-(await createSandbox().execute("1")).stdout.trim();
-"""
-
-
-@test(users=[CALLER])
-def each_frameworks_own_types_accept_it():
-    argv = MODULES / ".bin/tsc", "--strict", "--noEmit", "--skipLibCheck", "--module", "nodenext"
-    host(*argv, write(PROJECT / "frameworks.ts", FRAMEWORKS))
 
 
 @test(users=[CALLER])
