@@ -31,7 +31,8 @@ void fuzz(Input *input)
     AUTO_JSON cJSON *body = message_parse(input->text, strlen(input->text), &input->error);
     AUTO(config_scope) SandboxConfig *config = NULL;
     SandboxHost host;
-    if (!cJSON_IsObject(body) || narrow_config(&origin, body, &config, &input->error) < 0 || !config)
+    if (!cJSON_IsObject(body) ||
+        narrow_config(&(Box){.origin = &origin, .tenant = &(Tenant){0}}, body, &config, &input->error) < 0 || !config)
         return;
     if (cordon_host_parse(name, strlen(name), &host, NULL) == 0)
         assert(!allows(config, &host) || allows(origin.config, &host));
