@@ -320,6 +320,8 @@ void call_end(Call *call)
     if (stream->cause)
         return;
     mux_send(&stream->mux, FRAME_RESET, call->channel, NULL, 0);
+    /* The guest may have made a socket meanwhile. */
+    mux_send(&stream->mux, FRAME_RESET, call->channel + SOCKET_CHANNEL, NULL, 0);
     stream_wake(stream);
 }
 

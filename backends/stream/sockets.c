@@ -9,6 +9,8 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
+enum { CONNECT_TIMEOUT_MS = 30000 };
+
 static void send_datagram(Mux *mux, Channel *channel)
 {
     if (channel_send_some(mux, channel, LARGEST_DATA) >= 0 || errno == EAGAIN)
@@ -60,6 +62,16 @@ static int begin(Call *call, Stream *stream, WireMessage message, const char *ad
     return take_fd(&own);
 }
 
+/* A server whose backlog is full leaves a connection waiting for minutes. That is no fault of the stream's. */
+static int await_socket(Call *call, bool connects, SandboxError *error)
+{
+    if (connects && io_wait(call->answers, POLLIN, deadline_after(CONNECT_TIMEOUT_MS)) == 0)
+        return cordon_fail(error, CORDON_E_IO, ETIMEDOUT, "connect in the sandbox");
+    WireMessage answer;
+    AUTO_BUFFER Buffer text = {0};
+    return call_await(call, &answer, &text, CORDON_E_IO, error);
+}
+
 static int open_socket(void *context, int use, const char *address, uint32_t port, SandboxError *error)
 {
     WireMessage message = {.type = WIRE_LISTEN, .code = (int32_t)port, .detail = use, .payload_size = strlen(address)};
@@ -69,8 +81,7 @@ static int open_socket(void *context, int use, const char *address, uint32_t por
     AUTO_FD int fd = begin(&call, context, message, address, error);
     if (fd < 0)
         return -1;
-    AUTO_BUFFER Buffer text = {0};
-    if (call_await(&call, &message, &text, CORDON_E_IO, error) < 0) {
+    if (await_socket(&call, use == CORDON_RELAY_CONNECT, error) < 0) {
         call_detach(&call, SOCKET_CHANNEL, NULL);
         return -1;
     }
