@@ -45,8 +45,11 @@ static size_t unread_in(int pipe)
 
 static void attach_outputs(Mux *mux, uint64_t id, const Job *job, const int fds[2])
 {
+    Channel *output = NULL;
     if (fds[0] >= 0)
-        mux_add(mux, id + OUTPUT_CHANNEL, fds[0], job->is_terminal ? CHANNEL_BOTH : CHANNEL_READS);
+        output = mux_add(mux, id + OUTPUT_CHANNEL, fds[0], job->is_terminal ? CHANNEL_BOTH : CHANNEL_READS);
+    if (output && job->is_terminal && furnish_is_old_gvisor())
+        output->intercept = terminal_keys_take;
     if (fds[1] >= 0)
         mux_add(mux, id + ERROR_CHANNEL, fds[1], CHANNEL_READS);
 }

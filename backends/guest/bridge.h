@@ -30,6 +30,9 @@ void bridge_run(Mux *mux, const Request *request);
 /* SIGNAL, CANCEL and RESIZE. */
 void bridge_steer(Mux *mux, const Request *request);
 
+/* terminal-keys.c: a terminal's `intercept`. */
+size_t terminal_keys_take(Mux *mux, Channel *terminal, const char *data, size_t size);
+
 /* bridge-sockets.c */
 void bridge_listen(Mux *mux, const Request *request);
 void bridge_connect(Mux *mux, const Request *request);

@@ -200,9 +200,11 @@ static int set_mode(const GuestSetup *setup, const char *handle, mode_t mode)
     if (stat(handle, &status) < 0)
         return -1;
     /* Tools that run as root restore these bits unasked. They must not fail for it, and add none. */
-    bool strips = setup->flags & GUEST_AS_ROOT;
+    bool is_root = setup->flags & (GUEST_AS_ROOT | GUEST_SERVES_ROOT);
+    /* gVisor tells no command of a refusal, so the rest of the mode would be lost unseen. */
+    bool strips = is_root || (setup->flags & GUEST_NESTS);
     mode_t forbidden = S_ISUID | S_ISGID;
-    if (S_ISDIR(status.st_mode) && (!strips || (status.st_mode & S_ISGID)))
+    if (S_ISDIR(status.st_mode) && (!is_root || (status.st_mode & S_ISGID)))
         forbidden = S_ISUID;
     if ((mode & forbidden) && !strips) {
         errno = EPERM;

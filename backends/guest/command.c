@@ -54,6 +54,8 @@ static _Noreturn void lead_session(const GuestCommand *request)
         /* The end of a pause, which has already continued those that it should. */
         if (number == SIGCONT && info.si_code == SI_QUEUE)
             continue;
+        if (terminal_keys_deliver(number))
+            continue;
         int status;
         if (number != SIGCHLD)
             kill(-command, number);

@@ -170,7 +170,11 @@ static int load_with_broker(const GuestSetup *setup)
 {
     if (broker_start(setup) < 0)
         guest_fail("start a thread");
-    int listener = load_for(setup, filter_strip_set_id, COUNT(filter_strip_set_id), SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    int listener;
+    if (setup->flags & GUEST_NESTS)
+        listener = load_filter(filter_only_strip, COUNT(filter_only_strip), SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    else
+        listener = load_for(setup, filter_strip_set_id, COUNT(filter_strip_set_id), SECCOMP_FILTER_FLAG_NEW_LISTENER);
     if (listener < 0)
         return -1;
     broker_listen(listener);
@@ -179,12 +183,12 @@ static int load_with_broker(const GuestSetup *setup)
 
 static int load_main_filter(const GuestSetup *setup)
 {
+    /* A process can have only one listener. Beneath another program's, set-id bits are refused instead. */
+    if (setup_strips_set_id(setup) && load_with_broker(setup) == 0)
+        return 0;
     if ((setup->flags & GUEST_NESTS) && (setup->flags & GUEST_DENY_SET_ID))
         return load_filter(filter_only_set_id, COUNT(filter_only_set_id), 0);
     if (setup->flags & GUEST_NESTS)
-        return 0;
-    /* A process can have only one listener. Beneath another program's, set-id bits are refused instead. */
-    if (setup_strips_set_id(setup) && load_with_broker(setup) == 0)
         return 0;
     if (setup->flags & GUEST_DENY_SET_ID)
         return load_for(setup, filter_no_set_id, COUNT(filter_no_set_id), 0);

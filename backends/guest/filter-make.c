@@ -248,13 +248,16 @@ static void print_owner_program(uint32_t architecture)
 }
 
 /* For a monitor, which confines itself. It acts for the kernel that it runs, on files that may be root's. */
-static void print_set_id_program(uint32_t architecture)
+static void print_set_id_program(const char *name, uint32_t architecture, SetId set_id)
 {
     scmp_filter_ctx filter = start_filter(architecture);
-    restrict_set_id(filter, SET_ID_DENIED);
+    restrict_set_id(filter, set_id);
+    /* The broker has the one listener. runsc does without its own on a kernel that seems too old for it. */
+    if (set_id == SET_ID_STRIPPED)
+        DENY(filter, EINVAL, "seccomp", HAS(1, SECCOMP_FILTER_FLAG_NEW_LISTENER));
     add_rule(filter, SCMP_ACT_ERRNO(ENOSYS), "openat2", NULL, 0);
     add_rule(filter, SCMP_ACT_ERRNO(ENOSYS), "io_uring_setup", NULL, 0);
-    printf("static const struct sock_filter filter_only_set_id[] = {\n");
+    printf("static const struct sock_filter %s[] = {\n", name);
     finish_program(filter);
 }
 
@@ -264,7 +267,8 @@ static void print_programs(uint32_t architecture)
     print_program("filter_no_set_id", architecture, SET_ID_DENIED);
     print_program("filter_strip_set_id", architecture, SET_ID_STRIPPED);
     print_owner_program(architecture);
-    print_set_id_program(architecture);
+    print_set_id_program("filter_only_set_id", architecture, SET_ID_DENIED);
+    print_set_id_program("filter_only_strip", architecture, SET_ID_STRIPPED);
 }
 
 int main(void)

@@ -22,11 +22,15 @@ static int write_file(const MountStep *step)
     return io_write_all(fd, step->source, step->size);
 }
 
-static bool statx_needs_help(void)
+bool furnish_is_old_gvisor(void)
 {
     uint64_t status[32]; /* a struct statx, which musl may lack */
-    bool is_refused = KERNEL(statx, AT_FDCWD, "/", AT_NO_AUTOMOUNT, 0, status) < 0 && errno == EINVAL;
-    return is_refused && access(STATX_LIBRARY, R_OK) == 0;
+    return KERNEL(statx, AT_FDCWD, "/", AT_NO_AUTOMOUNT, 0, status) < 0 && errno == EINVAL;
+}
+
+static bool statx_needs_help(void)
+{
+    return furnish_is_old_gvisor() && access(STATX_LIBRARY, R_OK) == 0;
 }
 
 void furnish_root(const GuestSetup *setup)

@@ -44,6 +44,11 @@ void nest(char **arguments);
 
 /* furnish.c: for GUEST_FURNISHES. */
 void furnish_root(const GuestSetup *setup);
+/* Whether the kernel is a gVisor from before 2023, which shows by a flag that its statx() refuses. */
+bool furnish_is_old_gvisor(void);
+
+/* terminal-keys.c: for a session's leader. Returns false unless the signal stands for a key. */
+bool terminal_keys_deliver(int number);
 
 /* view.c: for GUEST_MAKES_VIEW, once the root is built; and in each command. */
 void view_make(const GuestSetup *setup);

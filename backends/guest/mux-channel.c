@@ -49,6 +49,15 @@ static void stop_writing(Mux *mux, Channel *channel)
     mux_send(mux, FRAME_STOP, channel->id, NULL, 0);
 }
 
+static void give_credit(Mux *mux, Channel *channel, size_t size)
+{
+    channel->owed += size;
+    if (channel->owed < CREDIT_STEP)
+        return;
+    mux_send(mux, FRAME_CREDIT, channel->id, NULL, channel->owed);
+    channel->owed = 0;
+}
+
 /* Returns how many of the bytes are dealt with. */
 static size_t write_some(Mux *mux, Channel *channel, const char *data, size_t size)
 {
@@ -62,11 +71,7 @@ static size_t write_some(Mux *mux, Channel *channel, const char *data, size_t si
     }
     if (channel->written)
         *channel->written += (uint64_t)written;
-    channel->owed += (size_t)written;
-    if (channel->owed >= CREDIT_STEP) {
-        mux_send(mux, FRAME_CREDIT, channel->id, NULL, channel->owed);
-        channel->owed = 0;
-    }
+    give_credit(mux, channel, (size_t)written);
     return (size_t)written;
 }
 
@@ -147,8 +152,12 @@ static int take_data(Mux *mux, Channel *channel, const char *data, size_t size)
     if (!channel->writes || channel->is_ending)
         return 0;
     size_t written = 0;
-    if (!queue_size(&channel->queue))
-        written = write_some(mux, channel, data, size);
+    if (channel->intercept) {
+        written = channel->intercept(mux, channel, data, size);
+        give_credit(mux, channel, written);
+    }
+    if (written < size && !queue_size(&channel->queue))
+        written += write_some(mux, channel, data + written, size - written);
     if (written == size)
         return 0;
     if (queue_size(&channel->queue) + size - written > channel->most_queued) {

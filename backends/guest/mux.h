@@ -50,6 +50,8 @@ struct Channel {
     size_t owed;        /* bytes that it has passed on, and not yet given credit for */
     size_t most_queued;
     uint64_t *written; /* optional: counts what the descriptor has taken */
+    /* Optional: sees what comes for the descriptor, and returns how much of its start is not to be written. */
+    size_t (*intercept)(Mux *mux, Channel *channel, const char *data, size_t size);
     Queue queue;
     bool is_answers; /* on the host: a request's own */
     int consumer;    /* on the host: the descriptor that the caller was given for it */

@@ -79,7 +79,8 @@ enum GuestFlag {
     GUEST_MAKES_VIEW = 1 << 16,   /* its commands are monitors */
     GUEST_CHROOTS = 1 << 17,      /* they have MONITOR_DIRECTORY as their root */
     GUEST_NESTS = 1 << 18,        /* they may make any call, but those that set a set-id bit */
-    GUEST_IN_MACHINE = 1 << 19    /* it is in a virtual machine, and builds its root from the monitor's view */
+    GUEST_IN_MACHINE = 1 << 19,   /* it is in a virtual machine, and builds its root from the monitor's view */
+    GUEST_SERVES_ROOT = 1 << 20   /* its monitors change modes for commands that are GUEST_AS_ROOT */
 };
 
 /* The versions of Landlock that brought something we use. */
@@ -105,7 +106,8 @@ typedef struct GuestSetup {
 /* Whether a second thread stays in the guest, to judge each change of mode that has a set-id bit. */
 static inline bool setup_strips_set_id(const GuestSetup *setup)
 {
-    return (setup->flags & (GUEST_AS_ROOT | GUEST_CHECK_MODES)) && (setup->flags & GUEST_DENY_SET_ID);
+    return (setup->flags & (GUEST_AS_ROOT | GUEST_SERVES_ROOT | GUEST_CHECK_MODES)) &&
+           (setup->flags & GUEST_DENY_SET_ID);
 }
 
 /* How many threads the guest has while commands run. They must not count against the commands. */

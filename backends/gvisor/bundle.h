@@ -4,9 +4,6 @@
 
 #include "monitor/monitor.h"
 
-/* Where the inner kernel finds the guest. */
-#define GUEST_INSIDE CORDON_DIRECTORY "/guest"
-
 /* The text of config.json, for the outer plan. */
 const char *bundle_describe(Monitor *monitor, const GuestSetup *outer);
 

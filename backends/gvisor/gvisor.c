@@ -13,6 +13,7 @@
 
 /* What gVisor takes for itself, on top of the limits. */
 enum { OWN_MEMORY = 64 << 20, OWN_THREADS = 256 };
+enum { SEARCH_CHUNK = 1 << 16 };
 
 typedef struct Gvisor {
     Monitor monitor;
@@ -100,22 +101,51 @@ static int plan(Monitor *monitor, GuestSetup *outer, MountPlan *steps, SandboxEr
     return 0;
 }
 
+/* Returns 1 or 0; or -1. A program that has a flag holds its name, and to look for that is quicker than to run it. */
+static int knows_flag(const char *program, const char *name)
+{
+    AUTO_FD int fd = open(program, O_RDONLY | O_CLOEXEC);
+    AUTO_FREE char *chunk = malloc(SEARCH_CHUNK);
+    if (fd < 0 || !chunk)
+        return -1;
+    size_t length = strlen(name);
+    for (off_t at = 0;;) {
+        ssize_t size = RETRY(pread(fd, chunk, SEARCH_CHUNK, at));
+        if (size < 0)
+            return -1;
+        if ((size_t)size < length)
+            return 0;
+        if (memmem(chunk, (size_t)size, name, length))
+            return 1;
+        /* The name may lie across two chunks. */
+        at += size - (off_t)length + 1;
+    }
+}
+
 static int start(Monitor *monitor, SandboxError *error)
 {
+    Arena *arena = &monitor->arena;
+    const char *runsc = ((Gvisor *)monitor)->runsc;
     bool online = monitor->setup->spec->network == CORDON_NETWORK_ALL;
-    const char *const argv[] = {MONITOR_DIRECTORY "/runsc",
-                                "--rootless",
-                                "--ignore-cgroups",
-                                "--overlay2=none",
-                                "--root=" STATE_DIRECTORY,
-                                online ? "--network=host" : "--network=none",
-                                "run",
-                                "--bundle=" MONITOR_DIRECTORY,
-                                "cordon",
-                                NULL};
+    const char *const common[] = {MONITOR_DIRECTORY "/runsc",
+                                  "--rootless",
+                                  "--ignore-cgroups",
+                                  "--overlay2=none",
+                                  "--root=" STATE_DIRECTORY,
+                                  online ? "--network=host" : "--network=none",
+                                  NULL};
+    Strings argv = strings_copy(arena, common);
+    /* Linux keeps a mount point from being renamed or removed only in a namespace that has the mount. The gofer's has
+     * the guards. With directfs, gVisor's kernel works on the files from one that has none, and could replace them. */
+    int has_directfs = knows_flag(runsc, "directfs");
+    if (has_directfs < 0)
+        return cordon_fail(error, CORDON_E_SETUP, errno, "read '%s'", runsc);
+    if (has_directfs)
+        strings_add(arena, &argv, "--directfs=false");
+    strings_extend(arena, &argv, (const char *const[]){"run", "--bundle=" MONITOR_DIRECTORY, "cordon", NULL});
     monitor->program.name = "gVisor";
-    monitor->program.argv = strings_copy(&monitor->arena, argv).items;
-    if (arena_check(&monitor->arena, error) < 0 || program_start(&monitor->program, error) < 0)
+    monitor->program.argv = argv.items;
+    if (arena_check(arena, error) < 0 || program_start(&monitor->program, error) < 0)
         return -1;
     return program_connect(&monitor->program, error);
 }

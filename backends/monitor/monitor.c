@@ -121,6 +121,15 @@ static void stop_restoring(GuestSetup *outer)
         step->flags &= ~(unsigned)(MOUNT_RESTORED | MOUNT_STAND_IN);
 }
 
+/* The core shows caches and packages beside these. */
+static bool is_reserved(const char *target)
+{
+    EACH_STRING(own, ((const char *const[]){MONITOR_DIRECTORY, GUEST_INSIDE, STATX_LIBRARY, NULL}))
+        if (path_within(target, *own))
+            return true;
+    return text_equal(target, CORDON_DIRECTORY);
+}
+
 static int check_grants(const GuestSetup *outer, SandboxError *error)
 {
     EACH_STEP(step, &outer->plan) {
@@ -128,7 +137,7 @@ static int check_grants(const GuestSetup *outer, SandboxError *error)
             return cordon_fail(error, CORDON_E_REFUSED, 0,
                                "'%s' is a device, which cannot be shown to a kernel of its own; drop that grant",
                                step->target);
-        if (path_within(step->target, CORDON_DIRECTORY))
+        if (is_reserved(step->target))
             return cordon_fail(error, CORDON_E_CONFIG, 0, "'%s' is Cordon's own inside; show it at another path",
                                step->target);
     }
@@ -146,6 +155,8 @@ int monitor_adapt(Local *local, GuestSetup *outer, SandboxError *error)
                                   .uid = outer->uid,
                                   .gid = outer->gid,
                                   .workspace = outer->workspace};
+    if (outer->flags & GUEST_AS_ROOT)
+        outer->flags |= GUEST_SERVES_ROOT;
     outer->flags = (outer->flags & ~(uint64_t)(GUEST_AS_ROOT | GUEST_ONE_ID)) | GUEST_MAKES_VIEW;
     MountPlan steps = {0};
     LIST_ADD(arena, &steps, (MountStep){.kind = MOUNT_EMPTY, .flags = MOUNT_DIRECTORY, .target = MONITOR_VIEW});

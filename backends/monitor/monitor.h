@@ -11,6 +11,9 @@
 #include "linux/local.h"
 #include "stream/program.h"
 
+/* Where the inner kernel finds the guest. */
+#define GUEST_INSIDE CORDON_DIRECTORY "/guest"
+
 typedef struct Monitor Monitor;
 
 typedef struct MonitorKind {

@@ -6,6 +6,7 @@
 #include "base/tree.h"
 #include "guest/machine.h"
 #include "linux/plan.h"
+#include "linux/verdict.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -72,6 +73,7 @@ static int find(Monitor *monitor, SandboxError *error)
 {
     Machine *machine = (Machine *)monitor;
     machine->commands = -1;
+    machine->workspace = -1;
     machine->descriptors.fds[1] = -1;
 #ifndef __x86_64__
     return cordon_fail(error, CORDON_E_UNAVAILABLE, 0, "QEMU's microVM exists only for x86-64; use gvisor");
@@ -196,20 +198,39 @@ static int plan(Monitor *monitor, GuestSetup *outer, MountPlan *steps, SandboxEr
     return add_kvm(machine, steps, error);
 }
 
+/* From a workspace that lies in a root, the core would reach the outer /tmp and home, which commands never see. The
+ * view has the same workspace, and is no root. */
+static int open_workspace_in_view(Monitor *monitor)
+{
+    const SandboxFacts *facts = monitor->setup->facts;
+    AUTO_FD int root = verdict_open_root((int)facts->workspace_fd, facts->workspace);
+    const char *path = arena_format(&monitor->arena, MONITOR_VIEW "%s", facts->workspace);
+    AUTO_FD int fd = openat(root, path + 1, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct stat found, wanted;
+    if (fd < 0 || fstat(fd, &found) < 0 || fstat((int)facts->workspace_fd, &wanted) < 0)
+        return -1;
+    if (found.st_dev != wanted.st_dev || found.st_ino != wanted.st_ino)
+        return -1;
+    return take_fd(&fd);
+}
+
 static int start(Monitor *monitor, SandboxError *error)
 {
+    Machine *machine = (Machine *)monitor;
     const SandboxSpec *spec = monitor->setup->spec;
-    remove_kvm_node((Machine *)monitor);
-    /* A private workspace is in the machine's memory, so its files travel through commands. */
-    if (!spec->workspace && !spec->store)
-        monitor->setup->facts->workspace_fd = -1;
+    remove_kvm_node(machine);
+    /* A private workspace is in the machine's memory. With no descriptor, files travel through commands. */
+    if (spec->workspace || spec->store)
+        machine->workspace = open_workspace_in_view(monitor);
+    monitor->setup->facts->workspace_fd = machine->workspace;
     monitor->inner_spec.memory = monitor->inner.memory;
-    return saved_wake((Machine *)monitor, error);
+    return saved_wake(machine, error);
 }
 
 static void close_machine(Monitor *monitor)
 {
     qemu_end((Machine *)monitor);
+    close_fd(&((Machine *)monitor)->workspace);
     remove_kvm_node((Machine *)monitor);
 }
 

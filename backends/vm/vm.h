@@ -12,6 +12,7 @@
 
 typedef struct Machine {
     Monitor monitor;
+    int workspace;                       /* the facts' `workspace_fd` */
     const char *qemu, *kernel, *modules; /* on the host. The last is a directory */
     bool emulates, is_online;
     uint64_t memory; /* that the machine has, in bytes */

@@ -63,6 +63,26 @@ def guards_hold_and_a_grant_is_placed(*flags):
     assert os.geteuid() != 0 or not os.stat("project/id").st_mode & stat.S_ISUID
 
 
+def a_guarded_name_cannot_be_moved_or_replaced(*flags):
+    write("project/locked/note", "kept")
+    write("project/secret", "private")
+    script = (
+        """exec 2>/dev/null; echo evil >new; mv new locked/note; mv locked moved; mv new secret; rm -f secret; ls"""
+    )
+    guards = "--read", "project/locked/note", "--hide", "project/secret"
+    equal(output(script, *flags, "--workspace", "project", *guards), "locked\nnew\nsecret\n")
+    equal([Path("project", name).read_text() for name in ("locked/note", "secret")], ["kept", "private"])
+
+
+def modes_change_beside_set_id_bits(*flags):
+    os.makedirs("project/shared")
+    os.chmod("project/shared", 0o2775)
+    output("chmod 700 shared; mkdir new; chmod 2770 new", *flags, "--workspace", "project")
+    output("touch tool; chmod 4755 tool", *flags, "--workspace", "project", "--user", "root")
+    modes = [stat.S_IMODE(os.stat(f"project/{name}").st_mode) for name in ("shared", "new", "tool")]
+    equal(modes, [0o2700, 0o2770, 0o755])
+
+
 def a_guard_that_falls_off_ends_the_run(*flags):
     write("secret", "private")
     argv = [CORDON, "run", *flags, "--workspace", ".", "--hide", "secret", "--", "sh", "-c", "echo up; sleep 60"]
@@ -130,6 +150,8 @@ CHECKS = [
         ordinary_work_gives_what_it_gives_in_namespaces,
         the_host_and_the_sandbox_see_each_others_writes,
         guards_hold_and_a_grant_is_placed,
+        a_guarded_name_cannot_be_moved_or_replaced,
+        modes_change_beside_set_id_bits,
         a_guard_that_falls_off_ends_the_run,
         an_images_loader_never_runs_outside,
         a_named_sandbox_and_a_dry_run_work,

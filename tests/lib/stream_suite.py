@@ -7,6 +7,7 @@ def stream(check):
 
 import hashlib
 import os
+import pty
 import random
 import socket
 import struct
@@ -120,6 +121,21 @@ def commands_cannot_reach_the_guest(*flags):
     equal(output(f"exec 2>/dev/null; {script}", *flags), "closed\n")
 
 
+def a_terminals_keys_signal_its_foreground_job(*flags):
+    job = "sh -c 'trap \"echo interrupted; exit\" INT; echo started; while sleep 0.1; do :; done'"
+    argv = [CORDON, "run", *map(str, flags), "--timeout", "60", "--", "sh", "-mc", f"{job}; echo after"]
+    pid, terminal = pty.fork()
+    if not pid:
+        os.execv(CORDON, argv)
+    with open(terminal, "r+b", buffering=0) as screen:
+        while b"started" not in screen.readline():
+            continue
+        screen.write(b"\x03")
+        contains(screen.readline().decode(), "interrupted")
+        equal(screen.readline(), b"after\r\n")
+        equal(os.waitpid(pid, 0)[1], 0)
+
+
 def a_large_environment_arrives(*flags):
     variables = [word for number in range(8) for word in ("--env", f"V{number}={os.urandom(50000).hex()}")]
     equal(output("env | grep -c '^V[0-9]=.\\{200\\}'; echo ${#V7}", *flags, *variables), "8\n100000\n")
@@ -136,6 +152,7 @@ CHECKS = [
         many_connections_at_once_each_get_their_own_bytes,
         a_running_sandbox_pauses_and_reports_its_use,
         commands_cannot_reach_the_guest,
+        a_terminals_keys_signal_its_foreground_job,
         a_large_environment_arrives,
     )
 ]

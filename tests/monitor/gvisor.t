@@ -9,7 +9,7 @@ import file_suite
 import monitor_suite
 import stream_suite
 from manual import check_guarantees
-from tap import ROOT, USER, conform, data, equal, main, need, refused, result, test, write
+from tap import ROOT, USER, conform, data, equal, main, need, output, refused, result, test, write
 
 RUNSC = os.environ.get("RUNSC")
 once = test(users=[USER])
@@ -57,6 +57,18 @@ def it_is_the_same_sandbox(check):
 @test(users=[ROOT])
 def roots_guards_hold():
     monitor_suite.guards_hold_and_a_grant_is_placed(*flags())
+
+
+@test(users=[ROOT])
+def roots_modes_change():
+    monitor_suite.modes_change_beside_set_id_bits(*flags())
+
+
+@once
+def a_workspaces_cache_lasts():
+    os.mkdir("project")
+    script = "mkdir -p ~/.cache/pip; echo run >>~/.cache/pip/runs; wc -l <~/.cache/pip/runs"
+    equal([output(script, *flags(), "--workspace", "project") for _ in range(3)], ["1\n", "2\n", "3\n"])
 
 
 @once

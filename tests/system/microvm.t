@@ -10,7 +10,9 @@ import monitor_suite
 import servers
 import stream_suite
 from microvm import flags
-from tap import ROOT, USER, contains, data, equal, main, output, refused, result, test
+from tap import ROOT, USER, build, contains, data, equal, host, main, output, refused, result, test
+
+CHECKPOINT = build("tests/monitor/checkpoint.c", "checkpoint")
 
 
 @test(users=[USER], seconds=300)
@@ -33,6 +35,12 @@ def the_stream_works(check):
 @test(users=[ROOT, USER], each=monitor_suite.CHECKS)
 def it_is_the_same_sandbox(check):
     monitor_suite.run(check, *flags())
+
+
+@test(users=[USER], seconds=300)
+def a_checkpoint_has_the_machines_own_files():
+    os.mkdir("project")
+    equal(host(CHECKPOINT, flags()[1], "project"), "in the home\nin tmp\n")
 
 
 @test(users=[USER])
