@@ -23,7 +23,8 @@ import mmap, os, socket, sqlite3, tempfile
 with tempfile.TemporaryFile() as file:
     file.truncate(5); mmap.mmap(file.fileno(), 5).write(b'hello'); print(file.read(), os.fstat(file.fileno()).st_size)
 print(sqlite3.connect('db').execute('pragma journal_mode=wal').fetchone())
-server = socket.socket(socket.AF_UNIX); server.bind('/tmp/s'); server.listen(); socket.socket(socket.AF_UNIX).connect('/tmp/s')"
+server = socket.socket(socket.AF_UNIX); server.bind('/tmp/s'); server.listen()
+socket.socket(socket.AF_UNIX).connect('/tmp/s')"
 """
 
 
