@@ -8,13 +8,13 @@
 #define SANDBOX_HOST_NAME "cordon"
 #define CGROUP_VIEW "/sys/fs/cgroup"
 /* See view.c. */
-#define CORDON_DIRECTORY "/.cordon"
-#define MONITOR_DIRECTORY CORDON_DIRECTORY "/monitor"
+#define GUEST_OWN_DIRECTORY "/.cordon"
+#define MONITOR_DIRECTORY GUEST_OWN_DIRECTORY "/monitor"
 #define MONITOR_VIEW MONITOR_DIRECTORY "/view"
 /* See gvisor/statx.c. The first leads to the second, which the guest writes if the third is needed. */
 #define PRELOAD_LINK "/etc/ld.so.preload"
 #define PRELOAD_LIST "/dev/.preload"
-#define STATX_LIBRARY CORDON_DIRECTORY "/statx.so"
+#define STATX_LIBRARY GUEST_OWN_DIRECTORY "/statx.so"
 
 typedef enum MountKind {
     MOUNT_BIND = 1, /* the host's `source` */

@@ -127,7 +127,7 @@ static bool is_reserved(const char *target)
     EACH_STRING(own, ((const char *const[]){MONITOR_DIRECTORY, GUEST_INSIDE, STATX_LIBRARY, NULL}))
         if (path_within(target, *own))
             return true;
-    return text_equal(target, CORDON_DIRECTORY);
+    return text_equal(target, GUEST_OWN_DIRECTORY);
 }
 
 static int check_grants(const GuestSetup *outer, SandboxError *error)

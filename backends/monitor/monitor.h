@@ -12,7 +12,7 @@
 #include "stream/program.h"
 
 /* Where the inner kernel finds the guest. */
-#define GUEST_INSIDE CORDON_DIRECTORY "/guest"
+#define GUEST_INSIDE GUEST_OWN_DIRECTORY "/guest"
 
 typedef struct Monitor Monitor;
 
