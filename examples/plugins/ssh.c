@@ -13,7 +13,9 @@ static const char sandbox[] =
 static const char *const shown[] = {
     "/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ssl/certs", "/etc/ld.so.cache", NULL};
 
-static const Key keys[] = {{"host", KEY_TEXT, KEY_REQUIRED}, {"arguments", KEY_TEXT, KEY_LIST}, {0}};
+static const Key keys[] = {{.name = "host", .type = KEY_TEXT, .flags = KEY_REQUIRED},
+                           {.name = "arguments", .type = KEY_TEXT, .flags = KEY_LIST},
+                           {0}};
 
 /* ssh hands its command to the far shell as one line. */
 static void describe_sandbox(Buffer *line, const SandboxSetup *setup)

@@ -48,7 +48,8 @@ typedef struct Effort {
     "for n in 1 2 3 4; do (trap 'echo rounds $i; exit' TERM; " SPIN ") & all=\"$all $!\"; done; "                      \
     "sleep 1; kill $all; wait; echo times; times"
 #define CPU_LIMIT 0.05
-#define MOST_SHARE 0.09 /* the limit, with room for a scheduler's rounding */
+#define MOST_SHARE 0.09          /* the limit, with room for a scheduler's rounding */
+#define LEAST_CONTROL_SHARE 0.25 /* what four busy shells get, unless the machine is overloaded */
 enum { MOST_ROUNDS = 100000000, CPU_ATTEMPTS = 5 };
 
 static double seconds_of_children(const char *output)
@@ -97,6 +98,9 @@ static void cpus(Trial *trial)
         SandboxCommand *second = trial_start(trial, unlimited, trial_script(trial, unlimited, script));
         Effort limited = effort_of(trial_wait(trial, first));
         Effort control = effort_of(trial_wait(trial, second));
+        /* Such a kernel overcounts the control too, on a busy machine. Only the work that was done can be compared. */
+        if (sandbox && (cordon_facts(sandbox)->guarantees & CORDON_ENFORCES_KERNEL))
+            control.share = MIN(control.share, LEAST_CONTROL_SHARE);
         double share = share_of(limited, control);
         if (share < MOST_SHARE && control.share > MAX(MOST_SHARE, 2 * share))
             return;

@@ -8,11 +8,12 @@ from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import egress_suite
+import engine
 import file_suite
 import monitor_suite
 from manual import check_guarantees
 from microvm import KERNEL, flags
-from tap import ROOT, USER, conform, data, equal, main, need, refused, sh, test, write
+from tap import ROOT, USER, conform, data, equal, host, main, need, refused, sh, test, write
 
 once = test(users=[USER])
 
@@ -37,7 +38,9 @@ def each_copy_of_a_boot_has_its_own_randomness_and_the_time():
 
 @test(users=[USER], seconds=300)
 def files_work():
-    equal(file_suite.run(*flags()), "tar")
+    """On busybox, whose programs start several times quicker under emulation."""
+    host("tar", "-xf", write("tree.tar", engine.busybox_tree()), "-C", os.path.dirname(write("root/note", "")))
+    equal(file_suite.run(*flags(), "--image", "./root"), "tar")
 
 
 @test(users=[USER], each=["allowed_hosts_are_reached", "a_secret_reaches_its_host"])
