@@ -228,6 +228,8 @@ class Serving(Serve):
 
     process = None
     sweeps = allocations_fail, calls_fail, descriptors_run_out
+    # The server's own directories last as long as it does. Nothing may stay in them.
+    unsteady = Serve.unsteady + r"|home/\.local/state/cordon/serve(/temporary-\w+(/\w+)?)?"
 
     def open(self):
         with Injected().striking():
