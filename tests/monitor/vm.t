@@ -13,7 +13,7 @@ import file_suite
 import monitor_suite
 from manual import check_guarantees
 from microvm import KERNEL, flags
-from tap import ROOT, USER, conform, data, equal, host, main, need, refused, sh, test, write
+from tap import ROOT, USER, conform, data, equal, host, main, refused, sh, test, write
 
 once = test(users=[USER])
 
@@ -74,7 +74,9 @@ def a_kernel_that_does_not_boot_is_an_error_and_leaves_no_entry():
 @test(users=[ROOT])
 def a_kvm_that_never_boots_is_named():
     """A QEMU that does nothing stands in, so that this is the same on every machine."""
-    need("/dev/kvm")
+    if not os.path.exists("/dev/kvm"):
+        refused(flags(accelerator="kvm"), "/dev/kvm", "No such file")
+        return
     stand_in = write("qemu/bin/qemu-system-x86_64", "#!/bin/sh\ntest -w /dev/kvm && exec sleep 60\n", 0o755)
     os.environ["PATH"] = f"{os.path.dirname(stand_in)}:{os.environ['PATH']}"
     refused(flags(accelerator="kvm"), "did not boot within 10 s under KVM", "'emulate'")
