@@ -157,24 +157,4 @@ static const MonitorKind kind = {.outer = MONITOR_OUTER("backends.gvisor", keys)
                                  .plan = plan,
                                  .start = start};
 
-static int probe(SandboxSetup *setup, SandboxError *error)
-{
-    return monitor_probe(&kind, setup, error);
-}
-
-static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)
-{
-    return monitor_create(&kind, setup, backend, error);
-}
-
-const SandboxPlugin *cordon_plugin_v1(void)
-{
-    static const SandboxPlugin plugin = {.size = sizeof plugin,
-                                         .kind = CORDON_BACKEND,
-                                         .name = "gvisor",
-                                         .summary = "gVisor's kernel, by runsc",
-                                         .probe = probe,
-                                         .create = create,
-                                         .control = monitor_control};
-    return &plugin;
-}
+MONITOR_PLUGIN(kind, "gvisor", "gVisor's kernel, by runsc")

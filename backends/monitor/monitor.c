@@ -7,16 +7,13 @@
 
 #include <sys/stat.h>
 
-/* How long the monitor may take to end, once its stream has. */
-enum { ENDING_MS = 2000 };
-
 static int execute(SandboxBackend *self, const SandboxRequest *request, SandboxResult *result, SandboxError *error)
 {
     const Program *program = &((Monitor *)self)->program;
     bool was_lost = stream_is_lost(program->stream);
     if (stream_execute(program->stream, request, result, error) == 0)
         return 0;
-    if (was_lost || error->code != CORDON_E_LOST || !program_has_ended(program, ENDING_MS))
+    if (was_lost || error->code != CORDON_E_LOST || !program_await_end(program))
         return -1;
     /* The host's kernel knows only the monitor, and ends that. */
     if (program->result->outcome != CORDON_OUT_OF_MEMORY)
@@ -96,7 +93,7 @@ bool monitor_step_is_live(const MountStep *step)
     return is_bind && !is_image && (step->flags & MOUNT_GRANTED) && !(step->flags & MOUNT_DEVICE);
 }
 
-const char *monitor_show(Monitor *monitor, MountPlan *steps, const char *source, const char *name)
+void monitor_show(Monitor *monitor, MountPlan *steps, const char *source, const char *name)
 {
     MountStep step = {MOUNT_BIND, MOUNT_EXACT, path_real(&monitor->arena, source),
                       path_join(&monitor->arena, MONITOR_DIRECTORY, name)};
@@ -110,7 +107,6 @@ const char *monitor_show(Monitor *monitor, MountPlan *steps, const char *source,
     if (!(status.st_mode & S_IROTH) || !path_within(step.source, "/usr"))
         step.flags |= MOUNT_GRANTED;
     LIST_ADD(&monitor->arena, steps, step);
-    return step.target;
 }
 
 /* The view is a copy of the mounts, in which a guard cannot be put back. So the run ends if one falls off. */

@@ -59,9 +59,30 @@ int monitor_create(const MonitorKind *kind, SandboxSetup *setup, SandboxBackend 
 int monitor_control(SandboxBackend *self, const char *operation, const char *arguments, char **reply,
                     SandboxError *error);
 
-/* A step that shows the host's file or directory, read-only, under that name in MONITOR_DIRECTORY. Returns the target.
- */
-const char *monitor_show(Monitor *monitor, MountPlan *steps, const char *source, const char *name);
+/* Defines the plugin of a kind. */
+#define MONITOR_PLUGIN(monitor_kind, title, line)                                                                      \
+    static int probe(SandboxSetup *setup, SandboxError *error)                                                         \
+    {                                                                                                                  \
+        return monitor_probe(&(monitor_kind), setup, error);                                                           \
+    }                                                                                                                  \
+    static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)                              \
+    {                                                                                                                  \
+        return monitor_create(&(monitor_kind), setup, backend, error);                                                 \
+    }                                                                                                                  \
+    const SandboxPlugin *cordon_plugin_v1(void)                                                                        \
+    {                                                                                                                  \
+        static const SandboxPlugin plugin = {.size = sizeof plugin,                                                    \
+                                             .kind = CORDON_BACKEND,                                                   \
+                                             .name = (title),                                                          \
+                                             .summary = (line),                                                        \
+                                             .probe = probe,                                                           \
+                                             .create = create,                                                         \
+                                             .control = monitor_control};                                              \
+        return &plugin;                                                                                                \
+    }
+
+/* Adds a step that shows the host's file or directory, read-only, under that name in MONITOR_DIRECTORY. */
+void monitor_show(Monitor *monitor, MountPlan *steps, const char *source, const char *name);
 
 /* Whether the step shows files that the host may change meanwhile, so that no kernel may keep copies of them. */
 bool monitor_step_is_live(const MountStep *step);

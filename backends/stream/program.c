@@ -37,14 +37,14 @@ static void *run(void *context)
     return NULL;
 }
 
-bool program_has_ended(const Program *program, int64_t timeout_ms)
+bool program_await_end(const Program *program)
 {
-    return io_wait(program->ended[0], POLLIN, clock_us() + timeout_ms * 1000) > 0;
+    return io_wait(program->ended[0], POLLIN, deadline_after(ENDING_MS)) > 0;
 }
 
 void program_explain(const Program *program, SandboxError *error)
 {
-    if (!program_has_ended(program, ENDING_MS))
+    if (!program_await_end(program))
         return;
     AUTO_BUFFER Buffer words = {0};
     text_add_plain_line(&words, program->complaint.kept.data, program->complaint.kept.size);
@@ -81,11 +81,7 @@ int program_start(Program *program, SandboxError *error)
 
 int program_connect(Program *program, SandboxError *error)
 {
-    StreamLink link = {.name = program->name,
-                       .fd = program->ends[0],
-                       .explain = explain,
-                       .context = program,
-                       .timeout_ms = program->timeout_ms};
+    StreamLink link = {.name = program->name, .fd = program->ends[0], .explain = explain, .context = program};
     program->stream = stream_connect(&link, error);
     if (!program->stream)
         return -1;
@@ -98,7 +94,7 @@ void program_end(Program *program)
     io_hang_up(&program->ends[0]);
     if (program->has_thread) {
         /* One on the host may have something to clear up. In a sandbox, all that goes with the sandbox. */
-        if (!is_empty || program->sandbox || !program_has_ended(program, ENDING_MS))
+        if (!is_empty || program->sandbox || !program_await_end(program))
             cordon_control_send(program->control[1], (SandboxControl){CORDON_CONTROL_CANCEL});
         pthread_join(program->thread, NULL);
     }

@@ -14,7 +14,6 @@ typedef struct Program {
     const char *const *argv, *const *env;
     SandboxWarmStart *descriptors; /* in a sandbox: optional, for its `fds` alone */
     SandboxBackend *sandbox;       /* to run it in; or NULL for the host itself */
-    int64_t timeout_ms;            /* see StreamLink */
 
     Stream *stream;
     int ends[2];    /* of the stream: ours, and the program's */
@@ -36,8 +35,8 @@ int program_start(Program *program, SandboxError *error);
 int program_connect(Program *program, SandboxError *error);
 /* If the program ends soon, and said why, replaces the error with that. */
 void program_explain(const Program *program, SandboxError *error);
-/* Waits for up to `timeout_ms`. Returns whether it has ended, after which `result` may be read. */
-bool program_has_ended(const Program *program, int64_t timeout_ms);
+/* Waits briefly, once its stream has ended. Returns whether it has ended, after which `result` may be read. */
+bool program_await_end(const Program *program);
 void program_end(Program *program);
 
 #endif

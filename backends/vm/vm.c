@@ -242,24 +242,4 @@ static const MonitorKind kind = {.outer = MONITOR_OUTER("backends.vm", keys),
                                  .start = start,
                                  .close = close_machine};
 
-static int probe(SandboxSetup *setup, SandboxError *error)
-{
-    return monitor_probe(&kind, setup, error);
-}
-
-static int create(SandboxSetup *setup, SandboxBackend **backend, SandboxError *error)
-{
-    return monitor_create(&kind, setup, backend, error);
-}
-
-const SandboxPlugin *cordon_plugin_v1(void)
-{
-    static const SandboxPlugin plugin = {.size = sizeof plugin,
-                                         .kind = CORDON_BACKEND,
-                                         .name = "vm",
-                                         .summary = "a QEMU microVM, woken from a saved boot",
-                                         .probe = probe,
-                                         .create = create,
-                                         .control = monitor_control};
-    return &plugin;
-}
+MONITOR_PLUGIN(kind, "vm", "a QEMU microVM, woken from a saved boot")
