@@ -301,7 +301,8 @@ def a_container_pauses_resumes_and_measures(route):
             return json.loads(ask("usage"))["cpu_ms"]
 
         ask("start 20000 0 while :; do :; done")
-        wait_until(cpu_ms)
+        # The start returns at once, and opening the sandbox may already have used some time.
+        wait_until(lambda: json.loads(ask("usage"))["processes"])
         equal(ask("pause"), "{}")
         paused = cpu_ms()
         time.sleep(0.2)
