@@ -18,11 +18,24 @@ static const char javascript_kernel[] = {
 static const char bash_kernel[] = {
 #include "core/contexts/inside/kernel.sh.inc"
     0};
+static const char java_kernel[] = {
+#include "core/contexts/inside/Kernel.java.inc"
+    0};
+static const char r_kernel[] = {
+#include "core/contexts/inside/kernel.R.inc"
+    0};
+
+/* For an interpreter that takes its program only from a file. The kernel removes the directory. */
+#define SAVED_AS(name) "d=$(mktemp -d) && f=$d/" name " && printf %s \"$0\" >\"$f\" && exec "
 
 static const Kernel kernels[] = {
     {"python", {"python3", "-c", python_kernel}, python_kernel},
     /* Node cannot move its own input out of the way of the code's children. */
     {"javascript", {"sh", "-c", "exec node -e \"$0\" 3<&0 </dev/null", javascript_kernel}},
+    {"typescript", {"sh", "-c", "exec node -e \"$0\" typescript 3<&0 </dev/null", javascript_kernel}},
+    {"java",
+     {"sh", "-c", SAVED_AS("Kernel.java") "java -XX:+UseSerialGC -XX:TieredStopAtLevel=1 \"$f\" \"$f\"", java_kernel}},
+    {"r", {"sh", "-c", SAVED_AS("kernel.R") "Rscript \"$f\" \"$f\" 3<&0 </dev/null", r_kernel}},
     {"bash", {"bash", "-c", bash_kernel}},
 };
 
@@ -34,8 +47,8 @@ const Kernel *kernel_find(const Sandbox *sandbox, const char *language, SandboxE
     for (size_t i = 0; i < COUNT(kernels); i++)
         if (text_equal(kernels[i].language, row->string))
             return &kernels[i];
-    cordon_fail(error, CORDON_E_INVALID, 0, "a context runs python, javascript or bash; run %s code without one",
-                row->string);
+    cordon_fail(error, CORDON_E_INVALID, 0,
+                "a context runs python, javascript, typescript, java, r or bash; run %s code without one", row->string);
     return NULL;
 }
 

@@ -16,7 +16,7 @@ enum { LONGEST_LINE = 4096, LONGEST_NUMBER = 50 /* that json_put_value() has roo
 
 static const char *const text_formats[] = {"text", "html", "markdown", "svg",        "png",
                                            "jpeg", "pdf",  "latex",    "javascript", NULL};
-static const char *const json_formats[] = {"json", "data", NULL};
+static const char *const json_formats[] = {"json", "data", "chart", "extra", NULL};
 static const char *const error_formats[] = {"name", "value", "traceback", NULL};
 
 static void add_field(Buffer *fields, const char *text)

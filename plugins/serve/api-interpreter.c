@@ -11,8 +11,23 @@ typedef struct Language {
     const char *name, *alias, *context;
 } Language;
 
-static const Language languages[] = {
-    {"python", "py", "e2b-python"}, {"javascript", "js", "e2b-javascript"}, {"bash", "sh", "e2b-bash"}};
+static const Language languages[] = {{"python", "py", "e2b-python"},
+                                     {"javascript", "js", "e2b-javascript"},
+                                     {"typescript", "ts", "e2b-typescript"},
+                                     {"java", "java", "e2b-java"},
+                                     {"r", "r", "e2b-r"},
+                                     {"bash", "sh", "e2b-bash"}};
+
+/* E2B starts the contexts of the first so many with each sandbox. Here they are listed, and made on first use. */
+enum { ALWAYS_THERE = 2 };
+
+static const Language *always_there(const char *id)
+{
+    for (size_t i = 0; i < ALWAYS_THERE; i++)
+        if (text_equal(languages[i].context, id))
+            return &languages[i];
+    return NULL;
+}
 
 static const Language *find_language(Call *call)
 {
@@ -20,7 +35,7 @@ static const Language *find_language(Call *call)
     for (size_t i = 0; i < COUNT(languages); i++)
         if (!name || ascii_compare(name, languages[i].name) == 0 || ascii_compare(name, languages[i].alias) == 0)
             return &languages[i];
-    refuse(call, 400, "cordon serve keeps state for python, javascript and bash, and not for '%s'", name);
+    refuse(call, 400, "a context runs python, javascript, typescript, java, r or bash, and not '%s'", name);
     return NULL;
 }
 
@@ -62,11 +77,13 @@ static const char *language_of(Call *call, const char *id)
 static int choose_context(Call *call, CellLaunch *launch)
 {
     launch->context = json_text(call->json, "context_id");
-    if (launch->context) {
+    const Language *language = always_there(launch->context);
+    if (launch->context && !language) {
         launch->language = language_of(call, launch->context);
         return launch->language ? 0 : -1;
     }
-    const Language *language = find_language(call);
+    if (!language)
+        language = find_language(call);
     if (!language)
         return -1;
     launch->context = language->context;
@@ -142,9 +159,12 @@ static int list(Call *call)
         return refuse_error(call, &error);
     JsonWriter json = {0};
     json_begin(&json, NULL, '[');
+    for (size_t i = 0; i < ALWAYS_THERE; i++)
+        put_context(&json, languages[i].context, languages[i].name, call->box->directory);
     const cJSON *each;
     cJSON_ArrayForEach(each, json_member(contexts, "contexts"))
-        put_context(&json, json_text(each, "name"), json_text(each, "language"), json_text(each, "directory"));
+        if (!always_there(json_text(each, "name")))
+            put_context(&json, json_text(each, "name"), json_text(each, "language"), json_text(each, "directory"));
     json_end(&json, ']');
     return reply_json(call, 200, &json);
 }
@@ -157,9 +177,9 @@ static int end_context(Call *call, int (*end)(Sandbox *sandbox, const char *name
     SandboxError error;
     if (end(call->box->sandbox, call->item, &error) == 0)
         return reply_text(call, 200, "{}");
-    if (error.code == CORDON_E_NOT_FOUND)
-        return refuse_missing(call, call->item);
-    return refuse_error(call, &error);
+    if (error.code != CORDON_E_NOT_FOUND)
+        return refuse_error(call, &error);
+    return always_there(call->item) ? reply_text(call, 200, "{}") : refuse_missing(call, call->item);
 }
 
 static int restart(Call *call)

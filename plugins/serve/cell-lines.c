@@ -52,6 +52,19 @@ void cell_add_error(Buffer *out, const char *name, const char *value)
     add_line(out, &json);
 }
 
+/* E2B gives a string's text without its quotes. */
+static SandboxFormat unquoted(SandboxFormat format)
+{
+    if (!text_equal(format.name, "text") || format.is_json || format.size < 2)
+        return format;
+    char first = format.data[0];
+    if ((first == '\'' || first == '"') && format.data[format.size - 1] == first) {
+        format.data++;
+        format.size -= 2;
+    }
+    return format;
+}
+
 void cell_add_value(Buffer *out, const SandboxValue *value)
 {
     JsonWriter json = {0};
@@ -62,7 +75,10 @@ void cell_add_value(Buffer *out, const SandboxValue *value)
         json_put_text(&json, "type", "result");
         json_put_bool(&json, "is_main_result", value->kind == CORDON_LAST_VALUE);
     }
-    json_put_formats(&json, value);
+    for (size_t i = 0; i < value->format_count; i++) {
+        SandboxFormat format = unquoted(value->formats[i]);
+        json_put_formats(&json, &(SandboxValue){.formats = &format, .format_count = 1});
+    }
     json_end(&json, '}');
     add_line(out, &json);
 }

@@ -118,6 +118,9 @@ static int add_template(Tenant *tenant, const SandboxConfig *base, const char *n
     LIST_ADD(arena, &tenant->templates, (Template){arena_text(arena, name), .given = config});
     if (!config || arena->failed)
         return fail_memory(error);
+    if (text_equal(name, "code-interpreter-v1") &&
+        cordon_config_add_json(config, "{\"env\": {\"CORDON_SHOW_SAVED_IMAGES\": \"1\"}}", "cordon serve", error) < 0)
+        return -1;
     if (add_layer(config, layer, arena_format(arena, "%s.templates.%s", place_of(tenant), name), error) < 0)
         return -1;
     if (has_tenants(tenant->server))

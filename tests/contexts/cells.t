@@ -404,7 +404,7 @@ def what_a_context_cannot_do_is_refused():
             ("name has", {"context": "a/b"}),
             ("name has", {"context": ""}),
             ("runs python", {"language": "bash", "context": "python"}),
-            ("python, javascript or bash", {"language": "ruby"}),
+            ("java, r or bash", {"language": "ruby"}),
         ]:
             with raises("invalid", part):
                 cell(box, "1", **options)

@@ -43,6 +43,7 @@ LANGUAGES = {
     ),
     "php": ("php", False, "<?php %s", 'echo "héllo\\n";', 'throw new Exception("boom");', 'eval("1;");'),
     "perl": ("perl", False, "%s", 'print "héllo\\n";', 'die "boom";', 'system("x");'),
+    "r": ("Rscript", False, "%s", 'cat("héllo\\n");', 'stop("boom")', 'system("x")'),
 }
 
 
@@ -119,8 +120,8 @@ def validation_knows_ordinary_code():
 def all_are_listed():
     got = data("runtimes")
     equal([row["name"] for row in got["runtimes"]], list(LANGUAGES))
-    need(*(row[0] for row in LANGUAGES.values()))
-    equal((got["total_count"], got["available_count"]), (12, 12))
+    need(*(row[0] for name, row in LANGUAGES.items() if name != "r"))
+    equal((got["total_count"], got["available_count"]), (13, 12 + os.path.exists("/usr/bin/Rscript")))
     assert all(row["version"][0].isdigit() for row in got["runtimes"]), got
 
 

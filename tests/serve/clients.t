@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""npm's `e2b` and `@e2b/code-interpreter` against `cordon serve`. The cases are in sdk.mjs."""
+"""npm's `e2b` and `@e2b/code-interpreter` against `cordon serve`. The cases are in sdk.mjs and interpreter.mjs."""
 import os
 import subprocess
 import sys
@@ -32,10 +32,17 @@ def the_official_client_works_under_root():
 
 
 @test(users=[USER])
-def figures_come_back_as_images():
+def figures_come_back_as_images_and_data():
     need("/usr/lib/python3/dist-packages/matplotlib")
     with Server("--env", "PATH=/usr/bin:/bin", "--read", "/etc/matplotlibrc") as server:
-        node(server.url, "sdk.mjs", "charts")
+        node(server.url, "interpreter.mjs", "charts")
+
+
+@test(users=[USER], each=["values", "typescript", "java"])
+def the_interpreter_has(case):
+    need({"values": "python3", "typescript": "tsc", "java": "javac"}[case])
+    with Server() as server:
+        node(server.url, "interpreter.mjs", case)
 
 
 @test(users=[USER], each=["bwrap", "landlock"])

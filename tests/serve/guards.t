@@ -79,7 +79,7 @@ def a_token_opens_its_own_sandbox_alone():
         refusal(server.request("POST", "/execute", {"code": "1"}, mine.at(49999, **stolen)), 401)
         visitor = mine.at(49999, **{"E2B-Traffic-Access-Token": mine.detail["trafficAccessToken"]})
         refusal(server.request("POST", "/execute", {"code": "1"}, visitor), 401)
-        equal(server.request("GET", "/contexts", None, visitor).json, [])
+        equal(server.request("GET", "/contexts", None, visitor).status, 200)
         equal(server.request("POST", "/v1/tools/list_files", {}, {"E2b-Sandbox-Id": mine.id, **stolen}).status, 401)
         equal(mine.request("GET", "/files?path=note").body, b"private\n")
         mine.kill()

@@ -8,13 +8,14 @@ import subprocess
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from serving import Server, environment
+from serving import Server, copy_clients, environment, node
 
 import servers
-from tap import ROOT, SOURCE, main, need, test
+from tap import ROOT, SOURCE, USER, main, need, test
 
 HERE = SOURCE / "tests/system"
 SCREENSHOTS = os.environ.get("CORDON_SCREENSHOTS", "")
+copy_clients()
 
 
 def run(server, case, **variables):
@@ -36,6 +37,13 @@ def the_status_page_works_in_chromium():
     network["resolve"] = {f"{name}.example.test": "127.0.0.1" for name in "abc"}
     with Server(config={"network": network}) as server:
         run(server, "page", CHROMIUM=shutil.which("chromium"), HTTP=str(port), SCREENSHOTS=SCREENSHOTS)
+
+
+@test(users=[USER], each=["r", "magics"])
+def the_interpreter_has(case):
+    need({"r": "Rscript", "magics": "/usr/lib/python3/dist-packages/IPython"}[case])
+    with Server("--env", "PATH=/usr/bin:/bin") as server:
+        node(server.url, "interpreter.mjs", case)
 
 
 main()

@@ -1,10 +1,12 @@
-// Runs in a sandbox, and keeps a JavaScript context's state. protocol.h gives the protocol. Requests come on descriptor 3.
+// Runs in a sandbox, and keeps a JavaScript or TypeScript context's state. protocol.h gives the protocol. Requests come
+// on descriptor 3.
 (() => {
   // A cell may declare these names for itself.
   const { Array, Buffer, Error, JSON, Number, Object, Promise, String, process, setImmediate, setTimeout } = globalThis;
   const fs = require('fs'), util = require('util'), vm = require('vm');
   const session = new (require('inspector').Session)();
   const PIECE = 3900, VALUE = Symbol.for('cordon.value');
+  const isTypeScript = process.argv.splice(1)[0] === 'typescript';
   let mark = '', interrupted = false, uncaught = false;
 
   // Bound now, since a cell may replace `write` to capture output.
@@ -90,8 +92,26 @@
       return compilesWith('a.b') && !compilesWith('@') ? 'importModule' : word;
     });
 
+  // A cell cannot be checked alone, since it uses the names of earlier ones. So its types are only removed.
+  async function withoutTypes(code) {
+    const cwd = fs.mkdtempSync(require('os').tmpdir() + '/cell');
+    const options = '--noCheck --pretty false --target es2022 --module preserve --moduleDetection force';
+    try {
+      fs.writeFileSync(cwd + '/cell.ts', code);
+      const words = [...options.split(' '), '--verbatimModuleSyntax', '--types', '', 'cell.ts'];
+      await util.promisify(require('child_process').execFile)('tsc', words, { cwd });
+      return fs.readFileSync(cwd + '/cell.js', 'utf8').replace(/^"use strict";/, '').replace(/export \{\};\s*$/, '');
+    } catch (error) {
+      const message = error.code === 'ENOENT' ? 'tsc is not installed' : error.stdout?.trim() || error.message;
+      throw Object.assign(new Error(message), { name: 'CompilationError', stack: message });
+    } finally {
+      fs.rmSync(cwd, { recursive: true });
+    }
+  }
+
   async function run(code, directory) {
     let answer;
+    if (isTypeScript) code = await withoutTypes(code);
     if (directory) process.chdir(directory);
     globalThis[VALUE] = () => {
       const expression = withoutImportCalls(withoutImportStatements(code));

@@ -34,6 +34,9 @@ import traceback
 import types
 from typing import Any, Dict, Optional, Set
 
+# The build puts the text of libraries.py before this file's.
+LIBRARIES: str
+ADAPTERS = {"matplotlib.pyplot": "pyplot", "PIL.Image": "pillow", "IPython.core.display_functions": "ipython"}
 FORMATS = ("html", "markdown", "svg", "png", "jpeg", "pdf", "latex", "json", "javascript")
 TOP_LEVEL_AWAIT, COROUTINE, PIECE = 0x2000, 0x80, 3900
 # The core takes no more values in one JSON format.
@@ -61,7 +64,6 @@ mark = ""
 running = False
 interrupted = False
 loop: Any = None
-last_figure: Any = None
 compiler_flags = TOP_LEVEL_AWAIT
 
 
@@ -122,7 +124,7 @@ def simplify(value: Any) -> Any:
         return None
     if type(value).__module__ == "numpy" and value.ndim == 0 and value.dtype.kind in "biuf":
         return float(value) if value.dtype.kind == "f" else value.item()
-    return str(value)
+    return value.isoformat() if type(value).__name__ == "Timestamp" else str(value)
 
 
 def plain(value: Any) -> Any:
@@ -130,19 +132,11 @@ def plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=simplify), parse_constant=lambda _: None)
 
 
-def draw(figure: Any) -> Dict[str, str]:
-    """Closes it, also if it cannot be drawn: every later cell would try again."""
-    global last_figure
-    last_figure = figure
-    if "matplotlib.pyplot" in sys.modules:
-        sys.modules["matplotlib.pyplot"].close(figure)
-    image = io.BytesIO()
-    try:
-        figure.savefig(image, format="png", bbox_inches="tight")
-    except Exception as error:
-        print(f"The figure could not be drawn. {type(error).__name__}: {error}", file=sys.stderr)
-        return {}
-    return {"png": base64.b64encode(image.getvalue()).decode()}
+@functools.lru_cache(None)
+def libraries() -> Any:
+    module = types.ModuleType("__libraries__")
+    exec(compile(LIBRARIES, "<cordon>", "exec"), vars(module))  # noqa: F821
+    return module
 
 
 def render(value: Any) -> Dict[str, Any]:
@@ -159,9 +153,11 @@ def render(value: Any) -> Dict[str, Any]:
         except Exception:
             pass
     try:
+        if hasattr(type(value), "_repr_mimebundle_"):
+            result.update(libraries().unbundle(value._repr_mimebundle_(include=None, exclude=None)))
         origin = type(value).__module__.split(".")[0], type(value).__name__
         if origin == ("matplotlib", "Figure"):
-            result.update(draw(value))
+            result.update(libraries().draw(value))
         elif origin == ("pandas", "DataFrame") and value.columns.is_unique:
             result["data"] = plain(value.to_dict(orient="list")) if value.size < MOST_VALUES else TOO_LARGE
         elif isinstance(value, (dict, list)):
@@ -171,9 +167,9 @@ def render(value: Any) -> Dict[str, Any]:
     return result
 
 
-def display(*values: Any) -> None:
+def display(*values: Any, raw: bool = False, **_: Any) -> None:
     for value in values:
-        send("display", render(value))
+        send("display", libraries().unbundle(value) if raw else render(value))
 
 
 def show_figures(*_: Any, **__: Any) -> None:
@@ -190,33 +186,24 @@ def end_figures() -> None:
     show_figures()
 
 
-def adapt_pyplot(pyplot: Any) -> None:
-    """Showing a figure closes it, after which pyplot.savefig() would write a blank picture."""
-    pyplot.show = show_figures
-    original = pyplot.savefig
-
-    def savefig(*arguments: Any, **options: Any) -> Any:
-        if last_figure and not pyplot.get_fignums():
-            return last_figure.savefig(*arguments, **options)
-        return original(*arguments, **options)
-
-    pyplot.savefig = functools.wraps(original)(savefig)
+def adapt(module: Any) -> None:
+    getattr(libraries(), "adapt_" + ADAPTERS[module.__name__])(module)
 
 
-class PyplotHook:
-    """Makes pyplot.show() send each figure, without loading Matplotlib before a cell does."""
+class ImportHook:
+    """Has a library send what it would show, without loading it before a cell does."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name != "matplotlib.pyplot":
+        spec = name in ADAPTERS and __import__("importlib.machinery").machinery.PathFinder.find_spec(name, path)
+        if not spec:
             return None
-        spec = __import__("importlib.machinery").machinery.PathFinder.find_spec(name, path)
         load = spec.loader.exec_module
 
-        def load_and_replace(module: Any) -> None:
+        def load_and_adapt(module: Any) -> None:
             load(module)
-            adapt_pyplot(module)
+            adapt(module)
 
-        spec.loader.exec_module = load_and_replace
+        spec.loader.exec_module = load_and_adapt
         return spec
 
 
@@ -285,7 +272,12 @@ def is_hidden(code: str, last: Any) -> bool:
 
 def run(code: str, name: str) -> None:
     linecache.cache[name] = (len(code), None, code.splitlines(True), name)
-    tree = parse(code, name)
+    try:
+        tree = parse(code, name)
+    except SyntaxError as error:
+        code = libraries().as_notebook(code, error)
+        tree = None
+    tree = tree or parse(code, name)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     evaluate(tree, name, "exec")
     value = evaluate(ast.Expression(last.value), name, "eval") if isinstance(last, ast.Expr) else None
@@ -297,7 +289,7 @@ def run(code: str, name: str) -> None:
 def report(error: BaseException) -> int:
     """Returns the status that a script would have."""
     frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals is globals():
+    while frames and (frames.tb_frame.f_globals is globals() or frames.tb_frame.f_code.co_filename == "<cordon>"):
         frames = frames.tb_next
     lines = traceback.format_exception(type(error), error, frames)
     status = 1
@@ -432,12 +424,12 @@ def main() -> None:
     vars(sys.modules["builtins"]).update(display=display, __shell__=shell)
     sys.path[:0] = own_directory + [os.environ.get("CORDON_WORKSPACE", "")]
     sys.dont_write_bytecode = True
-    sys.meta_path.insert(0, PyplotHook())
+    sys.meta_path.insert(0, ImportHook())
     if "MPLBACKEND" not in os.environ and "matplotlib" in sys.modules:
         sys.modules["matplotlib"].use("agg")
     os.environ.setdefault("MPLBACKEND", "agg")
-    if "matplotlib.pyplot" in sys.modules:
-        adapt_pyplot(sys.modules["matplotlib.pyplot"])
+    for name in ADAPTERS.keys() & sys.modules.keys():
+        adapt(sys.modules[name])
     assert isinstance(sys.stdout, io.TextIOWrapper)
     sys.stdout.reconfigure(line_buffering=True)
     signal.signal(signal.SIGINT, interrupt)

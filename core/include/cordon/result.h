@@ -38,8 +38,9 @@ typedef struct SandboxHeld {
 
 /* One way to show a value. Frozen. */
 typedef struct SandboxFormat {
-    /* "text", "html", "markdown", "svg", "latex" or "javascript"; "png", "jpeg" or "pdf", in base64; "json", or "data"
-     * for a table's columns. An error has "name", "value" and "traceback" instead. */
+    /* "text", "html", "markdown", "svg", "latex" or "javascript"; "png", "jpeg" or "pdf", in base64; "json", "data"
+     * for a table's columns, "chart" for a figure's data, or "extra" for other media types. An error has "name",
+     * "value" and "traceback" instead. */
     const char *name;
     const char *data; /* with a NUL after the last byte */
     uint64_t size;

@@ -1,0 +1,103 @@
+// What E2B's interpreter gives beyond plain cells, through its official client. Each argument names a case.
+import assert from 'node:assert/strict';
+import { TimeoutError } from 'e2b';
+import { Sandbox } from '@e2b/code-interpreter';
+import { runCases } from './helpers.mjs';
+
+async function open(language) {
+  const box = await Sandbox.create();
+  const attempt = (code, options) => box.runCode(code, { language, timeoutMs: 120000, ...options });
+  async function run(code, options) {
+    const execution = await attempt(code, options);
+    assert.equal(execution.error?.traceback, undefined);
+    return execution;
+  }
+  return { box, attempt, run, text: async (code, options) => (await run(code, options)).text };
+}
+
+const isPng = (result) => Buffer.from(result.png, 'base64').toString('latin1', 1, 4) === 'PNG';
+
+await runCases({
+  async charts() {
+    const { run } = await open('python');
+    await run('import datetime, matplotlib.pyplot as plt');
+    async function chart(code) {
+      const { results } = await run(code + '\nplt.show()');
+      assert.deepEqual(results.map(isPng), [true]);
+      return results[0].chart;
+    }
+    const line = await chart(`days = [datetime.date(2023, 9, day) for day in (1, 2)]
+plt.plot(days, [1, 2], label="up"); plt.axhline(1); plt.title("T"); plt.ylabel("Height (m)")`);
+    assert.deepEqual([line.type, line.title, line.x_scale, line.y_scale, line.y_unit], ['line', 'T', 'datetime', 'linear', 'm']);
+    assert.deepEqual(line.elements, [{ label: 'up', points: [['2023-09-01', 1], ['2023-09-02', 2]] }]);
+    const all = await chart(`figure, ((a, b, c), (d, e, _)) = plt.subplots(2, 3); figure.suptitle("All")
+a.barh(["x", "y"], [3, 4], label="sold"); b.scatter([1], [2]); c.pie([1, 3], labels=["p", "q"])
+d.boxplot([1, 2, 3, 4, 50]); d.set_xticklabels(["box"]); e.imshow([[1]])`);
+    assert.deepEqual([all.type, all.title], ['superchart', 'All']);
+    assert.deepEqual(all.elements.map((each) => [each.type, each.elements.at(-1)]), [
+      ['bar', { label: 'y', group: 'sold', value: 4 }],
+      ['scatter', { label: 'Group 0', points: [[1, 2]] }],
+      ['pie', { label: 'q', angle: 270, radius: 1 }],
+      ['box_and_whisker', { label: 'box', min: 1, first_quartile: 2, median: 3, third_quartile: 4, max: 4, outliers: [50] }],
+      ['unknown', undefined],
+    ]);
+    assert.equal(await chart('plt.plot(range(30000))'), undefined);
+    const images = await run('from PIL import Image\nimage = Image.new("RGB", (2, 2))\nimage.show(); image.save("a.png")');
+    assert.deepEqual(images.results.map(isPng), [true, true]);
+  },
+
+  async values() {
+    const { box, attempt, run, text } = await open('python');
+    const contexts = await box.listCodeContexts();
+    assert.deepEqual(contexts.map((each) => each.language), ['python', 'javascript']);
+    await box.restartCodeContext(contexts[1]);
+    await box.runCode('x = 1', { context: contexts[0] });
+    assert.equal(await text('\n    x += 1\n    str(x)'), '2');
+    assert.deepEqual(await box.listCodeContexts(), contexts);
+    assert.equal((await attempt('x = 1\n  x')).error.name, 'IndentationError');
+    assert.doesNotMatch((await attempt('def')).error.traceback, /cordon|<string>|During/);
+    const { results } = await run(`class Bundle:
+    def _repr_mimebundle_(self, include, exclude): return {"text/html": "<b>", "application/x.own+json": {"a": 1}}
+display({"text/latex": "$x$"}, raw=True); Bundle()`);
+    assert.deepEqual([results[0].latex, results[1].html, results[1].raw.extra], ['$x$', '<b>', { 'application/x.own+json': { a: 1 } }]);
+  },
+
+  async typescript() {
+    const { attempt, text } = await open('ts');
+    await text('import { join } from "path";\nenum Kind { A = 20 }\nconst twice = async (n: number): Promise<number> => 2 * n;');
+    assert.equal(await text('interface P { n: number }\nconst p: P = { n: await twice(Kind.A) }; join("a", `${p.n}`)'), 'a/40');
+    assert.match((await attempt('const : = 1')).error.value, /error TS\d+/);
+  },
+
+  async java() {
+    const { attempt, run, text } = await open('java');
+    await text('int x = 40;\nint more(int n) { return x + n; }');
+    const second = await run('System.out.println("é" + System.getProperty("E")); more(2)', { envs: { E: 'e' } });
+    assert.deepEqual([second.text, second.logs.stdout.join('')], ['42', 'ée\n']);
+    assert.equal((await attempt('x / 0')).error.name, 'ArithmeticException');
+    assert.equal((await attempt('int y = "a";')).error.name, 'CompilationError');
+    await assert.rejects(attempt('Thread.sleep(99000);', { timeoutMs: 1000 }), TimeoutError);
+    assert.equal(await text('List.of(x).toString()'), '[40]');
+  },
+
+  async r() {
+    const { attempt, run, text } = await open('r');
+    await text('x <- 40');
+    const second = await run('cat("é", Sys.getenv("E"), "\\n"); message("note"); plot(1:3); x + 2', { envs: { E: 'e' } });
+    assert.deepEqual([second.text, second.logs.stdout.join(''), second.logs.stderr.join('')], ['[1] 42', 'é e \n', 'note\n']);
+    assert(isPng(second.results[1]));
+    assert.equal((await attempt('stop("boom")')).error.value, 'boom');
+    await assert.rejects(attempt('repeat {}', { timeoutMs: 500 }), TimeoutError);
+    assert.equal(await text('x'), '[1] 40');
+  },
+
+  async magics() {
+    const { run, text } = await open('python');
+    await run('x = 6');
+    assert.equal(await text('%time y = x * 7\nlines = !echo {y}\nlines[0]'), '42');
+    await run('%%writefile note\nkept');
+    assert.equal(await text('open("note").read().strip()'), 'kept');
+    const { results } = await run('from IPython.display import HTML, display\ndisplay(HTML("<b>"))');
+    assert.deepEqual(results.map((each) => each.html), ['<b>']);
+  },
+});
