@@ -5,7 +5,7 @@
 #include "tools/tools.h"
 
 /* Clients cut long instructions short, Claude Code at about 2,000 characters. */
-enum { MOST_LISTED = 12, LONGEST_LIST = 240 };
+enum { MOST_LISTED = 16, LONGEST_LIST = 240 };
 
 static bool is_under_review(const SandboxToolbox *tools)
 {

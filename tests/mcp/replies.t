@@ -92,7 +92,7 @@ def a_picture_that_is_damaged_or_vast_is_refused():
 def a_long_list_of_rules_is_summarised():
     with Client(network={"allow": [f"host{n}.test" for n in range(500)]}, instructions="Last.") as client:
         text = client.instructions()
-    contains(text, "host0.test", "and 488 more", "Last.")
+    contains(text, "host0.test", "and 484 more", "Last.")
     assert len(text) < 2000
 
 

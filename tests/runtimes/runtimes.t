@@ -1,6 +1,7 @@
 #!/usr/bin/python3
 """Each language, with its real toolchain."""
 import os
+import shutil
 import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
@@ -43,8 +44,10 @@ LANGUAGES = {
     ),
     "php": ("php", False, "<?php %s", 'echo "héllo\\n";', 'throw new Exception("boom");', 'eval("1;");'),
     "perl": ("perl", False, "%s", 'print "héllo\\n";', 'die "boom";', 'system("x");'),
-    "r": ("Rscript", False, "%s", 'cat("héllo\\n");', 'stop("boom")', 'system("x")'),
+    "r": ("Rscript", False, "%s", 'cat("héllo\\n")', '; stop("boom")', 'system("x")'),
 }
+# R is large, so only the system tests install it.
+TESTED = [name for name in LANGUAGES if name != "r" or shutil.which("Rscript")]
 
 
 def run(language, code, *flags, **options):
@@ -55,7 +58,7 @@ def validate(language, code):
     return data("validate", "--lang", language, "-c", code)
 
 
-@test(each=LANGUAGES)
+@test(each=TESTED)
 def hello_and_both_kinds_of_error(language):
     program, compiles, frame, hello, failure, _ = LANGUAGES[language]
     need(program)
@@ -73,7 +76,7 @@ def hello_and_both_kinds_of_error(language):
     ), got
 
 
-@test(users=[USER], each=LANGUAGES)
+@test(users=[USER], each=TESTED)
 def validation(language):
     program, _, frame, _, _, risky = LANGUAGES[language]
     need(program)
@@ -120,9 +123,9 @@ def validation_knows_ordinary_code():
 def all_are_listed():
     got = data("runtimes")
     equal([row["name"] for row in got["runtimes"]], list(LANGUAGES))
-    need(*(row[0] for name, row in LANGUAGES.items() if name != "r"))
-    equal((got["total_count"], got["available_count"]), (13, 12 + os.path.exists("/usr/bin/Rscript")))
-    assert all(row["version"][0].isdigit() for row in got["runtimes"]), got
+    need(*(LANGUAGES[name][0] for name in TESTED))
+    equal((got["total_count"], got["available_count"]), (len(LANGUAGES), len(TESTED)))
+    assert all(row["version"][0].isdigit() for row in got["runtimes"] if row["name"] in TESTED), got
 
 
 @test(users=[USER])

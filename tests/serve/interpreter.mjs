@@ -42,6 +42,7 @@ d.boxplot([1, 2, 3, 4, 50]); d.set_xticklabels(["box"]); e.imshow([[1]])`);
       ['unknown', undefined],
     ]);
     assert.equal(await chart('plt.plot(range(30000))'), undefined);
+    assert.deepEqual((await run('import numpy\n{"a": numpy.arange(2)}')).results[0].json, { a: [0, 1] });
     const images = await run('from PIL import Image\nimage = Image.new("RGB", (2, 2))\nimage.show(); image.save("a.png")');
     assert.deepEqual(images.results.map(isPng), [true, true]);
   },
@@ -52,7 +53,7 @@ d.boxplot([1, 2, 3, 4, 50]); d.set_xticklabels(["box"]); e.imshow([[1]])`);
     assert.deepEqual(contexts.map((each) => each.language), ['python', 'javascript']);
     await box.restartCodeContext(contexts[1]);
     await box.runCode('x = 1', { context: contexts[0] });
-    assert.equal(await text('\n    x += 1\n    str(x)'), '2');
+    assert.equal(await text('\n    x += 1\n# at the margin\n    str(x)'), '2');
     assert.deepEqual(await box.listCodeContexts(), contexts);
     assert.equal((await attempt('x = 1\n  x')).error.name, 'IndentationError');
     assert.doesNotMatch((await attempt('def')).error.traceback, /cordon|<string>|During/);
@@ -97,7 +98,8 @@ display({"text/latex": "$x$"}, raw=True); Bundle()`);
     assert.equal(await text('%time y = x * 7\nlines = !echo {y}\nlines[0]'), '42');
     await run('%%writefile note\nkept');
     assert.equal(await text('open("note").read().strip()'), 'kept');
-    const { results } = await run('from IPython.display import HTML, display\ndisplay(HTML("<b>"))');
+    const { results, logs } = await run('from IPython.display import *\nclear_output(); display(HTML("<b>"))');
+    assert.deepEqual(logs.stdout, []);
     assert.deepEqual(results.map((each) => each.html), ['<b>']);
   },
 });

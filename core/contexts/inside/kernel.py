@@ -124,6 +124,8 @@ def simplify(value: Any) -> Any:
         return None
     if type(value).__module__ == "numpy" and value.ndim == 0 and value.dtype.kind in "biuf":
         return float(value) if value.dtype.kind == "f" else value.item()
+    if type(value).__name__ == "ndarray" and value.dtype.kind in "biuf" and value.size < MOST_VALUES:
+        return value.tolist()
     return value.isoformat() if type(value).__name__ == "Timestamp" else str(value)
 
 

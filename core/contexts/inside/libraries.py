@@ -7,7 +7,6 @@ import io
 import os
 import re
 import sys
-import textwrap
 from typing import Any, Dict, List, Optional
 
 kernel: Any = sys.modules["__kernel__"]
@@ -248,8 +247,9 @@ def adapt_pillow(module: Any) -> None:
 
 
 def adapt_ipython(module: Any) -> None:
-    """Outside a notebook, its display() would only print."""
+    """Outside a notebook, its display() would only print, and its clear_output() would print a terminal's codes."""
     module.display = kernel.display
+    module.clear_output = lambda wait=False: None
 
 
 def translate(code: str) -> str:
@@ -266,8 +266,9 @@ def translate(code: str) -> str:
 
 def as_notebook(code: str, error: SyntaxError) -> str:
     """For a cell that Python rejects. A notebook also takes one that is all indented, or that has magics."""
-    if isinstance(error, IndentationError) and textwrap.dedent(code).lstrip("\n")[:1] != code.lstrip("\n")[:1]:
-        return textwrap.dedent(code)
+    margin = re.match(r"(?:[ \t]*\n)*([ \t]+)\S", code)
+    if isinstance(error, IndentationError) and margin:
+        return re.sub("(?m)^" + margin[1], "", code)
     has_magic = re.search(r"^\s*([\w, ]+=\s*)?[%!]|^\s*[\w.]+\?\??\s*$", error.text or "")
     if has_magic and __import__("importlib.util").util.find_spec("IPython"):
         return translate(code)
