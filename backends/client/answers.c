@@ -22,6 +22,12 @@ int client_request_for(const char *operation)
     return 0;
 }
 
+void client_follow_pause(PauseClock *clock, int type)
+{
+    if (type == WIRE_PAUSE || type == WIRE_RESUME || type == WIRE_KILL)
+        pause_clock_set(clock, type == WIRE_PAUSE);
+}
+
 /* Its text may name files, and must stay one plain line. */
 int client_fail_as_told(const WireMessage *message, char *text, int code, SandboxError *error)
 {

@@ -3,6 +3,7 @@
 #ifndef CORDON_CLIENT_CLIENT_H
 #define CORDON_CLIENT_CLIENT_H
 
+#include "base/timer.h"
 #include "guest/setup.h"
 
 #include <cordon/plugin.h>
@@ -14,6 +15,8 @@ enum { ANSWER_TIMEOUT_MS = 10000 };
 
 /* The request that serves an operation of cordon_control(); or 0. */
 int client_request_for(const char *operation);
+/* Once the guest has served a request of that type. */
+void client_follow_pause(PauseClock *clock, int type);
 /* Fails as a FAILED message and its text say, with `code` unless its flags call for another. It changes the text. */
 int client_fail_as_told(const WireMessage *message, char *text, int code, SandboxError *error);
 int client_report_usage(const WireMessage *usage, char **reply, SandboxError *error);

@@ -24,6 +24,7 @@ typedef struct Server {
     bool has_children;
     Sampler sampler;
     Pause pause;
+    int64_t paused_at; /* since when timeouts have stood still; or 0 */
     Watch watch;
 } Server;
 
@@ -110,7 +111,7 @@ static int64_t advance_command(Server *server, Command *command, int64_t now)
 {
     if (command->reported)
         return NEVER;
-    if (command->pid && now >= command->deadline)
+    if (command->pid && !server->paused_at && now >= command->deadline)
         command_begin_ending(command, CORDON_TIMED_OUT);
     if (command->ending) {
         /* A scan can miss a process that keeps forking, but some ancestor of it is always our child. */
@@ -118,7 +119,7 @@ static int64_t advance_command(Server *server, Command *command, int64_t now)
         if (survivors && now < command->deadline)
             return now + KILL_AGAIN_US;
     } else if (command->pid) {
-        return command->deadline;
+        return server->paused_at ? NEVER : command->deadline;
     }
     report_end(server, command);
     return NEVER;
@@ -244,12 +245,24 @@ static void serve_pause(Server *server, int channel)
         guest_report(channel, 0, "stop all of the sandbox's processes");
         return;
     }
+    if (!server->paused_at)
+        server->paused_at = clock_us();
     wire_send(channel, (WireMessage){WIRE_READY}, NULL, 0);
+}
+
+/* Each command gets back the time that it was paused for. */
+static void end_pause(Server *server)
+{
+    pause_end(&server->pause);
+    for (Command *command = server->commands; command && server->paused_at; command = command->next)
+        if (!command->ending && command->deadline != NEVER)
+            command->deadline += clock_us() - server->paused_at;
+    server->paused_at = 0;
 }
 
 static void serve_resume(Server *server, int channel)
 {
-    pause_end(&server->pause);
+    end_pause(server);
     for (Command *command = server->commands; command; command = command->next)
         command_send_deferred(command);
     wire_send(channel, (WireMessage){WIRE_READY}, NULL, 0);
@@ -260,7 +273,7 @@ static void serve_kill(Server *server, int channel)
     for (Command *command = server->commands; command; command = command->next)
         command_begin_ending(command, CORDON_CANCELLED);
     processes_signal_all(SIGKILL);
-    pause_end(&server->pause);
+    end_pause(server);
     wire_send(channel, (WireMessage){WIRE_READY}, NULL, 0);
 }
 

@@ -201,6 +201,7 @@ int guest_control(Guest *guest, const char *operation, char **reply, SandboxErro
     WireMessage answer = {0};
     if (channel < 0 || await_ready(guest, channel, &answer, &unwanted, error) < 0)
         return -1;
+    client_follow_pause(&guest->clock, request.type);
     if (request.type == WIRE_USAGE && client_report_usage(&answer, reply, error) < 0)
         return -1;
     return 1;

@@ -41,6 +41,7 @@ typedef struct Guest {
     atomic_bool needs_gauge; /* its private files lie in the host's memory, and it cannot yet tell how full that is */
     atomic_size_t unsettled; /* commands that were sent, less those whose end left the sandbox empty */
     atomic_size_t calls;     /* that are under way */
+    PauseClock clock;
     Standby standby;
 } Guest;
 

@@ -61,27 +61,29 @@ void guest_note_end(Guest *guest, const WireMessage *ended)
 
 static int supervise(Guest *guest, Relay *relay, int channel, SandboxResult *result, SandboxError *error)
 {
-    int64_t deadline = NEVER;
-    if (relay->request->timeout_ms)
-        deadline = deadline_after(relay->request->timeout_ms + ANSWER_TIMEOUT_MS);
+    int64_t timeout_ms = relay->request->timeout_ms;
+    relay->timeout = timer_start(&guest->clock, timeout_ms);
+    Timer answer = timer_start(&guest->clock, timeout_ms ? timeout_ms + ANSWER_TIMEOUT_MS : 0);
     int64_t no_longer_short = deadline_after(SHORT_COMMAND_MS);
     for (;;) {
         SandboxControl control;
         WireMessage message;
         bool awaits_gauge = guest->needs_gauge;
-        int event = relay_wait(relay, channel, awaits_gauge ? no_longer_short : deadline, &control);
+        int event = relay_wait(relay, channel, awaits_gauge ? no_longer_short : timer_next_check(answer), &control);
         if (event < 0)
             return cordon_fail(error, CORDON_E_IO, errno, "wait for the command");
         if (event == RELAY_DEADLINE && awaits_gauge) {
             send_gauge(guest);
             continue;
         }
+        if (event == RELAY_DEADLINE && !timer_is_due(answer))
+            continue;
         if (event == RELAY_DEADLINE) {
             shutdown(guest->control, SHUT_RDWR);
             return cordon_fail(error, CORDON_E_LOST, 0, "the sandbox did not end the command in time, and was closed");
         }
         if (event == RELAY_CONTROL && control.kind == CORDON_CONTROL_CANCEL) {
-            deadline = deadline_after(ANSWER_TIMEOUT_MS);
+            answer = timer_start(NULL, ANSWER_TIMEOUT_MS);
             wire_send(channel, (WireMessage){WIRE_CANCEL}, NULL, 0);
         } else if (event == RELAY_CONTROL) {
             wire_send(channel, (WireMessage){.type = WIRE_SIGNAL, .code = control.signal}, NULL, 0);

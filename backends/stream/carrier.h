@@ -18,6 +18,7 @@ struct Stream {
     int wake[2];
     pthread_t carrier;
     bool has_carrier;
+    PauseClock clock;
 
     pthread_mutex_t lock; /* for this group, and for the link */
     Mux mux;

@@ -165,21 +165,23 @@ static int supervise(Remote *remote, Relay *relay, SandboxResult *result, Sandbo
 {
     Call *call = &remote->call;
     int64_t grace_ms = ANSWER_TIMEOUT_MS + call->stream->link.timeout_ms;
-    int64_t deadline = NEVER;
-    if (remote->request->timeout_ms)
-        deadline = deadline_after(remote->request->timeout_ms + grace_ms);
+    int64_t timeout_ms = remote->request->timeout_ms;
+    relay->timeout = timer_start(&call->stream->clock, timeout_ms);
+    Timer answer = timer_start(&call->stream->clock, timeout_ms ? timeout_ms + grace_ms : 0);
     AUTO_BUFFER Buffer payload = {0};
     for (;;) {
         SandboxControl control;
-        int event = relay_wait(relay, call->answers, deadline, &control);
+        int event = relay_wait(relay, call->answers, timer_next_check(answer), &control);
         if (event < 0)
             return cordon_fail(error, CORDON_E_IO, errno, "wait for the command");
         if (event == RELAY_CONTROL) {
             if (control.kind == CORDON_CONTROL_CANCEL)
-                deadline = deadline_after(grace_ms);
+                answer = timer_start(NULL, grace_ms);
             steer(call, control);
             continue;
         }
+        if (event == RELAY_DEADLINE && !timer_is_due(answer))
+            continue;
         if (event == RELAY_DEADLINE) {
             stream_lose(call->stream, ETIME);
             return stream_report_loss(call->stream, error);

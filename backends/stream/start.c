@@ -100,6 +100,7 @@ int stream_control(Stream *stream, const char *operation, char **reply, SandboxE
     AUTO_BUFFER Buffer unwanted = {0};
     if (ask(stream, &message, &unwanted, error) < 0)
         return -1;
+    client_follow_pause(&stream->clock, type);
     if (type == WIRE_USAGE && client_report_usage(&message, reply, error) < 0)
         return -1;
     return 1;

@@ -9,6 +9,7 @@ libbase_la_SOURCES = \
 	core/base/schema.h core/base/scope.h core/base/system.h core/base/text.c core/base/text.h core/base/thread.c \
 	core/base/thread.h core/base/tree.c core/base/tree.h core/base/utf16.c core/base/utf16.h
 libbase_la_SOURCES += core/base/json-edit.c core/base/sink.c core/base/sink.h core/base/socket.c core/base/socket.h
+libbase_la_SOURCES += core/base/timer.c core/base/timer.h
 if LINUX
 libbase_la_SOURCES += core/base/system-linux.c
 else

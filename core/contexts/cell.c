@@ -210,6 +210,7 @@ static int run_in_turn(const CellOrder *order, const SandboxRequest *request, Sa
 {
     Context *context = order->context;
     AUTO(cell_free) Cell cell = {.request = request, .interpreter = context_interpreter(context), .wake = {-1, -1}};
+    cell.clock = &order->sandbox->clock;
     cell.reader.largest_value = request->notify_result ? CORDON_STREAMED_RESULT_MAX : CORDON_RESULTS_MAX;
     cell.reader.reserve = request->reserve_result;
     cell.reader.reserve_context = request->results_context;
@@ -234,15 +235,15 @@ static int run_in_turn(const CellOrder *order, const SandboxRequest *request, Sa
 }
 
 /* The wait may take as long as the cell itself may. */
-static Ending await_turn(Context *context, const Turn *turn, const SandboxRequest *request)
+static Ending await_turn(const CellOrder *order, const Turn *turn, const SandboxRequest *request)
 {
-    int64_t deadline = deadline_after(request->timeout_ms);
+    Timer timeout = timer_start(&order->sandbox->clock, request->timeout_ms);
     int control_fd = request->control_fd;
-    while (!context_await_turn(context, turn, deadline_after(TURN_CHECK_MS))) {
+    while (!context_await_turn(order->context, turn, deadline_after(TURN_CHECK_MS))) {
         SandboxControl control;
         if (control_read(&control_fd, &control) && ending_for(control).outcome)
             return ending_for(control);
-        if (clock_us() >= deadline)
+        if (timer_is_due(timeout))
             return (Ending){CORDON_TIMED_OUT};
     }
     return (Ending){0};
@@ -253,7 +254,7 @@ int cell_run(const struct SandboxCell *hook, const SandboxRequest *request, Sand
     const CellOrder *order = (const CellOrder *)hook;
     Turn turn = {0};
     context_join_queue(order->context, &turn);
-    Ending ending = await_turn(order->context, &turn, request);
+    Ending ending = await_turn(order, &turn, request);
     result->outcome = ending.outcome;
     result->signal = ending.signal;
     if (ending.outcome == CORDON_TIMED_OUT)

@@ -15,6 +15,7 @@ enum { CELL_GRACE_MS = 1000 };
 
 struct Cell {
     const SandboxRequest *request;
+    const PauseClock *clock;
     Interpreter *interpreter; /* a reference */
     Buffer fields;            /* for the kernel */
     int wake[2];              /* a pipe to the cell's own thread */

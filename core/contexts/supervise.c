@@ -14,7 +14,8 @@ typedef struct Supervisor {
     Cell *cell;
     int control;
     size_t sent;
-    int64_t deadline, kill_at;
+    Timer timeout;
+    int64_t kill_at;
     bool has_interrupted;
 } Supervisor;
 
@@ -39,7 +40,7 @@ static void begin_ending(Supervisor *supervisor, Ending ending)
         return;
     cell->must_end = true;
     pthread_cond_broadcast(&cell->interpreter->changed);
-    supervisor->deadline = NEVER;
+    supervisor->timeout.due = NEVER;
     if (cell_is_over(cell))
         return;
     cell->ending = ending;
@@ -100,7 +101,7 @@ static bool act(Supervisor *supervisor)
         supervisor->kill_at = NEVER;
     if (sink_closed)
         begin_ending(supervisor, (Ending){CORDON_SIGNALED, SIGPIPE});
-    if (clock_us() >= supervisor->deadline)
+    if (timer_is_due(supervisor->timeout))
         begin_ending(supervisor, (Ending){CORDON_TIMED_OUT});
     if (supervisor->kill_at != NEVER && has_begun && !supervisor->has_interrupted) {
         supervisor->has_interrupted = true;
@@ -111,7 +112,7 @@ static bool act(Supervisor *supervisor)
 
 static void await_news(Supervisor *supervisor)
 {
-    int64_t until = MIN(supervisor->deadline, supervisor->kill_at);
+    int64_t until = MIN(timer_next_check(supervisor->timeout), supervisor->kill_at);
     if (supervisor->sent < supervisor->cell->fields.size)
         until = deadline_after(SEND_AGAIN_MS);
     struct pollfd events[] = {{supervisor->cell->wake[0], POLLIN}, {supervisor->control, POLLIN}};
@@ -130,7 +131,7 @@ void *cell_supervise(void *argument)
     Cell *cell = argument;
     Supervisor supervisor = {.cell = cell,
                              .control = cell->request->control_fd,
-                             .deadline = deadline_after(cell->request->timeout_ms),
+                             .timeout = timer_start(cell->clock, cell->request->timeout_ms),
                              .kill_at = NEVER};
     while (act(&supervisor)) {
         send_more(&supervisor);

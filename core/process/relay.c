@@ -86,7 +86,7 @@ int relay_open(Relay *relay, const SandboxRequest *request, int fds[3])
         .outputs = {{.fd = take_fd(&fds[1]), .sink = &request->out}, {.fd = take_fd(&fds[2]), .sink = &request->err}},
         .chunks = malloc(3 * (size_t)CHUNK),
         .lasting_at = deadline_after(LASTING_MS),
-        .deadline = deadline_after(request->timeout_ms)};
+        .timeout = timer_start(NULL, request->timeout_ms)};
     if (!relay->chunks)
         return -1;
     if (relay->terminal && (request->input || request->input_fd >= 0)) {
@@ -360,8 +360,7 @@ static bool must_end(void *context)
     SandboxControl control;
     while (relay->control >= 0 && io_wait(relay->control, POLLIN, clock_us()) > 0)
         read_control(relay, &control);
-    int64_t now = clock_us();
-    return now < relay->ending_until || now >= relay->deadline;
+    return clock_us() < relay->ending_until || timer_is_due(relay->timeout);
 }
 
 static void deliver_all(Relay *relay, RelayOutput *output)
@@ -439,7 +438,7 @@ int relay_conclude(Relay *relay, SandboxResult *result, SandboxError *error)
     if (relay_finish(relay, error) < 0)
         return -1;
     if (relay->dropped)
-        result_note_unread(result, clock_us() >= relay->deadline);
+        result_note_unread(result, timer_is_due(relay->timeout));
     return 0;
 }
 

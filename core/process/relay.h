@@ -3,6 +3,7 @@
 #define CORDON_PROCESS_RELAY_H
 
 #include "base/sink.h"
+#include "base/timer.h"
 #include "process/close-on-fork.h"
 #include "process/pace.h"
 
@@ -47,7 +48,7 @@ typedef struct Relay {
     struct CommandInput *prepared; /* optional: an input that reaches the command without the relay */
     bool feeder_failed;
     int64_t lasting_at;   /* when to send CORDON_EVENT_LASTING */
-    int64_t deadline;     /* of the request's timeout */
+    Timer timeout;        /* the request's. A backend that can pause starts it again, on its own clock */
     int64_t ending_until; /* before this, a reader that has stopped is not waited for */
     bool dropped;         /* output, since nobody read it */
 } Relay;

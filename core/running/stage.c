@@ -350,8 +350,10 @@ static int control(Sandbox *sandbox, const ControlCall *call, char **reply, Sand
         return -1;
     bool pauses = text_equal(operation, "pause");
     bool goes_on = text_equal(operation, "resume") || text_equal(operation, "kill");
-    if (pauses || goes_on)
+    if (pauses || goes_on) {
         running->paused = pauses;
+        pause_clock_set(&sandbox->clock, pauses);
+    }
     /* A policy's headers may hold secrets. */
     if (pauses || goes_on || text_equal(operation, "policy"))
         record(running, "control", operation, "");

@@ -4,6 +4,7 @@
 
 #include "base/environment.h"
 #include "base/handles.h"
+#include "base/timer.h"
 #include "host/spec.h"
 #include "sandbox/ending.h"
 
@@ -51,6 +52,7 @@ struct Sandbox {
     void **stage_states;        /* one for each */
     size_t planned_stages;      /* how many of them have begun */
     atomic_bool is_open;
+    PauseClock clock; /* for the timeouts that the core keeps itself */
 
     /* For each SandboxSetup. */
     void (*record)(void *context, const char *event, const char *target, const char *detail);

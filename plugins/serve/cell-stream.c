@@ -204,12 +204,21 @@ static Flow produce_lines(Call *call, Buffer *out)
     return FLOW_END;
 }
 
+/* Under the lock. A cell that is frozen cannot take an interrupt, so a cancel would kill its context. */
+static void await_thaw(CellStream *stream)
+{
+    Box *box = stream->box;
+    while (stream->started && !stream->ended && !box->ended && (box->paused || box->claimed))
+        wait_a_tick(&stream->changed, &box->lock);
+}
+
 /* A client's timeout only drops the connection, which cancels the cell. */
 static void release_stream(Call *call)
 {
     CellStream *stream = call->state;
     pthread_mutex_lock(&stream->box->lock);
     stream->abandoned = true;
+    await_thaw(stream);
     SandboxCommand *command = TAKE(stream->command);
     pthread_cond_broadcast(&stream->changed);
     pthread_mutex_unlock(&stream->box->lock);

@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from tap import build, contains, equal, main, test, wait_until, write
+from tap import USER, build, contains, equal, main, test, wait_until, write
 
 DRIVER = build("tests/linux/control.c", "control")
 CONFIGS = {name: {"backend": name} for name in ("namespace", "bwrap", "landlock")}
@@ -182,7 +182,7 @@ def is_locked(file):
 
 
 @everywhere
-def a_timeout_a_cancel_a_kill_and_closing_end_what_is_paused(name):
+def a_cancel_a_kill_and_closing_end_what_is_paused(name):
     def holder(file):
         return f"exec 9>{file}.lock; flock 9; {beat(file)}"
 
@@ -190,16 +190,26 @@ def a_timeout_a_cancel_a_kill_and_closing_end_what_is_paused(name):
         equal(box.ask("wait", box.start(f"({holder('left')}) &")), "exited 0")
         cancelled, killed = box.start(holder("cancelled"), rows=24), box.start(holder("killed"))
         grow("left", "cancelled", "killed")
-        late = box.start(holder("late"), timeout_ms=1500)
-        grow("late")
         box.pause()
         box.ask("cancel", cancelled)
         box.ask("signal", killed, int(signal.SIGKILL))
-        equal([box.ask("wait", job) for job in (cancelled, killed, late)], ["cancelled", "signaled 9", "timeout"])
+        equal([box.ask("wait", job) for job in (cancelled, killed)], ["cancelled", "signaled 9"])
         stand_still("left")
-        equal([is_locked(f"{file}.lock") for file in ("cancelled", "killed", "late")], [False] * 3)
+        equal([is_locked(f"{file}.lock") for file in ("cancelled", "killed")], [False] * 2)
         assert is_locked("left.lock")
     assert not is_locked("left.lock")
+
+
+@test(users=[USER])
+def a_timeout_stands_still_during_a_pause():
+    with opened("namespace") as box:
+        job = box.start(f"exec 9>late.lock; flock 9; {beat('late')}", timeout_ms=1500)
+        wait_until(lambda: size("late"))
+        box.pause()
+        time.sleep(1.6)
+        assert is_locked("late.lock")
+        box.resume()
+        equal(box.ask("wait", job), "timeout")
 
 
 @everywhere

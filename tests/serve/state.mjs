@@ -59,6 +59,23 @@ await runCases({
     await assert.rejects(box.connect(), e2b.NotFoundError);
   },
 
+  // The clients give up on their streams meanwhile. The pause is longer than the server waits for a silent sandbox.
+  async waiting() {
+    const box = await Interpreter.create();
+    await box.runCode('x = 41');
+    const options = { timeoutMs: 2000 };
+    await box.commands.run('until [ -e go ]; do sleep 0.01; done; touch done', { background: true, ...options });
+    const cell = assert.rejects(box.runCode('import time; open("begun", "w"); time.sleep(99)', options), e2b.TimeoutError);
+    await until(() => box.files.exists('begun'));
+    await box.pause();
+    await cell;
+    await sleep(11000);
+    await box.connect();
+    await box.files.write('go', '');
+    await until(() => box.files.exists('done'));
+    assert.equal((await box.runCode('x + 1')).text, '42');
+  },
+
   async timeouts() {
     const sleeper = await Sandbox.create({ timeoutMs: 1000, lifecycle: { onTimeout: 'pause' } });
     const waker = await Sandbox.create({ lifecycle: { onTimeout: 'pause', autoResume: true } });

@@ -46,4 +46,10 @@ def the_interpreter_has(case):
         node(server.url, "interpreter.mjs", case)
 
 
+@test(users=[USER], each=[[], ["--timeout", "2"]])
+def commands_and_cells_outlast_a_long_pause(flags):
+    with Server(*flags) as server:
+        node(server.url, "state.mjs", "waiting")
+
+
 main()

@@ -43,7 +43,7 @@ CORDON_API const SandboxFacts *cordon_facts(const Sandbox *sandbox);
 /* Asks about a running sandbox, or changes it. `arguments` is a JSON object, or NULL for none; `reply` may be NULL. The
  * outermost plugin that knows the operation serves it. If none does, it fails with CORDON_E_UNSUPPORTED.
  *
- *   pause, resume   stops every process inside, and lets them go on. A command's timeout keeps running
+ *   pause, resume   stops every process inside, and lets them go on. A command's timeout stands still
  *   kill            ends every process inside. The sandbox stays open
  *   stop            does that, and refuses every later request. The files can still be saved or copied
  *   status          gives {"id", "ports", "paused"}
