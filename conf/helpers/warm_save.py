@@ -197,6 +197,7 @@ def save(program: int, mark_size: int) -> None:
     offset = rseq_offset()
     gc.collect()
     gc.freeze()
+    libc.malloc_trim(0)  # each copy pays for every page, even one that is free
     # To Python and to libraries, each copy is the child of a fork. Their handlers reseed generators and renew locks.
     libc.PyOS_BeforeFork()
     child = libc.fork()
