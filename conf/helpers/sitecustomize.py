@@ -80,10 +80,14 @@ class Flusher:
 
 def leave_the_search_path() -> None:
     """This directory was put first on PYTHONPATH, where it hides any other sitecustomize."""
-    own, _, rest = os.environ.pop("PYTHONPATH").partition(":")
-    if rest:
-        os.environ["PYTHONPATH"] = rest
-    sys.path.remove(os.path.abspath(own))
+    own = os.path.dirname(__file__)
+    first, _, rest = os.environ.get("PYTHONPATH", "").partition(":")
+    # A subinterpreter comes here again, when the variable has been put back already.
+    if first and os.path.abspath(first) == own:
+        del os.environ["PYTHONPATH"]
+        if rest:
+            os.environ["PYTHONPATH"] = rest
+    sys.path.remove(own)
     module = sys.modules.pop(__name__)
     try:
         __import__(__name__)
