@@ -12,17 +12,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-# Python takes these two out of __main__ once a script has ended in any way but by SystemExit.
-SCRIPT_NAMES = ("__file__", "__cached__")
-KNOWN_TO_DO_SO = sys.version_info < (3, 15)
 # Beyond this many new objects, listing them would cost more time and memory than it saves.
 MOST_NEW_BLOCKS = 50000
 # More than a PyConfig has. It lies within the interpreter's state, which is far larger.
 CONFIG_WORDS = 80
 
-c_exit = ctypes.PyDLL(None).exit
 saved_modules = [name for name in sys.modules if name not in ("__main__", "builtins", "sys")]
-main = vars(sys.modules["__main__"])
 
 
 def reseed() -> None:
@@ -102,28 +97,6 @@ def needs_finalizing(first_object: object) -> bool:
     return any(hasattr(kind, "__del__") for kind in set(map(type, objects))) or any(map(acts_when_destroyed, objects))
 
 
-def has_run_to_its_end() -> bool:
-    loader = main.get("__loader__")
-    if not KNOWN_TO_DO_SO or type(loader).__name__ != "SourceFileLoader" or hasattr(sys, "last_value"):
-        return False
-    if any(name in main for name in SCRIPT_NAMES):
-        return False
-    # The code may have deleted them itself.
-    try:
-        return b"__cached__" not in loader.get_data(loader.path)  # type: ignore
-    except OSError:
-        return False
-
-
-def flush() -> bool:
-    try:
-        for name in "stdout", "stderr", "__stdout__", "__stderr__":
-            getattr(sys, name).flush()
-    except Exception:
-        return False
-    return True
-
-
 def end(kept: "list[object]", most_blocks: int, is_last: bool) -> None:
     """Taking pandas apart lasts ten times as long as a short run, so that is skipped where nothing could tell."""
     try:
@@ -133,9 +106,7 @@ def end(kept: "list[object]", most_blocks: int, is_last: bool) -> None:
     if must_finalize:
         gc.unfreeze()
         return
-    if has_run_to_its_end() and flush():
-        c_exit(0)
-    # Only Python knows the status. It leaves whole the modules that it cannot see.
+    # Python must still end by itself, as only it knows the exit status. It leaves whole the modules that it cannot see.
     kept.extend(sys.modules.pop(name, None) for name in saved_modules)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
 

@@ -6,6 +6,7 @@ import random
 import re
 
 from installed import cordon
+from projects import CURRENT
 from tap import ROOT, USER, Skip, contains, equal, host, main, need, test, wait_until, write
 from warmed import PROBES, is_warm, warmed
 
@@ -18,7 +19,10 @@ PYTHON = {
     "for _ in range(15000): a = [a]\nprint(len(repr(a)))",
     "exit code": "import sys; sys.exit(7)",
     "exit text": "raise SystemExit('why')",
-    "exit after clearing": "import sys; end = sys.exit; print(1); del __file__, __cached__; end(3)",
+    "failed test": "import unittest\nclass T(unittest.TestCase):\n    def test(self): self.fail()\n"
+    "unittest.main(testRunner=unittest.TextTestRunner(open('/dev/null', 'w')))",
+    "subinterpreter": "import os\nfrom concurrent import interpreters\n"
+    "interpreters.create().exec('print(5)'); print(os.environ['PYTHONPATH'])",
     "interrupt": "import os, signal, time; os.kill(os.getpid(), signal.SIGINT); time.sleep(5)",
     "signal": "import os; os.kill(os.getpid(), 15)",
     "dispositions": "print([x for x in open('/proc/self/status')"
@@ -144,6 +148,13 @@ def compare(kind, language, cases, **config):
 @test(each=["Pool", "Sandbox"])
 def python_does_the_same(kind):
     compare(kind, "python", PYTHON)
+
+
+@test(users=[USER])
+def a_current_python_does_the_same():
+    need(CURRENT / "python3")
+    os.environ["PATH"] = f"{CURRENT}:{os.environ['PATH']}"
+    compare("Pool", "python", PYTHON)
 
 
 @test(users=[USER])
