@@ -6,6 +6,7 @@
 #include "state/held-choice.h"
 
 #include <cordon/held.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
@@ -28,7 +29,7 @@ typedef struct Reference {
 
 typedef struct History {
     Choice *choice;
-    bool with_content;
+    bool with_content, packed_refs_changed;
     LIST(Commit) commits;
     LIST(Reference) references;
     Buffer files; /* the lines about all other files */
@@ -87,28 +88,49 @@ static void add_reference(History *history, Reference reference)
     LIST_ADD(arena, &history->references, reference);
 }
 
-/* Reads one version of a reference's own file, or of packed-refs, which has a line "ID NAME" for each. Returns false
- * if it cannot, as when the file is too large. */
+/* packed-refs has a line "ID NAME" for each reference. */
+static void add_packed_references(History *history, const char *content, bool is_after)
+{
+    Arena *arena = &history->choice->set.arena;
+    Strings lines = strings_split(arena, content, "\r\n");
+    EACH_STRING(line, lines.items) {
+        const char *space = strchr(*line, ' ');
+        if (!space || **line == '#')
+            continue;
+        const char *id = arena_bytes(arena, *line, (size_t)(space - *line));
+        add_reference(history, (Reference){.name = space + 1, .value = id, .is_after = is_after, .is_packed = true});
+    }
+}
+
+/* Reads one version of a reference's own file, or of packed-refs. Returns false if it cannot, as when the file is too
+ * large. */
 static bool read_references(History *history, const char *name, const Version *version, bool is_after)
 {
     HeldSet *set = &history->choice->set;
     AUTO_BUFFER Buffer content = {0};
     if (held_read_blob(set, version, &content, LARGEST_TEXT, NULL) < 0)
         return false;
-    Strings lines = strings_split(&set->arena, buffer_text(&content), "\r\n");
-    if (!text_equal(name, "packed-refs")) {
-        if (lines.count)
-            add_reference(history, (Reference){.name = name, .value = lines.items[0], .is_after = is_after});
+    if (text_equal(name, "packed-refs")) {
+        add_packed_references(history, buffer_text(&content), is_after);
         return true;
     }
-    EACH_STRING(line, lines.items) {
-        const char *space = strchr(*line, ' ');
-        if (!space || **line == '#')
-            continue;
-        const char *id = arena_bytes(&set->arena, *line, (size_t)(space - *line));
-        add_reference(history, (Reference){.name = space + 1, .value = id, .is_after = is_after, .is_packed = true});
-    }
+    Strings lines = strings_split(&set->arena, buffer_text(&content), "\r\n");
+    if (lines.count)
+        add_reference(history, (Reference){.name = name, .value = lines.items[0], .is_after = is_after});
     return true;
+}
+
+/* The set has no copy of a packed-refs that did not change, yet a branch with no file of its own has its value there.
+ */
+static void read_unchanged_packed_references(History *history, const char *git)
+{
+    const char *path = path_join(&history->choice->set.arena, git, "packed-refs");
+    AUTO_FD int file = open(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC);
+    AUTO_BUFFER Buffer content = {0};
+    if (file < 0 || io_read_all(file, &content, LARGEST_TEXT) < 0)
+        return;
+    add_packed_references(history, buffer_text(&content), false);
+    add_packed_references(history, buffer_text(&content), true);
 }
 
 static int by_name_and_packed_first(const void *left, const void *right)
@@ -230,6 +252,8 @@ static int add_file(History *history, size_t position, SandboxError *error)
         return 0;
     if (matches(LOOSE_OBJECT, name) || matches("objects/pack/pack-*", name))
         return add_stored(history, change, name, error);
+    if (text_equal(name, "packed-refs"))
+        history->packed_refs_changed = true;
     if (text_equal(name, "HEAD") || text_equal(name, "packed-refs") || text_after(name, "refs/")) {
         size_t earlier = history->references.count;
         if (read_references(history, name, &change->before, false) &&
@@ -263,6 +287,8 @@ int diff_add_history(Choice *choice, size_t position, int flags, Buffer *text, S
     for (size_t i = position; i < set->changes.count && path_within(set->changes.items[i].path, git); i++)
         if (held_is_history(set, &set->changes.items[i]) && add_file(&history, i, error) < 0)
             return -1;
+    if (!history.packed_refs_changed)
+        read_unchanged_packed_references(&history, git);
     if (history.commits.count)
         qsort(history.commits.items, history.commits.count, sizeof(Commit), oldest_first);
 

@@ -365,6 +365,11 @@ def packed_branches_are_listed_like_any_other():
     output("git branch side; git pack-refs --all", *REVIEW)
     commit = git("rev-parse", "--short=10", "HEAD")
     equal(succeed("diff"), f"# In .git:\n#   refs/heads/side goes from nothing to {commit}\n")
+    succeed("apply")
+    output("git commit -qm second --allow-empty", *REVIEW)
+    shown = succeed("diff")
+    contains(shown, f"refs/heads/main goes from {commit} to ")
+    assert "side" not in shown, shown
 
 
 @test
