@@ -52,6 +52,7 @@ static int prepare(SandboxSetup *setup, SandboxError *error)
 static int probe(SandboxSetup *setup, SandboxError *error)
 {
     setup->facts->abilities &= ~CORDON_CAN_CODE;
+    setup->facts->guarantees &= ~CORDON_ENFORCES_IMAGE; /* an image may have no `nice` */
     if (setup->facts->abilities & CORDON_CAN_ARGV)
         return 0;
     return cordon_fail(error, CORDON_E_REFUSED, 0, "the polite wrapper needs a backend that runs commands");

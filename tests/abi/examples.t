@@ -142,7 +142,7 @@ def polite_wraps_any_backend_that_runs_commands(backend):
 
 @test(users=[USER])
 def polite_conforms_around_the_usual_backend():
-    equal(conform(f"{BUILT}/polite.so", "stay apart", "wrapper's files", "files:"), {"files"})
+    equal(conform(f"{BUILT}/polite.so", "stay apart", "wrapper's files", "files:", "image:"), {"files"})
 
 
 @test(users=[USER])
