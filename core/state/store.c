@@ -270,8 +270,9 @@ static int lock(Store *store, const char *name, bool make, SandboxError *error)
         return absent(name, error);
     if (held < 0)
         return file_fail(error, errno, "open", store->path);
-    cordon_fail(error, CORDON_E_SETUP, 0, "the sandbox '%s' is in use; wait for that to end, or use another name",
-                name);
+    cordon_fail(error, CORDON_E_SETUP, 0,
+                "the sandbox '%s' is in use; wait for that to end, end it with `cordon stop %s`, or use another name",
+                name, name);
     if (error)
         error->os_error = EBUSY;
     return -1;

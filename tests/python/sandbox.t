@@ -155,7 +155,7 @@ def a_failed_sandbox_raises_and_bad_input_is_named():
             ("invalid", "timeout", {"timeout": float("nan")}),
             (TypeError, "is for start()", {"stdout": cordon.PIPE}),
             (TypeError, "BytesIO has no file descriptor", {"stdin": io.BytesIO()}),
-            (TypeError, "a function for output", {"stderr": -2}),
+            (TypeError, "cannot be a number", {"stderr": -2}),
             (TypeError, "'timeuot'", {"timeuot": None}),
             (TypeError, "seconds", {"timeout": "2s"}),
             ("invalid", "size", {"tty": (1 << 32 | 1, 1)}),

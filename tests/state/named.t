@@ -158,7 +158,7 @@ print("opened")"""
 @test
 def it_is_held_under_a_lock():
     with Files("--name", "busy") as files:
-        denied(cordon("rm", "busy"), "'busy' is in use")
+        denied(cordon("rm", "busy"), "'busy' is in use", "`cordon stop busy`")
         contains(ok("ls"), "in use")
         files.write("f", "kept")
     equal(data("ls")["sandboxes"][0]["in_use"], False)
