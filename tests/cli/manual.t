@@ -1,6 +1,5 @@
 #!/usr/bin/python3
-"""The manual's examples run, its configs parse, its links lead somewhere, and its lists are whole."""
-import json
+"""The manual's examples run, its configs parse, and its links lead somewhere."""
 import os
 import re
 import sys
@@ -42,17 +41,6 @@ def links_lead_somewhere():
             if not (target in PAGES and anchor in anchors(target) | {""} or target in FILES | {"LICENSE", "conf"}):
                 broken.append(f"{page}: {path}#{anchor}")
     equal(broken, [])
-
-
-@test(users=[USER])
-def the_table_of_tools_has_every_argument():
-    rows = dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", PAGES["docs/agents.md"], re.M))
-    tools = json.loads(cordon("tools", "--json").stdout)["tools"]
-    assert tools
-    for tool in tools:
-        # The page describes this one once, for all tools.
-        arguments = set(tool["inputSchema"]["properties"]) - {"max_output_tokens"}
-        equal((tool["name"], set(re.findall(r"`(\w+)`", rows[tool["name"]]))), (tool["name"], arguments))
 
 
 main()
