@@ -24,7 +24,8 @@ kitarchive_DATA = libcordon-kit.a
 kitbase_HEADERS = \
 	core/base/arena.h core/base/base64.h core/base/buffer.h core/base/environment.h core/base/error.h \
 	core/base/handles.h core/base/io.h core/base/json-message.h core/base/json.h core/base/path.h core/base/schema.h \
-	core/base/scope.h core/base/sink.h core/base/system.h core/base/text.h core/base/thread.h core/base/tree.h
+	core/base/scope.h core/base/sink.h core/base/system.h core/base/text.h core/base/thread.h core/base/timer.h \
+	core/base/tree.h
 kitprocess_HEADERS = \
 	core/process/close-on-fork.h core/process/launch.h core/process/pace.h core/process/relay.h core/process/scratch.h
 pkgconfig_DATA += cordon-kit.pc
