@@ -146,6 +146,8 @@ void held_print(const SandboxResult *result)
 void held_print_sets(const cJSON *sets)
 {
     AUTO_ARENA Arena arena = {0};
+    if (cJSON_GetArraySize(sets))
+        puts("Held changes:");
     const cJSON *set;
     cJSON_ArrayForEach(set, sets) {
         const char *about = json_text(set, "fault");

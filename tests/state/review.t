@@ -213,7 +213,7 @@ def sets_are_found_by_directory_or_by_the_start_of_an_id():
     first, second = (result(f"echo {word} >sub/{word}", *REVIEW)["held_id"] for word in ("one", "two"))
     contains(succeed("diff", "--", "two", cwd="project/sub"), "+two")
     contains(succeed("diff", first[:8], cwd="/"), "+one")
-    contains(succeed("ls"), second, "1 held in")
+    contains(succeed("ls"), "Held changes:\n", second, "1 held in")
     contains(cordon("diff", cwd="/").stderr, "no changes are held for '/'")
     contains(cordon("diff", "text").stderr, "put -- before a path")
     contains(cordon("discard", "--", "absent").stderr, "nothing is held at 'absent'")
