@@ -59,4 +59,17 @@ def a_memory_note_has_its_text_and_its_time():
         equal(client.text.strip(), "[build, saved 2027-01-02]\nBuild with ninja.\nThe café opens at nine.")
 
 
+@test
+def an_audit_log_keeps_its_records_and_later_ones_have_their_members():
+    old = STORED["audit.jsonl"].decode()
+    write("audit.jsonl", old)
+    output("true", "--audit", "audit.jsonl")
+    text = Path("audit.jsonl").read_text()
+    assert text.startswith(old), text
+    later = {record["event"]: record for record in map(json.loads, text.removeprefix(old).splitlines())}
+    for record in map(json.loads, old.splitlines()):
+        equal(set(record) - set(later[record["event"]]), set())
+        equal(later[record["event"]]["version"], record["version"])
+
+
 main()
