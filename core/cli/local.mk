@@ -4,6 +4,7 @@ cordon_SOURCES = \
 	core/cli/main.c core/cli/mcp-variables.c core/cli/mcp.c \
 	core/cli/options-network.c core/cli/options.c core/cli/policy.c core/cli/print.c core/cli/prune.c core/cli/run.c \
 	core/cli/session.c core/cli/tools.c core/cli/workspace.c
+# With glibc, the command holds libcordon itself, since each shared library adds to every start.
 if GLIBC
 cordon_SOURCES += core/loader/locate-linux.c
 cordon_LDADD = $(libcordon_la_OBJECTS) libbase.la $(CJSON_LIBS)
