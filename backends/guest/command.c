@@ -229,6 +229,15 @@ void command_begin_ending(Command *command, int outcome)
     command->deadline = deadline_after(KILL_TIMEOUT_MS);
 }
 
+void command_ask_to_end(Command *command, int outcome)
+{
+    if (command->ending || command->reported)
+        return;
+    command_begin_ending(command, outcome);
+    if (!command->ahead && processes_signal(command, SIGTERM))
+        command->spared_until = deadline_after(LAUNCH_GRACE_MS);
+}
+
 void command_signal(Command *command, int number)
 {
     if (!command->pid)

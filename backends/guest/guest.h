@@ -181,6 +181,7 @@ typedef struct Command {
     bool alone; /* no other command's processes can exist */
     int ending; /* the outcome, once the guest is killing it */
     int64_t deadline;
+    int64_t spared_until; /* while it is ending, and may still tidy up */
     uint64_t cpu_limit_us, reaped_cpu_us, sampled_cpu_us, peak_memory;
     int counter;         /* of its processor time; or -1 */
     bool must_count_all; /* with no counter, the limit is not to be held loosely */
@@ -209,6 +210,8 @@ void command_take_over(Command *command, uint64_t timeout_ms);
 bool command_remove_scratch(const Command *command);
 /* Has it killed, and reported with that outcome, unless it is already ending. */
 void command_begin_ending(Command *command, int outcome);
+/* The same, but it first gets SIGTERM, and a moment to tidy up. */
+void command_ask_to_end(Command *command, int outcome);
 void command_signal(Command *command, int number);
 /* During a pause, SIGCONT would wake the command, and the resume would discard a signal that stops it. */
 void command_defer_signal(Command *command, int number);

@@ -221,6 +221,18 @@ bool processes_kill(const Command *command)
     return found || !scan.listing;
 }
 
+bool processes_signal(const Command *command, int number)
+{
+    /* Its own group gets it all at once, so that no script goes on to its next line. */
+    bool found = command->pid && kill(-command->pid, number) == 0;
+    SCAN(scan);
+    pid_t pid;
+    while ((pid = scan_next(&scan)))
+        if (tag_belongs(tag_of(pid), command) && getpgid(pid) != command->pid && kill(pid, number) == 0)
+            found = true;
+    return found;
+}
+
 void processes_end_all(void)
 {
     for (;;) {

@@ -51,6 +51,8 @@ bool processes_include(pid_t id);
 bool processes_signal_all(int number);
 /* Sends SIGKILL to all of the command's processes, and returns whether there were any. */
 bool processes_kill(const Command *command);
+/* Signals each of the command's processes once, and returns whether there were any. It may miss one that is forking. */
+bool processes_signal(const Command *command, int number);
 /* Kills and reaps until the caller has no children. */
 void processes_end_all(void);
 

@@ -112,7 +112,9 @@ static int64_t advance_command(Server *server, Command *command, int64_t now)
     if (command->reported)
         return NEVER;
     if (command->pid && !server->paused_at && now >= command->deadline)
-        command_begin_ending(command, CORDON_TIMED_OUT);
+        command_ask_to_end(command, CORDON_TIMED_OUT);
+    if (now < command->spared_until && processes_signal(command, 0))
+        return now + KILL_AGAIN_US;
     if (command->ending) {
         /* A scan can miss a process that keeps forking, but some ancestor of it is always our child. */
         bool survivors = processes_kill(command) || (command->alone && server->has_children);
@@ -343,7 +345,7 @@ static void take_message(Server *server, Command *command)
         message.type = WIRE_CANCEL;
     }
     if (message.type == WIRE_CANCEL)
-        command_begin_ending(command, CORDON_CANCELLED);
+        command_ask_to_end(command, CORDON_CANCELLED);
     if (message.type == WIRE_TAKE_OVER)
         command_take_over(command, message.cpu_us);
     if (message.type == WIRE_SIGNAL)

@@ -60,6 +60,10 @@ int launch_attach(const Streams *streams, int keep);
 enum { LAUNCH_MOST_KEPT = 4 };
 int launch_attach_all(const Streams *streams, const int *kept, int kept_count);
 
+/* A command that times out or is cancelled gets SIGTERM, and SIGKILL this much later. In that time git removes its lock
+ * file, and make a half-written target. */
+enum { LAUNCH_GRACE_MS = 100 };
+
 /* Puts this process in a group of its own, which gets the terminal if there is one. */
 int launch_lead_group(bool terminal);
 

@@ -14,12 +14,15 @@
 #include "process/relay.h"
 
 #include <cordon/plugin.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sys/select.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 enum { MONITOR_SOCKET = 3 };
+/* The caller sends the monitor a signal's number, or this. */
+enum { END_COMMAND = 255 };
 
 typedef struct Report {
     int status, cause; /* from wait(); or the errno of a failed fork */
@@ -29,6 +32,25 @@ typedef struct Report {
 static void wake(int number)
 {
     (void)number;
+}
+
+/* Ends the command's group, and reaps the command. */
+static void end_group(pid_t command, Report *report)
+{
+    bool is_reaped = false;
+    int64_t spared_until = deadline_after(LAUNCH_GRACE_MS);
+    kill(-command, SIGTERM);
+    while (clock_us() < spared_until && kill(-command, 0) == 0) {
+        poll(NULL, 0, 1);
+        if (!is_reaped)
+            is_reaped = wait4(command, &report->status, WNOHANG, &report->usage) > 0;
+    }
+    kill(-command, SIGKILL);
+    if (is_reaped)
+        return;
+    /* It may have left its group. */
+    kill(command, SIGKILL);
+    wait4(command, &report->status, 0, &report->usage);
 }
 
 static _Noreturn void monitor(const Streams *streams, int socket, const char *const *argv,
@@ -65,9 +87,12 @@ static _Noreturn void monitor(const Streams *streams, int socket, const char *co
         if (pselect(MONITOR_SOCKET + 1, &readable, NULL, NULL, NULL, &waiting) <= 0)
             continue;
         bool orphaned = read(MONITOR_SOCKET, &number, 1) != 1;
-        kill(-command, orphaned ? SIGKILL : number);
-        /* It may have left its group. */
-        if (orphaned || number == SIGKILL)
+        if (orphaned || number == END_COMMAND) {
+            end_group(command, &report);
+            break;
+        }
+        kill(-command, number);
+        if (number == SIGKILL)
             kill(command, SIGKILL);
     }
     io_write_all(MONITOR_SOCKET, &report, sizeof report);
@@ -86,11 +111,11 @@ static int supervise(Relay *relay, int socket, SandboxResult *result, SandboxErr
         if (event != RELAY_WATCHED) {
             if (event == RELAY_DEADLINE || control.kind == CORDON_CONTROL_CANCEL) {
                 ended_by = event == RELAY_DEADLINE ? CORDON_TIMED_OUT : CORDON_CANCELLED;
-                control.signal = SIGKILL;
                 deadline = NEVER;
-            }
-            if (control.signal < NSIG)
+                io_write_all(socket, &(unsigned char){END_COMMAND}, 1);
+            } else if (control.signal < NSIG) {
                 io_write_all(socket, &(unsigned char){(unsigned char)control.signal}, 1);
+            }
             continue;
         }
         Report report;

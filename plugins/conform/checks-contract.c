@@ -171,7 +171,8 @@ static void signals(Trial *trial)
         "trap 'echo caught; exit 0' TERM; echo ready >&2; for i in $(seq 100); do sleep 0.1; done; exit 1";
     trial_expect_output(
         trial, run_with_control(trial, sandbox, script, (SandboxControl){CORDON_CONTROL_SIGNAL, SIGTERM}), "caught\n");
-    const SandboxResult *result = run_with_control(trial, sandbox, script, (SandboxControl){CORDON_CONTROL_CANCEL});
+    const char *deaf = "trap '' TERM; echo ready >&2; for i in $(seq 100); do sleep 0.1; done; echo late";
+    const SandboxResult *result = run_with_control(trial, sandbox, deaf, (SandboxControl){CORDON_CONTROL_CANCEL});
     trial_expect(trial, result->outcome == CORDON_CANCELLED && !*result->out, result, "outcome cancelled");
 }
 

@@ -30,6 +30,7 @@ from tap import (
     sh,
     test,
     wait_until,
+    write,
 )
 
 GREEDY = "python3 -c 'import time; x = bytearray(b\"x\") * (300 << 20); time.sleep(10)'"
@@ -81,6 +82,17 @@ def a_timeout_keeps_the_output_and_spares_nothing():
     done = sh(f"echo early; setsid sleep {marker} & wait", "--timeout", "1")
     equal((done.returncode, done.stdout, running(marker)), (124, "early\n", []))
     contains(done.stderr, "timeout", "--timeout")
+
+
+@test(each=["namespace", "process"], users=[USER])
+def a_timeout_lets_git_remove_its_lock(backend):
+    host("git", "init", "-q", "project")
+    write("project/file", "text")
+    git = "git -c user.name=a -c user.email=a@b -c core.editor='ls .git/index.lock; sleep 30; :'"
+    flags = "--backend", backend, "--unconfined", "--workspace", "project", "--timeout", "2"
+    done = sh(f"git add file; {git} commit -a; echo late", *flags)
+    equal((done.returncode, done.stdout), (124, ".git/index.lock\n"))
+    assert not os.path.exists("project/.git/index.lock")
 
 
 @test
