@@ -19,7 +19,6 @@ EXTRA_DIST += $(runtime_helpers)
 conf/helpers/%.inc: conf/helpers/%
 	$(embed_conf)
 
-BUILT_SOURCES += conf/config.schema.inc
 dist_conf_DATA += conf/config.schema.json
 samplesdir = $(confdir)/samples
 dist_samples_DATA = \
@@ -28,7 +27,7 @@ dist_samples_DATA = \
 	conf/samples/namespace.json conf/samples/process.json conf/samples/seatbelt.json
 kubernetesdir = $(confdir)/kubernetes
 dist_kubernetes_DATA = conf/kubernetes/role.yaml
-EXTRA_DIST += conf/schema/make-schema conf/schema/notes.json
+EXTRA_DIST += conf/schema/make-keys conf/schema/make-schema conf/schema/notes.json
 
 check_PROGRAMS += conf/schema/list-keys
 conf_schema_list_keys_SOURCES = conf/schema/list-keys.c
@@ -38,6 +37,7 @@ conf_schema_list_keys_DEPENDENCIES = libcordon.la
 # After any change to a key table.
 schema: conf/schema/list-keys
 	$(AM_V_GEN)conf/schema/list-keys | $(srcdir)/conf/schema/make-schema >config.schema.json && \
-	mv config.schema.json $(srcdir)/conf/
+	$(srcdir)/conf/schema/make-keys <config.schema.json >keys.md && \
+	mv config.schema.json $(srcdir)/conf/ && mv keys.md $(srcdir)/docs/
 
 .PHONY: schema

@@ -71,7 +71,7 @@ extern const Command run_command, validate_command, runtimes_command, backends_c
 extern const Command ls_command, rm_command, cp_command, snapshot_command, prune_command;
 extern const Command start_command, ps_command, exec_command, allow_command, deny_command, publish_command;
 extern const Command agent_command, watch_command, logs_command, pause_command, resume_command, stop_command;
-extern const Command contexts_command, keys_command;
+extern const Command contexts_command;
 extern const Command diff_command, apply_command, discard_command;
 extern const Command mcp_command, tools_command, tool_command, policy_command;
 extern const Option rule_options[], traffic_options[], content_options[];

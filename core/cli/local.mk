@@ -14,4 +14,4 @@ cordon_LDADD = libbase.la libcordon.la $(CJSON_LIBS)
 cordon_LDFLAGS = $(AM_LDFLAGS) -Wl,-rpath,'$(ORIGIN)/$(library_from_bin)'
 endif
 cordon_SOURCES += core/cli/agent.c core/cli/desktop.c core/cli/watch.c core/cli/exec.c core/cli/held.c core/cli/running.c core/cli/start.c
-cordon_SOURCES += core/cli/contexts.c core/cli/keys.c
+cordon_SOURCES += core/cli/contexts.c

@@ -7,12 +7,12 @@
 
 /* In the order of `cordon --help`. */
 static const Command *const commands[] = {
-    &run_command,      &agent_command,    &watch_command,    &diff_command,  &apply_command,    &discard_command,
-    &start_command,    &ps_command,       &exec_command,     &allow_command, &deny_command,     &publish_command,
-    &logs_command,     &pause_command,    &resume_command,   &stop_command,  &contexts_command, &validate_command,
-    &runtimes_command, &backends_command, &config_command,   &keys_command,  &doctor_command,   &ls_command,
-    &rm_command,       &cp_command,       &snapshot_command, &prune_command, &mcp_command,      &tools_command,
-    &tool_command,     &policy_command};
+    &run_command,      &agent_command,    &watch_command,  &diff_command,   &apply_command,    &discard_command,
+    &start_command,    &ps_command,       &exec_command,   &allow_command,  &deny_command,     &publish_command,
+    &logs_command,     &pause_command,    &resume_command, &stop_command,   &contexts_command, &validate_command,
+    &runtimes_command, &backends_command, &config_command, &doctor_command, &ls_command,       &rm_command,
+    &cp_command,       &snapshot_command, &prune_command,  &mcp_command,    &tools_command,    &tool_command,
+    &policy_command};
 
 /* The shipped plugins, listed here so that the overview need not load them. */
 static const Command plugin_commands[] = {

@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""The sample configs, the JSON Schema and `cordon keys`, against the parser."""
+"""The sample configs, the JSON Schema and the page of keys, against the parser."""
 import ctypes
 import json
 import os
@@ -9,6 +9,7 @@ import sys
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 import jsonschema
+from manual import PAGES
 from tap import BUILD, CORDON, PREFIX, SOURCE, USER, data, equal, host, main, result, test, write
 
 sys.path.insert(0, str(PREFIX / "share/cordon/python"))
@@ -82,9 +83,15 @@ def the_schema_is_up_to_date():
 
 
 @test(users=[USER])
-def the_command_lists_every_key():
-    """A key has an entry, or it is a member in the type of the entry above it."""
-    types = dict(re.findall(r"^([\w.]+)(?:, --[\w-]+)?: (.*)", host(CORDON, "keys"), re.M))
+def the_page_of_keys_is_up_to_date():
+    fresh = host(SOURCE / "conf/schema/make-keys", input=FRESH)
+    assert fresh.strip() == PAGES["docs/keys.md"].strip(), "run `make schema` in the build directory"
+
+
+@test(users=[USER])
+def the_page_of_keys_lists_every_key():
+    """A key has a row, or it is a member in the type of the row above it."""
+    types = dict(re.findall(r"^\| `([^`]+)`[^|]*\| `([^`]+)`", PAGES["docs/keys.md"], re.M))
 
     def is_listed(key):
         parents = [parent for parent in types if key.startswith(f"{parent}.")]
@@ -99,25 +106,11 @@ def the_command_lists_every_key():
 
 
 @test(users=[USER])
-def each_flag_in_the_list_of_keys_exists():
-    flags = set(re.findall(r"^[\w.]+, (--[\w-]+):", host(CORDON, "keys"), re.M))
+def each_flag_on_the_page_of_keys_exists():
+    flags = set(re.findall(r", `(--[\w-]+)` \|", PAGES["docs/keys.md"]))
     shown = host(CORDON, "run", "--help") + host(CORDON, "snapshot", "--help")
     assert len(flags) > 30
     equal(flags - set(shown.split()), set())
-
-
-@test(users=[USER])
-def a_key_is_found_by_any_spelling_even_if_the_config_is_broken():
-    write("~/.config/cordon/config.json", "{")
-    for word, first in [
-        ("requireSandbox", "tools.require_sandbox: [text]"),
-        ("max-output", 'limits.output, --max-output: bytes = "1M"'),
-        ("paths.hide", "paths.hide, --hide: [path or {path, optional}]"),
-        ("images.pull", 'images.pull, --pull: missing|always|never = "missing"'),
-    ]:
-        equal(host(CORDON, "keys", word).splitlines()[:-1], [first])
-    done = subprocess.run([CORDON, "keys", "zzzz"], capture_output=True, text=True)
-    equal((done.returncode, done.stderr), (125, "cordon: no key has 'zzzz' in its name; `cordon keys` lists all\n"))
 
 
 @test(users=[USER])

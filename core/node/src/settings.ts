@@ -50,7 +50,7 @@ export interface ToolRules {
   routes?: Readonly<Record<string, { command?: string; code?: string; language?: string }>>;
 }
 
-/** The config's keys, as `cordon keys` lists them, and the command's options for keys that lie inside another. */
+/** The config's keys, as docs/keys.md lists them, and the command's options for keys that lie inside another. */
 export interface Settings extends Omit<Limits, "memory"> {
   /** A file to read after the system's and the user's, or false for no file at all. */
   config?: string | false;
