@@ -5,12 +5,11 @@
 #include "serve/http.h"
 #include "serve/state.h"
 
-#include <inttypes.h>
-
 enum { LONGEST_NAME = 128, MOST_LABELS = 32, LONGEST_LABEL = 256 };
 
-static void put_secret(JsonWriter *json, const cJSON *record)
+static bool put_secret(Call *call, JsonWriter *json, const cJSON *record)
 {
+    (void)call;
     json_begin(json, NULL, '{');
     json_put_text(json, "secretID", json_text(record, "id"));
     json_put_text(json, "name", json_text(record, "name"));
@@ -20,13 +19,7 @@ static void put_secret(JsonWriter *json, const cJSON *record)
     json_put_time(json, "createdAt", json_number(record, "created"));
     json_put_time(json, "updatedAt", json_number(record, "updated"));
     json_end(json, '}');
-}
-
-static int reply_secret(Call *call, unsigned status, const cJSON *record)
-{
-    JsonWriter json = {0};
-    put_secret(&json, record);
-    return reply_json(call, status, &json);
+    return true;
 }
 
 static bool are_labels(const cJSON *metadata)
@@ -58,7 +51,7 @@ static int store(Call *call, unsigned status, cJSON *record)
         return -1;
     if (catalog_put(call->tenant, KIND_SECRET, record, &error) < 0)
         return refuse_error(call, &error);
-    return reply_secret(call, status, record);
+    return reply_record(call, status, record, put_secret);
 }
 
 static int create(Call *call)
@@ -76,28 +69,15 @@ static int create(Call *call)
     return store(call, 201, record);
 }
 
-/* Under the catalog's lock. NULL after refusing. */
-static const cJSON *find(Call *call)
-{
-    const cJSON *record = catalog_find(call->tenant, KIND_SECRET, call->item);
-    if (!record)
-        refuse(call, 404, "secret '%s' not found", call->item);
-    return record;
-}
-
 static int get(Call *call)
 {
-    HOLD(&call->tenant->catalog_lock);
-    const cJSON *record = find(call);
-    if (!record)
-        return -1;
-    return reply_secret(call, 200, record);
+    return reply_named_record(call, KIND_SECRET, put_secret);
 }
 
 static int update(Call *call)
 {
     HOLD(&call->tenant->catalog_lock);
-    AUTO_JSON cJSON *record = cJSON_Duplicate(find(call), true);
+    AUTO_JSON cJSON *record = cJSON_Duplicate(call_find_record(call, KIND_SECRET), true);
     if (!record)
         return -1;
     return store(call, 200, record);
@@ -107,7 +87,7 @@ static int destroy(Call *call)
 {
     SandboxError error;
     HOLD(&call->tenant->catalog_lock);
-    const cJSON *record = find(call);
+    const cJSON *record = call_find_record(call, KIND_SECRET);
     if (!record)
         return -1;
     if (catalog_remove(call->tenant, KIND_SECRET, record, &error) < 0)
@@ -132,29 +112,7 @@ static int change(Call *call)
 
 static int list(Call *call)
 {
-    uint64_t limit, token;
-    if (call_page(call, &limit, &token) < 0)
-        return -1;
-    JsonWriter json = {0};
-    uint64_t count = 0;
-    int64_t last = 0;
-    json_begin(&json, NULL, '[');
-    HOLD(&call->tenant->catalog_lock);
-    const cJSON *record;
-    cJSON_ArrayForEach(record, call->tenant->catalog[KIND_SECRET]) {
-        if (token && (uint64_t)json_number(record, "created") >= token)
-            continue;
-        count++;
-        if (count > limit)
-            break;
-        put_secret(&json, record);
-        last = json_number(record, "created");
-    }
-    json_end(&json, ']');
-    reply_json(call, 200, &json);
-    if (count > limit)
-        reply_header(call, "X-Next-Token", arena_format(&call->arena, "%" PRId64, last));
-    return 0;
+    return reply_record_page(call, KIND_SECRET, put_secret);
 }
 
 const Route secret_routes[] = {

@@ -5,8 +5,6 @@
 #include "serve/recipes.h"
 #include "serve/state.h"
 
-#include <inttypes.h>
-
 enum { MOST_FORKS = 20 };
 
 static void put_snapshot(JsonWriter *json, Arena *arena, const char *id, const char *name, const char *tag)
@@ -88,32 +86,7 @@ static bool put_matches(Call *call, JsonWriter *json, const cJSON *record)
 
 static int list(Call *call)
 {
-    uint64_t limit, token;
-    if (call_page(call, &limit, &token) < 0)
-        return -1;
-    JsonWriter json = {0};
-    uint64_t count = 0;
-    int64_t last = 0;
-    bool has_more = false;
-    json_begin(&json, NULL, '[');
-    HOLD(&call->tenant->catalog_lock);
-    const cJSON *record;
-    cJSON_ArrayForEach(record, call->tenant->catalog[KIND_TEMPLATE]) {
-        if (token && (uint64_t)json_number(record, "created") >= token)
-            continue;
-        if (count == limit) {
-            AUTO(json_writer_free) JsonWriter unsent = {0};
-            has_more |= put_matches(call, &unsent, record);
-        } else if (put_matches(call, &json, record)) {
-            count++;
-            last = json_number(record, "created");
-        }
-    }
-    json_end(&json, ']');
-    reply_json(call, 200, &json);
-    if (has_more)
-        reply_header(call, "X-Next-Token", arena_format(&call->arena, "%" PRId64, last));
-    return 0;
+    return reply_record_page(call, KIND_TEMPLATE, put_matches);
 }
 
 /* With a tag, only that goes, unless it is the last. */

@@ -8,18 +8,20 @@
 #include <sys/param.h>
 
 #define MOUNT_POINT "/volume"
+/* With the template's own limits, a few calls at once would take a tenant's whole quota. */
+#define HELPER_REQUEST                                                                                                 \
+    "{\"volumeMounts\":[{}],\"metadata\":{\"cordon.limits.memory\":\"32M\",\"cordon.limits.disk\":\"1M\","             \
+    "\"cordon.limits.pids\":\"32\",\"cordon.limits.best_effort\":\"memory,disk,pids\"}}"
 
 /* Whoever mounts the volume owns all of it. This is the id of E2B's `user`, and of a sandbox's own. */
 enum { OWNER = 1000, ALL_PERMISSIONS = 0777 };
 
 static int open_helper(Call *call, SandboxError *error)
 {
-    AUTO_JSON cJSON *request = cJSON_CreateObject();
-    cJSON *mount = cJSON_CreateObject();
-    if (!cJSON_AddItemToArray(cJSON_AddArrayToObject(request, "volumeMounts"), mount)) {
-        cJSON_Delete(mount);
-        return fail_memory(error);
-    }
+    AUTO_JSON cJSON *request = json_parse(HELPER_REQUEST, strlen(HELPER_REQUEST), error);
+    if (!request)
+        return -1;
+    cJSON *mount = json_member(request, "volumeMounts")->child;
     if (!json_set_text(mount, "name", call->item) || !json_set_text(mount, "path", MOUNT_POINT))
         return fail_memory(error);
     call->box = box_new(call->tenant, call->tenant->templates.items, error);

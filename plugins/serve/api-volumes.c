@@ -1,7 +1,7 @@
-/* Volumes: directories in the server's state, which a tenant's sandboxes mount. A record has a "token" for its files.
- */
+/* Volumes: directories on the server, which a tenant's sandboxes mount. A record has a "token" for its files. */
 #include "base/error.h"
 #include "base/text.h"
+#include "base/tree.h"
 #include "serve/http.h"
 #include "serve/state.h"
 
@@ -11,9 +11,6 @@ int volumes_mount(Tenant *tenant, const cJSON *mounts, SandboxConfig *config, Sa
 {
     if (!cJSON_IsArray(mounts) || cJSON_GetArraySize(mounts) > MOST_MOUNTS)
         return cordon_fail(error, CORDON_E_INVALID, 0, "`volumeMounts` is a list of at most %d", MOST_MOUNTS);
-    if (!tenant->has_volumes)
-        return cordon_fail(error, CORDON_E_DENIED, 0,
-                           "a tenant mounts volumes only if the operator sets its `volumes`");
     AUTO_ARENA Arena arena = {0};
     HOLD(&tenant->catalog_lock);
     const cJSON *mount;
@@ -25,7 +22,7 @@ int volumes_mount(Tenant *tenant, const cJSON *mounts, SandboxConfig *config, Sa
         const cJSON *record = catalog_find(tenant, KIND_VOLUME, name);
         if (!record)
             return cordon_fail(error, CORDON_E_NOT_FOUND, 0, "volume '%.200s' not found", name);
-        const char *path = state_volume_path(&arena, (Stored){tenant, KIND_VOLUME, json_text(record, "id")}, error);
+        const char *path = volume_path(&arena, tenant, json_text(record, "id"), error);
         if (!path || arena_check(&arena, error) < 0 || cordon_config_add_volume(config, path, at, error) < 0)
             return -1;
     }
@@ -54,16 +51,15 @@ static void put_names(JsonWriter *json, const cJSON *record)
     json_put_text(json, "name", json_text(record, "name"));
 }
 
-static int reply_volume(Call *call, unsigned status, const cJSON *record)
+static bool put_volume(Call *call, JsonWriter *json, const cJSON *record)
 {
-    JsonWriter json = {0};
-    json_begin(&json, NULL, '{');
-    put_names(&json, record);
-    json_put_text(&json, "token", json_text(record, "token"));
+    json_begin(json, NULL, '{');
+    put_names(json, record);
+    json_put_text(json, "token", json_text(record, "token"));
     /* Without it, a client that lacks E2B_VOLUME_API_URL would send the token and its files to E2B's service. */
-    json_put_text(&json, "domain", call->server->domain);
-    json_end(&json, '}');
-    return reply_json(call, status, &json);
+    json_put_text(json, "domain", call->server->domain);
+    json_end(json, '}');
+    return true;
 }
 
 static int create(Call *call)
@@ -71,8 +67,6 @@ static int create(Call *call)
     SandboxError error;
     const char *name = json_text(call->json, "name");
     char token[BOX_TOKEN_SIZE];
-    if (!call->tenant->has_volumes)
-        return refuse(call, 403, "a volume has no limit, so a tenant gets one only if the operator sets its `volumes`");
     if (!is_plain_name(name))
         return refuse(call, 400, "a volume's `name` has up to 128 letters, digits, dots, dashes and underscores");
     HOLD(&call->tenant->catalog_lock);
@@ -83,9 +77,13 @@ static int create(Call *call)
         return refuse_error(call, &error);
     if (!json_set_text(record, "token", token))
         return -1;
-    if (catalog_put(call->tenant, KIND_VOLUME, record, &error) < 0)
-        return refuse_error(call, &error);
-    return reply_volume(call, 201, record);
+    const char *id = json_text(record, "id");
+    if (volume_make(call->tenant, id, &error) == 0 && catalog_put(call->tenant, KIND_VOLUME, record, &error) == 0)
+        return reply_record(call, 201, record, put_volume);
+    const char *discarded = volume_discard(&call->arena, call->tenant, id, NULL);
+    if (discarded)
+        tree_remove(AT_FDCWD, discarded);
+    return refuse_error(call, &error);
 }
 
 static int list(Call *call)
@@ -103,22 +101,9 @@ static int list(Call *call)
     return reply_json(call, 200, &json);
 }
 
-/* Under the catalog's lock. NULL after refusing. */
-static const cJSON *find(Call *call)
-{
-    const cJSON *record = catalog_find(call->tenant, KIND_VOLUME, call->item);
-    if (!record)
-        refuse(call, 404, "volume '%s' not found", call->item);
-    return record;
-}
-
 static int get(Call *call)
 {
-    HOLD(&call->tenant->catalog_lock);
-    const cJSON *record = find(call);
-    if (!record)
-        return -1;
-    return reply_volume(call, 200, record);
+    return reply_named_record(call, KIND_VOLUME, put_volume);
 }
 
 static bool mounts(Box *box, const cJSON *record)
@@ -131,20 +116,31 @@ static bool mounts(Box *box, const cJSON *record)
     return false;
 }
 
-static int destroy(Call *call)
+static int unlist(Call *call, const char **discarded)
 {
     SandboxError error;
     AUTO(boxes_release) Boxes boxes = {0};
     HOLD(&call->tenant->catalog_lock);
-    const cJSON *record = find(call);
+    const cJSON *record = call_find_record(call, KIND_VOLUME);
     if (!record || !boxes_gather(call->server, call->tenant, &boxes))
         return -1;
     /* A paused one could never be opened again. */
     for (size_t i = 0; i < boxes.count; i++)
         if (mounts(boxes.items[i], record))
             return refuse(call, 409, "the sandbox '%s' has this volume; kill it first", boxes.items[i]->id);
-    if (catalog_remove(call->tenant, KIND_VOLUME, record, &error) < 0)
+    *discarded = volume_discard(&call->arena, call->tenant, json_text(record, "id"), &error);
+    if (!*discarded || catalog_remove(call->tenant, KIND_VOLUME, record, &error) < 0)
         return refuse_error(call, &error);
+    return 0;
+}
+
+/* The files go outside the catalog's lock, which other tenants' calls also take to find a token's owner. */
+static int destroy(Call *call)
+{
+    const char *discarded = NULL;
+    if (unlist(call, &discarded) < 0)
+        return -1;
+    tree_remove(AT_FDCWD, discarded);
     return reply_empty(call, 204);
 }
 

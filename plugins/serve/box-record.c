@@ -10,25 +10,10 @@
 #include <sys/param.h>
 
 enum { MOST_METADATA = 256 };
-/* What a JSON value takes in memory besides its texts, and how often a box holds each text. */
-enum { VALUE_COST = 128, COPIES = 2 };
-
-static int64_t weigh(const cJSON *value) /* NOLINT(misc-no-recursion): the parser bounds the depth */
-{
-    int64_t cost = 0;
-    for (; value; value = value->next) {
-        cost += VALUE_COST + weigh(value->child);
-        if (value->string)
-            cost += COPIES * (int64_t)strlen(value->string);
-        if (value->valuestring)
-            cost += COPIES * (int64_t)strlen(value->valuestring);
-    }
-    return cost;
-}
 
 static int64_t cost_of(const cJSON *value)
 {
-    return value ? MAX(weigh(value->child) - FREE_BYTES, 0) : 0;
+    return value ? MAX(json_weigh(value) - FREE_BYTES, 0) : 0;
 }
 
 static int keep_copy(Box *box, const cJSON *value, cJSON **copy, SandboxError *error)

@@ -5,7 +5,7 @@
 #include "serve/box.h"
 #include "serve/state.h"
 
-enum { MOST_OF_A_KIND = 10000 };
+enum { MOST_OF_A_KIND = 10000, HEAVIEST_MIB = 64 };
 
 /* Puts a copy at the start of its list. */
 static int insert(Tenant *tenant, Kind kind, const cJSON *record, SandboxError *error)
@@ -13,8 +13,10 @@ static int insert(Tenant *tenant, Kind kind, const cJSON *record, SandboxError *
     if (!tenant->catalog[kind])
         tenant->catalog[kind] = cJSON_CreateArray();
     cJSON *copy = cJSON_Duplicate(record, true);
-    if (copy && cJSON_InsertItemInArray(tenant->catalog[kind], 0, copy))
+    if (copy && cJSON_InsertItemInArray(tenant->catalog[kind], 0, copy)) {
+        tenant->catalog_weight += json_weigh(copy);
         return 0;
+    }
     cJSON_Delete(copy);
     return fail_memory(error);
 }
@@ -123,11 +125,17 @@ int catalog_put(Tenant *tenant, Kind kind, const cJSON *record, SandboxError *er
     AUTO_JSON cJSON *copy = cJSON_Duplicate(record, true);
     if (!copy)
         return fail_memory(error);
+    cJSON *old = find_by(tenant, kind, "id", json_text(copy, "id"));
+    int64_t more = json_weigh(copy) - json_weigh(old);
+    if (more > 0 && tenant->catalog_weight + more > HEAVIEST_MIB << 20)
+        return fail_quota(
+            error, "your secrets, and your templates' variables, may take %dM of the server's memory; remove some",
+            HEAVIEST_MIB);
     if (state_put_record((Stored){tenant, kind, json_text(record, "id")}, copy, error) < 0)
         return -1;
-    cJSON *old = find_by(tenant, kind, "id", json_text(copy, "id"));
     if (!old)
         return insert(tenant, kind, copy, error);
+    tenant->catalog_weight += json_weigh(copy) - json_weigh(old);
     cJSON_ReplaceItemViaPointer(tenant->catalog[kind], old, TAKE(copy));
     return 0;
 }
@@ -137,6 +145,7 @@ int catalog_remove(Tenant *tenant, Kind kind, const cJSON *record, SandboxError 
     if (state_remove((Stored){tenant, kind, json_text(record, "id")}, error) < 0)
         return -1;
     cJSON *listed = find_by(tenant, kind, "id", json_text(record, "id"));
+    tenant->catalog_weight -= json_weigh(listed);
     cJSON_Delete(cJSON_DetachItemViaPointer(tenant->catalog[kind], listed));
     return 0;
 }

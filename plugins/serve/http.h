@@ -136,6 +136,15 @@ int call_claim_running(Call *call);
 /* For traffic into the sandbox, which resumes one that allows it. */
 int call_wake(Call *call);
 
+/* call-catalog.c. A PutRecord adds what clients see of a record, and returns false if that is nothing. */
+typedef bool (*PutRecord)(Call *call, JsonWriter *json, const cJSON *record);
+/* Under the catalog's lock: the record that the call's path names, or NULL after refusing. */
+const cJSON *call_find_record(Call *call, Kind kind);
+int reply_record(Call *call, unsigned status, const cJSON *record, PutRecord put);
+/* These two take the lock. */
+int reply_named_record(Call *call, Kind kind, PutRecord put);
+int reply_record_page(Call *call, Kind kind, PutRecord put);
+
 /* api-control.c: a sandbox as E2B's clients read it. The second has the tokens too. */
 void put_box_summary(JsonWriter *json, Box *box);
 void put_box(JsonWriter *json, const char *name, Box *box);

@@ -216,6 +216,10 @@ static void shut_down(Box *box)
     if (outlives_server(box) && save_for_restart(box, &error) < 0) {
         report(box, "was not saved", &error);
         box->server->unsaved_count++;
+        /* Its older files come back paused, as after a crash. The other sandboxes need not. */
+        mark_paused(box);
+        if (box->is_stored_running && box_store_record(box, &error) < 0)
+            box->server->has_stale_record = true;
     }
     box_close(box, NULL);
 }

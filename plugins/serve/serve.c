@@ -156,9 +156,10 @@ static int run(Server *server, SandboxError *error)
     pthread_join(watcher, NULL);
     if (server->daemon)
         MHD_stop_daemon(server->daemon);
+    if (!server->has_stale_record)
+        state_mark_stopped(server);
     if (unsaved)
         return cordon_fail(error, CORDON_E_IO, 0, "%" PRId64 " of the sandboxes could not be saved", unsaved);
-    state_mark_stopped(server);
     return status;
 }
 

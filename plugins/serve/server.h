@@ -81,10 +81,10 @@ typedef struct Tenant {
     const char *name;         /* "" for the operator */
     LIST(Template) templates; /* the first is "base" */
     Strings key_hashes;
-    Strings images; /* patterns for those that its builds may start from */
-    bool has_volumes;
-    int64_t most[QUOTAS]; /* INT64_MAX for no bound */
-    SandboxTools *tools;  /* only to list them */
+    Strings images;           /* patterns for those that its builds may start from */
+    const char *volume_place; /* the directory of its volumes; or NULL */
+    int64_t most[QUOTAS];     /* INT64_MAX for no bound */
+    SandboxTools *tools;      /* only to list them */
 
     _Atomic int64_t taken[QUOTAS], used[SHARES], counts[COUNTERS];
 
@@ -93,6 +93,7 @@ typedef struct Tenant {
 
     pthread_mutex_t catalog_lock; /* taken before the server's */
     cJSON *catalog[KINDS];        /* a list of records for each kind but sandboxes, newest first; or NULL */
+    int64_t catalog_weight;       /* of them all */
 } Tenant;
 
 struct Server {
@@ -106,7 +107,7 @@ struct Server {
     const char *state_path;
     int state, state_lock; /* that directory and its lock; or -1 */
     bool state_is_temporary;
-    bool stopped_cleanly; /* the last server to use it saved every sandbox */
+    bool stopped_cleanly; /* the last server to use it left no stale record */
     const SandboxMcpService *mcp;
     struct MHD_Daemon *daemon;
 
@@ -120,6 +121,7 @@ struct Server {
     uint64_t serial;
     _Atomic bool stopping;
     _Atomic int64_t unsaved_count;
+    _Atomic bool has_stale_record; /* one that says "running", with a timeout that is out of date */
     Client *clients;
 
     pthread_mutex_t naming_lock; /* held while a box is looked up by its name, or made for it */
@@ -149,7 +151,7 @@ int settings_print_new_key(bool as_json, SandboxError *error);
 int settings_read(Server *server, SandboxConfig *config, char **arguments, SandboxError *error);
 void settings_free(Server *server);
 
-int tenants_read(Server *server, const SandboxConfig *config, const cJSON *settings, SandboxError *error);
+int tenants_read(Server *server, SandboxConfig *config, const cJSON *settings, SandboxError *error);
 void tenants_free(Server *server);
 /* Refuses a sandbox whose backend or policy would not keep tenants apart. */
 int tenants_check_sandbox(const Sandbox *sandbox, SandboxError *error);
@@ -185,6 +187,8 @@ int start_detached(void *(*body)(void *), void *context, SandboxError *error);
 
 /* A whole number; 0 if the member is absent or anything else. */
 int64_t json_number(const cJSON *object, const char *name);
+/* The memory that its members or items take. It may be NULL. */
+int64_t json_weigh(const cJSON *value);
 /* Each sets or replaces a member, and returns false if memory ran out. The first takes the value over. For the next
  * two, NULL removes the member. */
 bool json_set(cJSON *object, const char *name, cJSON *value);

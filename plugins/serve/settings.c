@@ -18,7 +18,7 @@ const Key tenant_keys[] = {
     {"max_pids", KEY_COUNT},
     {"max_stored", KEY_MEBIBYTES},
     {"images", KEY_TEXT, KEY_LIST},
-    {"volumes", KEY_FLAG},
+    {"volumes", KEY_PATH},
     {"config", KEY_ANY},
     {"templates", KEY_MAP, .keys = &any},
     {0},

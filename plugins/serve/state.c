@@ -273,18 +273,6 @@ int state_remove(Stored stored, SandboxError *error)
     return 0;
 }
 
-const char *state_volume_path(Arena *arena, Stored stored, SandboxError *error)
-{
-    AUTO_FD int directory = open_directory(stored, false, error);
-    if (directory < 0)
-        return NULL;
-    if (mkdirat(directory, "files", 0755) < 0 && errno != EEXIST) {
-        cordon_fail(error, CORDON_E_IO, errno, "make the volume");
-        return NULL;
-    }
-    return arena_format(arena, "%s/%s/%s/files", stored.tenant->server->state_path, kind_names[stored.kind], stored.id);
-}
-
 /* Removes the drafts, and returns what the rest counts for. */
 static int64_t tidy(int parent, const char *id)
 {

@@ -1,10 +1,10 @@
 /* What the server keeps on its disk, in format 1:
  *
  *   lock                  held with flock() by the server that uses the directory
- *   stopped               there while none does, if the last one saved every sandbox
+ *   stopped               there while none does, if the last one shut down in order
  *   KIND/ID/record.json   with "format", "id" and "tenant". The thing exists once this does
  *   KIND/ID/NAME.tar      a checkpoint: a sandbox's files, or those of one build of a template
- *   volumes/ID/files/     a volume's content
+ *   volumes/ID/files/     the content of one of the operator's volumes
  *
  * A file is written as a draft, flushed, and then renamed, so a kill leaves the old one or the new. */
 #ifndef CORDON_SERVE_STATE_H
@@ -44,8 +44,12 @@ void state_remove_checkpoint(Stored stored, const char *name);
 /* Removes the checkpoints that are not named by a member of `kept`. */
 void state_prune_checkpoints(Stored stored, const cJSON *kept);
 
-/* Makes a volume's directory if it is missing, and returns its path; or NULL. */
-const char *state_volume_path(Arena *arena, Stored stored, SandboxError *error);
+/* volume-store.c. `given` is the tenant's setting, or NULL. The place is hidden from the config's sandboxes. */
+int volumes_take_place(Tenant *tenant, SandboxConfig *config, const char *given, SandboxError *error);
+int volume_make(const Tenant *tenant, const char *id, SandboxError *error);
+/* Both give NULL after failing. The second moves the files aside, to a path that the caller then removes. */
+const char *volume_path(Arena *arena, const Tenant *tenant, const char *id, SandboxError *error);
+const char *volume_discard(Arena *arena, const Tenant *tenant, const char *id, SandboxError *error);
 
 /* catalog.c: a tenant's templates, volumes and secrets. Each is a record, in memory and on the disk. All but the first
  * two need the tenant's `catalog_lock`. */

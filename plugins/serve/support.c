@@ -131,3 +131,19 @@ void make_lower_case(char *text)
         if (*text >= 'A' && *text <= 'Z')
             *text += 'a' - 'A';
 }
+
+int64_t json_weigh(const cJSON *value) /* NOLINT(misc-no-recursion): the parser bounds the depth */
+{
+    /* What a value takes besides its texts, and how often the server may hold each text. */
+    enum { VALUE_COST = 128, COPIES = 2 };
+    int64_t cost = 0;
+    const cJSON *each;
+    cJSON_ArrayForEach(each, value) {
+        cost += VALUE_COST + json_weigh(each);
+        if (each->string)
+            cost += COPIES * (int64_t)strlen(each->string);
+        if (each->valuestring)
+            cost += COPIES * (int64_t)strlen(each->valuestring);
+    }
+    return cost;
+}

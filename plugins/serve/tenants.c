@@ -168,7 +168,6 @@ static int read_tenant(Tenant *tenant, const SandboxConfig *shared, const cJSON 
 {
     Arena *arena = &tenant->server->arena;
     tenant->images = strings_copy(arena, json_strings(arena, json_member(settings, "images")).items);
-    tenant->has_volumes = is_operator(tenant) || cJSON_IsTrue(json_member(settings, "volumes"));
     if (is_operator(tenant))
         return add_templates(tenant, shared, json_member(settings, "templates"), error);
     AUTO(config_scope) SandboxConfig *config = cordon_config_clone(shared);
@@ -276,7 +275,7 @@ static void add_tenant(Server *server, const char *name)
     LIST_ADD(&server->arena, &server->tenants, tenant);
 }
 
-int tenants_read(Server *server, const SandboxConfig *config, const cJSON *settings, SandboxError *error)
+int tenants_read(Server *server, SandboxConfig *config, const cJSON *settings, SandboxError *error)
 {
     enum { LONGEST_NAME = 48 };
     const cJSON *tenants = json_member(settings, "tenants");
@@ -294,6 +293,10 @@ int tenants_read(Server *server, const SandboxConfig *config, const cJSON *setti
         return -1;
     if (has_tenants(server) && (refuse_shared_files(config, error) < 0 || divide_machine(server, tenants, error) < 0))
         return -1;
+    /* First, so that every tenant's config hides them all. */
+    for (Tenant *tenant = server->tenants.items; tenant->server; tenant++)
+        if (volumes_take_place(tenant, config, json_text(json_member(tenants, tenant->name), "volumes"), error) < 0)
+            return -1;
     for (size_t i = 0; i < server->tenants.count; i++) {
         Tenant *tenant = &server->tenants.items[i];
         if (read_tenant(tenant, config, is_operator(tenant) ? settings : json_member(tenants, tenant->name), error) < 0)

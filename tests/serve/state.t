@@ -164,6 +164,21 @@ def frozen_sandboxes_give_way_and_a_full_store_loses_nothing():
 
 
 @test(users=[USER])
+def one_sandbox_that_cannot_be_saved_leaves_the_others_running():
+    with Server(*STATE) as server:
+        other, deep = server.create(), server.create()
+        deep.sh("echo old >file")
+    with Server(*STATE) as server:
+        deep.on(server).sh("""python3 -c 'import os\nfor _ in range(400): os.mkdir("d" * 200); os.chdir("d" * 200)'""")
+        server.process.terminate()
+        equal(server.process.wait(), 125)
+        server.process.returncode = 0
+    with Server(*STATE) as server:
+        equal([box.on(server).info()["state"] for box in (other, deep)], ["running", "paused"])
+        equal((deep.on(server).call("connect").status, deep.on(server).sh("cat *")), (201, "old\n"))
+
+
+@test(users=[USER])
 def the_state_has_one_server_and_a_version():
     def start():
         return cordon("serve", "--listen", "127.0.0.1:0", *STATE, env=dict(os.environ, CORDON_API_KEY=KEY), timeout=20)

@@ -1,6 +1,7 @@
 #!/usr/bin/python3
 """Tenants of `cordon serve` cannot see, reach or starve each other. Also /metrics, /health and the status calls."""
 import copy
+import ctypes
 import os
 import re
 import shutil
@@ -11,11 +12,12 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
+import engine
 import serving
 from serving import KEY, Server
 
 import servers
-from tap import PREFIX, ROOT, USER, Skip, contains, cordon, data, equal, main, test, wait_until, write
+from tap import PREFIX, ROOT, USER, Skip, contains, cordon, data, equal, host, main, test, wait_until, write
 
 SMALL = "--memory", "64M", "--disk", "16M"
 SPIN = "timeout 1.5 sh -c 'while :; do :; done'"
@@ -32,6 +34,16 @@ def with_tenants(*flags, **tenants):
     return server, *views
 
 
+def own_disks(*names):
+    """A small file system for each name, which only this test sees."""
+    assert ctypes.CDLL(None).unshare(engine.CLONE_NEWNS) == 0
+    host("mount", "--make-rprivate", "/")
+    for name in names:
+        os.mkdir(name)
+        host("mount", "-t", "tmpfs", "-o", "size=4M", name, name)
+    return [str(Path(name).absolute()) for name in names]
+
+
 def metrics(server):
     lines = server.request("GET", "/metrics").body.decode().splitlines()
     described = {line.split()[2] for line in lines if line.startswith("# TYPE")}
@@ -42,7 +54,8 @@ def metrics(server):
 
 @test(users=[ROOT])
 def a_tenant_finds_nothing_of_anothers():
-    server, ann, bob = with_tenants(ann={"volumes": True, "templates": {"own": {}}}, bob={"volumes": True})
+    anns, bobs = own_disks("ann", "bob")
+    server, ann, bob = with_tenants(ann={"volumes": anns, "templates": {"own": {}}}, bob={"volumes": bobs})
     with server:
         box = ann.create(templateID="own")
         box.sh("echo private >file")
@@ -133,6 +146,38 @@ def a_tenant_at_its_quota_leaves_the_others_room():
         )
         equal(figures['memory_reserved_bytes{tenant="ann"}'], (80 + 80 + 32) << 20)
         equal(figures['requests_total{tenant="bob",result="over_quota"}'], 1)
+
+
+@test(users=[ROOT])
+def a_tenants_volumes_fill_only_its_own_disk():
+    anns, bobs = own_disks("ann", "bob")
+    server, ann, bob = with_tenants("--read", ".", ann={"volumes": anns, "max_memory": "120M"}, bob={"volumes": bobs})
+    with server:
+        volumes = [view.request("POST", "/volumes", {"name": "data"}).json for view in (ann, bob)]
+        full, other = (view.create(volumeMounts=[{"name": "data", "path": "/v"}]) for view in (ann, bob))
+        contains(full.try_sh("head -c 5M /dev/zero >/v/large")[1], "No space left")
+        equal(other.sh(f"head -c 3M /dev/zero >/v/large; find {anns} {bobs} -name large 2>/dev/null; :"), "")
+        # These calls work also with no room for a second sandbox of the usual size.
+        path, token = f"/volumecontent/{volumes[0]['volumeID']}", {"Authorization": f"Bearer {volumes[0]['token']}"}
+        contains(ann.request("PUT", f"{path}/file?path=more", "x", token).json["message"], "space")
+        equal(ann.request("DELETE", f"{path}/path?path=large", None, token).status, 204)
+        equal(ann.request("PUT", f"{path}/file?path=more", "x", token).status, 201)
+        full.kill()
+        equal((ann.request("DELETE", "/volumes/data").status, os.listdir(anns)), (204, []))
+    keys = [data("serve", "--new-key")["hash"] for _ in range(2)]
+    contains(start_with({"ann": {"keys": keys[0], "volumes": os.getcwd()}}), "ann.volumes", "mount a file system")
+    contains(start_with({key[-8:]: {"keys": key, "volumes": anns} for key in keys}), "mount a file system")
+
+
+@test(users=[ROOT])
+def a_tenants_snapshots_take_only_so_much_of_the_servers_memory():
+    server, ann, bob = with_tenants(ann={}, bob={})
+    with server:
+        box = ann.create(envVars={f"V{number}": "x" * 100000 for number in range(10)})
+        replies = [box.call("snapshots") for _ in range(35)]
+        equal([replies[30].status, replies[-1].status, bob.create().call("snapshots").status], [201, 429, 201])
+        equal(ann.request("DELETE", f"/templates/{replies[0].json['snapshotID']}").status, 204)
+        equal(box.call("snapshots").status, 201)
 
 
 @test(users=[ROOT])
