@@ -107,6 +107,15 @@ static int copy_content(Direct *self, int fd, Item *item, SandboxError *error)
 {
     uint64_t end = 0;
     uint64_t size = item->entry.size;
+    while (!self->style.find_holes) {
+        size_t sent = item_send(item, fd, GAUGE_STEP);
+        if (!sent)
+            break;
+        end += sent;
+        if (check_memory(self, fd, sent, error) < 0)
+            return -1;
+        progress_add(0, sent);
+    }
     SandboxBlock block;
     int more;
     while ((more = item->read(item, &block, error)) > 0) {
@@ -245,8 +254,10 @@ static int make_directory(Direct *self, const char *name, const Item *item, Sand
     struct stat status;
     int made = mkdirat(self->parent.fd, name, 0700 | (item->entry.mode & 0777));
     if (made < 0 && errno == EEXIST && fstatat(self->parent.fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0) {
-        if (S_ISDIR(status.st_mode))
+        if (S_ISDIR(status.st_mode) && !(self->style.restores && *item->below))
             return 0;
+        if (S_ISDIR(status.st_mode))
+            made = 0;
         errno = ENOTDIR;
         if (S_ISLNK(status.st_mode) && unlinkat(self->parent.fd, name, 0) == 0)
             made = mkdirat(self->parent.fd, name, 0700 | (item->entry.mode & 0777));

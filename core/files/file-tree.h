@@ -73,6 +73,7 @@ typedef struct WriteStyle {
     bool find_holes;  /* zeros from a stream become holes */
     bool atomic;      /* a new file appears only once it is complete, as a replaced one always does */
     bool inherits;    /* a file takes the group and attributes of the one that it replaces */
+    bool restores;    /* a directory that is there takes the item's mode and time */
 } WriteStyle;
 
 typedef struct Route {
@@ -176,5 +177,7 @@ int direct_describe(int directory, const char *name, Item *item, Buffer *text);
 int direct_walk(const FileTree *tree, const char *path, const Walk *walk, SandboxError *error);
 int direct_pick(const FileTree *tree, const Strings *paths, const Walk *walk, SandboxError *error);
 Writer *direct_open_writer(const ResolvedPath *resolved, WriteStyle style, SandboxError *error);
+/* paired-write.c: the same on two threads. A file may be written, or fail, as late as `finish`. */
+Writer *paired_open_writer(const ResolvedPath *resolved, WriteStyle style, SandboxError *error);
 
 #endif

@@ -8,6 +8,7 @@
 #ifdef __linux__
 #include <linux/fs.h>
 #include <sys/ioctl.h>
+#include <sys/sendfile.h>
 #endif
 
 uint64_t stamp_mix(uint64_t stamp, uint64_t value)
@@ -138,6 +139,23 @@ bool item_reflink(const Item *item, int fd)
 #else
     (void)item, (void)fd;
     return false;
+#endif
+}
+
+size_t item_send(Item *item, int fd, size_t most)
+{
+#ifdef __linux__
+    if (item->read != read_descriptor || item->has_holes || item->position >= item->entry.size)
+        return 0;
+    off_t offset = (off_t)item->position;
+    ssize_t sent = sendfile(fd, item->fd, &offset, MIN(item->entry.size - item->position, most));
+    if (sent <= 0)
+        return 0;
+    item->position += (uint64_t)sent;
+    return (size_t)sent;
+#else
+    (void)item, (void)fd, (void)most;
+    return 0;
 #endif
 }
 

@@ -42,6 +42,9 @@ int64_t item_now_ns(void);
 void item_describe(Item *item, const struct stat *status);
 /* Makes the empty file share the item's blocks. Returns false where the file system cannot. */
 bool item_reflink(const Item *item, int fd);
+/* Has the kernel add the item's next bytes to the file, which spares one copy. Returns how many. After 0, `read` gives
+ * what is left, or the error. */
+size_t item_send(Item *item, int fd, size_t most);
 /* Finds the file's next run of data from `offset`. Returns false if there is none. */
 bool item_next_run(const Item *item, uint64_t offset, SandboxBlock *run);
 /* Gives the content from `offset` to a sink, holes included. Returns CORDON_STOP if the sink had enough. */

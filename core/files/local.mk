@@ -9,3 +9,4 @@ libcordon_la_SOURCES += \
 	core/files/as-command.c core/files/describe.c core/files/workspace.c core/files/workspace.h
 libcordon_la_SOURCES += core/files/attributes.c
 libcordon_la_SOURCES += core/files/user-attributes.c
+libcordon_la_SOURCES += core/files/paired-write.c

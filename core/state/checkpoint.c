@@ -152,6 +152,8 @@ static int take_item(void *context, Item *item, SandboxError *error)
         return -1;
     if (!source->changed)
         return CORDON_CONTINUE;
+    if (item->unreadable)
+        return file_fail(error, EACCES, "read", item->entry.path);
     AUTO_FREE char *attributes = NULL;
     if (item->entry.type == CORDON_FILE && item->fd >= 0 && attributes_read(item->fd, &attributes, error) < 0)
         return -1;
@@ -207,6 +209,8 @@ static int walk_part(Own *own, const char *part, Emit emit, void *context, Sandb
     Source source = {emit, context, part, .image = image, .parent.fd = -1, .changed = true};
     Walk walk = {take_item, &source, ALL_LEVELS, .contents = true, .hard_links = true, .whole = true};
     walk.enter = find_removals;
+    /* An image's directory may hold other owners' files, such as /etc/shadow, which the sandbox cannot change. */
+    walk.reports_unreadable = image >= 0;
     int status = route_of(&top.tree)->walk(&top.tree, top.path, &walk, error);
     cursor_close(&source.parent);
     if (status < 0)
@@ -263,7 +267,11 @@ static int begin_part(Target *target, const char *part, SandboxError *error)
     target->top = resolve_place(&target->own, place);
     if (arena_check(&target->own.arena, error) < 0)
         return -1;
-    target->writer = route_of(&target->top.tree)->open_writer(&target->top, (WriteStyle){0}, error);
+    WriteStyle style = {.restores = true};
+    if (target->own.root >= 0)
+        target->writer = paired_open_writer(&target->top, style, error);
+    else
+        target->writer = route_of(&target->top.tree)->open_writer(&target->top, style, error);
     return target->writer ? 0 : -1;
 }
 

@@ -294,9 +294,11 @@ int tenants_read(Server *server, SandboxConfig *config, const cJSON *settings, S
     if (has_tenants(server) && (refuse_shared_files(config, error) < 0 || divide_machine(server, tenants, error) < 0))
         return -1;
     /* First, so that every tenant's config hides them all. */
-    for (Tenant *tenant = server->tenants.items; tenant->server; tenant++)
+    for (size_t i = 0; i < server->tenants.count; i++) {
+        Tenant *tenant = &server->tenants.items[i];
         if (volumes_take_place(tenant, config, json_text(json_member(tenants, tenant->name), "volumes"), error) < 0)
             return -1;
+    }
     for (size_t i = 0; i < server->tenants.count; i++) {
         Tenant *tenant = &server->tenants.items[i];
         if (read_tenant(tenant, config, is_operator(tenant) ? settings : json_member(tenants, tenant->name), error) < 0)

@@ -299,8 +299,11 @@ void fuzz(Input *input)
     if (!base.policy && cordon_policy_parse("{}", &base.policy, NULL) < 0)
         abort();
     base.given = base.config = base.config ? base.config : cordon_config_new();
-    Tenant tenant = {
-        .name = "", .templates = {&base, 1}, .tools = tools, .has_volumes = true, .most = {2, INT64_MAX, INT64_MAX}};
+    Tenant tenant = {.name = "",
+                     .templates = {&base, 1},
+                     .tools = tools,
+                     .volume_place = "/absent",
+                     .most = {2, INT64_MAX, INT64_MAX}};
     Server server = {.key = KEY,
                      .state = -1,
                      .max_sandboxes = 2,

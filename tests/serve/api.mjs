@@ -127,6 +127,8 @@ await runCases({
     const box = await Sandbox.create();
     await out(box, 'sudo apt-get update && sudo -E DEBIAN_FRONTEND=noninteractive apt-get install -y sample', { user: 'user' });
     assert.equal(await out(box, 'sample; echo $HOME; pwd', { user: 'user' }), 'installed\n/home/user\n/home/user\n');
+    for (const option of ['-u ', '-u', '-Eu ', '--user='])
+      await assert.rejects(out(box, `sudo ${option}nobody id`), ({ stderr }) => stderr.includes("no user 'nobody'"));
     assert.equal(await out(box, 'sudo -u root -- id -u; echo $HOME', { user: 'root' }), '0\n/root\n');
     assert.equal((await box.files.write('note', '', { user: 'user' })).path, '/home/user/note');
     await box.files.write('/etc/note', 'text', { user: 'root' });

@@ -25,11 +25,12 @@ AWKWARD = """
     echo d >"$(printf 'n\\377\\nl')"
     ln deep/er/file hard; ln -s /etc/passwd link; ln -s absent dangling; truncate -s 500M holes; echo end >>holes
     touch -d '2001-02-03 04:05:06.789' deep/er/file deep; chmod 0 secret closed; chmod 555 deep/er
+    mkdir many; for i in $(seq 60); do echo $i >many/$i; ln many/$i many/$i-too; done; chmod 500 many
     echo w >/workspace/w; echo t >/tmp/t; echo v >/var/tmp/v
 """
 SURVEY = """
     find ~ /workspace /tmp /var/tmp -mindepth 1 -printf '%p %y %m %n %T@ %l\\n' 2>/dev/null | sort | cat -v
-    cat hard /workspace/w /tmp/t /var/tmp/v; tail -c 4 holes; du -k holes
+    cat hard many/* /workspace/w /tmp/t /var/tmp/v; tail -c 4 holes; du -k holes
 """
 
 
@@ -65,13 +66,16 @@ def changes_to_an_image_come_back():
     root = builder.directory()
     for name in "gone", "kept", "edited", "tree/a", "tree/b/c", "to-file/a", "to-directory", "home/user/old":
         write(Path(root) / name, "image\n")
-    survey = "cd /; find gone kept edited tree to-* new home -exec stat -c '%n %F' {} + 2>&1 | sort; cat edited kept"
+    if os.geteuid() == 0:
+        os.chown(write(Path(root) / "etc/others", "", 0o600), 42, 42)
+    survey = "cd /; find gone kept edited tree to-* new home -exec stat -c '%n %F %a' {} + 2>&1 | sort; cat edited kept"
     with Server("--image", root, *STATE) as server:
         box = server.create()
         box.sh("cd /; rm -r gone tree/b to-file to-directory ~/old; echo more >>edited; echo >to-file; echo >~/own")
-        box.sh("cd /; mkdir -p to-directory/in new; echo >new/file")
+        box.sh("cd /; mkdir -p to-directory/in new; echo >new/file; chmod 700 tree")
         before = box.try_sh(survey)[1]
         contains(before, "to-directory/in directory", "to-file regular file", "home/user/own", "image\nmore\n")
+        contains(before, "tree directory 700")
         for _ in range(2):
             equal([box.call("pause", memory=False).status, box.call("connect").status], [204, 201])
             equal(box.try_sh(survey)[1], before)
