@@ -20,6 +20,7 @@ serve_la_SOURCES += \
 	plugins/serve/metadata.c plugins/serve/network.c plugins/serve/usage.c plugins/serve/usage.h
 serve_la_SOURCES += plugins/serve/api-health.c plugins/serve/api-status.c plugins/serve/quotas.c
 serve_la_SOURCES += plugins/serve/call-catalog.c plugins/serve/volume-store.c
+serve_la_SOURCES += plugins/serve/forward.c plugins/serve/forward.h
 serve_la_CPPFLAGS = $(AM_CPPFLAGS) $(MICROHTTPD_CFLAGS) $(GNUTLS_CFLAGS) $(CURL_CFLAGS) $(ZLIB_CFLAGS)
 serve_la_LIBADD = $(PLUGIN_LIBADD) $(MICROHTTPD_LIBS) $(GNUTLS_LIBS) $(CURL_LIBS) $(ZLIB_LIBS)
 serve_la_LDFLAGS = $(PLUGIN_LDFLAGS)
