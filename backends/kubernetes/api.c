@@ -4,7 +4,9 @@
 #include "base/thread.h"
 #include "kubernetes/cluster.h"
 
+#include <curl/curl.h>
 #include <sys/param.h>
+#include <time.h>
 
 enum { LONGEST_QUOTE = 600, CONFLICT_PAUSE_MS = 50, MOST_CONFLICTS = 20, LARGEST_ANSWER = 64 << 20 };
 enum { UNAUTHORIZED = 401, FORBIDDEN = 403, CONFLICT = 409, INVALID = 422, TOO_MANY_REQUESTS = 429 };
@@ -69,7 +71,27 @@ int api_fail(const Cluster *cluster, const HttpReply *reply, SandboxError *error
     }
     SandboxError cause;
     http_fail(&cluster->http, reply, code, &cause);
-    return cordon_fail(error, code, 0, "%s%s", cause.message, hint);
+    cordon_fail(error, code, 0, "%s%s", cause.message, hint);
+    if (code == CORDON_E_LIMIT)
+        return api_mark_full(error);
+    return -1;
+}
+
+int api_mark_full(SandboxError *error)
+{
+    if (error) {
+        error->code = CORDON_E_LIMIT;
+        error->os_error = EAGAIN;
+    }
+    return -1;
+}
+
+static void note_clock(Cluster *cluster, const HttpReply *reply)
+{
+    AUTO_ARENA Arena arena = {0};
+    time_t now = curl_getdate(text_or(http_header(&arena, reply, "Date"), ""), NULL);
+    if (now > 0)
+        cluster->clock_lead = now - time(NULL);
 }
 
 /* How long to wait before a call that the server did not act on is repeated; or -1. */
@@ -132,6 +154,7 @@ cJSON *api_call(Cluster *cluster, Call *call, SandboxError *error)
     if (send_call(cluster, call, &reply, error) < 0)
         return NULL;
     call->status = reply.status;
+    note_clock(cluster, &reply);
     if (reply.status / 100 != 2) {
         api_fail(cluster, &reply, error);
         return NULL;

@@ -22,8 +22,9 @@ typedef struct Cluster {
     const char *authority; /* HOST[:PORT] of that */
     const char *prefix;    /* its path, with no slash at the end */
     const char *namespace;
-    Strings headers;        /* for every call; empty until credentials_load() */
-    LIST(int) memory_files; /* libcurl reads keys and certificates from these */
+    Strings headers;            /* for every call; empty until credentials_load() */
+    _Atomic int64_t clock_lead; /* the seconds by which the API server's clock is ahead of this machine's */
+    LIST(int) memory_files;     /* libcurl reads keys and certificates from these */
 } Cluster;
 
 /* The value at a path of names, such as "status.phase"; or NULL. */
@@ -73,6 +74,8 @@ cJSON *api_events(Cluster *cluster, const char *pod);
 
 /* The error for an answer that is no success. */
 int api_fail(const Cluster *cluster, const HttpReply *reply, SandboxError *error);
+/* Makes the error one that passes when other pods have ended: CORDON_E_LIMIT, with EAGAIN. Returns -1. */
+int api_mark_full(SandboxError *error);
 
 /* A server's words, fit for one line of a terminal. */
 const char *api_quote(Arena *arena, const char *text);

@@ -124,6 +124,25 @@ static bool shows_the_node(const cJSON *object)
     return cJSON_IsTrue(json_at(sandbox_container(object), "securityContext.privileged"));
 }
 
+/* Only the volume `files` has the size that the limit names. The kubelet lets no pod write to these kinds. */
+static bool can_write_elsewhere(const cJSON *object)
+{
+    static const char *const read_only[] = {"configMap", "secret", "projected", "downwardAPI", "image", NULL};
+    const cJSON *mounts = json_member(sandbox_container(object), "volumeMounts");
+    const cJSON *mount;
+    cJSON_ArrayForEach(mount, mounts) {
+        const char *name = text_or(text_at(mount, "name"), "");
+        const cJSON *volume = patch_find(json_at(object, "spec.volumes"), "name", name);
+        bool is_writable = !cJSON_IsTrue(json_member(mount, "readOnly"));
+        EACH_STRING(kind, read_only)
+            if (json_member(volume, *kind))
+                is_writable = false;
+        if (is_writable && !text_equal(name, "files"))
+            return true;
+    }
+    return !cJSON_IsTrue(json_at(sandbox_container(object), "securityContext.readOnlyRootFilesystem"));
+}
+
 /* The patch, or the cluster's admission, may have changed the pod. */
 static void drop_what_is_lost(const cJSON *object, SandboxFacts *facts)
 {
@@ -131,7 +150,7 @@ static void drop_what_is_lost(const cJSON *object, SandboxFacts *facts)
         facts->guarantees &= ~(CORDON_ENFORCES_FILES | CORDON_ENFORCES_DISK);
     if (cJSON_IsTrue(json_at(object, "spec.hostNetwork")))
         facts->guarantees &= ~CORDON_ENFORCES_NETWORK;
-    if (!cJSON_IsTrue(json_at(sandbox_container(object), "securityContext.readOnlyRootFilesystem")))
+    if (can_write_elsewhere(object))
         facts->guarantees &= ~CORDON_ENFORCES_DISK;
     if (!describe_is_own_id(id_of(object, "runAsUser")) || text_at(object, "spec.runtimeClassName"))
         facts->guarantees &= ~CORDON_ENFORCES_PIDS;

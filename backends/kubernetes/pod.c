@@ -11,7 +11,7 @@
 enum { ABANDONED_MS = 300000 };
 /* A pod's status lags behind the end of its stream. */
 enum { STATUS_LAG_MS = 2000, STATUS_PAUSE_MS = 100 };
-enum { LARGEST_ENVIRONMENT = 1 << 20, NOT_FOUND = 404 };
+enum { LARGEST_ENVIRONMENT = 1 << 20, NOT_FOUND = 404, SERVER_ERROR = 500 };
 
 int pod_random_name(char name[static POD_NAME_SIZE], SandboxError *error)
 {
@@ -35,7 +35,8 @@ int pod_create(Pod *pod, Purpose purpose, SandboxError *error)
     /* By default, a misspelt field of the user's patch would be dropped. */
     Call call = {"POST", api_pods(&pod->arena, cluster, "?fieldValidation=Strict"), body};
     pod->object = api_call(cluster, &call, error);
-    if (pod->object || error->code == CORDON_E_LOST)
+    /* A server that failed or timed out may still have stored it. */
+    if (pod->object || error->code == CORDON_E_LOST || call.status >= SERVER_ERROR)
         memcpy(pod->name, name, sizeof name);
     if (!pod->object)
         return cordon_fail_within(error, "create a pod in the namespace '%s'", cluster->namespace);

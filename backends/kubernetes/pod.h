@@ -78,8 +78,8 @@ const char *status_unschedulable(Arena *arena, const cJSON *object);
 /* Whether it has ended by itself, and with no failure. */
 bool status_ended_well(const cJSON *object);
 bool status_ran_out_of_memory(const cJSON *object);
-/* The seconds since it was made, by this machine's clock. */
-int64_t status_age(const cJSON *object);
+/* The seconds since it was made, by the API server's clock. This machine's may be hours off, as after sleep. */
+int64_t status_age(const Cluster *cluster, const cJSON *object);
 
 /* wait.c */
 int pod_await_running(Pod *pod, SandboxError *error);

@@ -121,10 +121,10 @@ const char *status_trouble(Arena *arena, const cJSON *object)
     return trouble;
 }
 
-int64_t status_age(const cJSON *object)
+int64_t status_age(const Cluster *cluster, const cJSON *object)
 {
     struct tm made = {0};
     if (!strptime(text_or(text_at(object, "metadata.creationTimestamp"), ""), "%Y-%m-%dT%H:%M:%S", &made))
         return 0;
-    return time(NULL) - timegm(&made);
+    return time(NULL) + cluster->clock_lead - timegm(&made);
 }

@@ -32,10 +32,10 @@ static cJSON *list_ready(Cluster *cluster, const char *digest)
     return api_call(cluster, &(Call){"GET", path}, NULL);
 }
 
-static bool is_usable(const cJSON *object)
+static bool is_usable(const Cluster *cluster, const cJSON *object)
 {
     AUTO_ARENA Arena arena = {0};
-    return status_age(object) < FRESH_SECONDS && !status_trouble(&arena, object);
+    return status_age(cluster, object) < FRESH_SECONDS && !status_trouble(&arena, object);
 }
 
 static bool claim(Pod *pod, const cJSON *object)
@@ -57,7 +57,7 @@ static bool claim_any(Pod *pod, const cJSON *listing, bool is_running)
     const cJSON *objects = json_member(listing, "items");
     const cJSON *object;
     cJSON_ArrayForEach(object, objects)
-        if (status_is_running(object) == is_running && is_usable(object) && claim(pod, object))
+        if (status_is_running(object) == is_running && is_usable(&pod->site->cluster, object) && claim(pod, object))
             return true;
     return false;
 }
@@ -98,7 +98,7 @@ void stock_fill(Site *site, size_t wanted, bool took_one)
     const cJSON *objects = json_member(listing, "items");
     const cJSON *object;
     cJSON_ArrayForEach(object, objects)
-        if (is_usable(object))
+        if (is_usable(&site->cluster, object))
             count++;
 
     char name[POD_NAME_SIZE];
@@ -116,14 +116,14 @@ void stock_fill(Site *site, size_t wanted, bool took_one)
 }
 
 /* A pod that the cluster ended stays for a while, since its owner has yet to read why. */
-static bool is_left_over(const cJSON *object)
+static bool is_left_over(const Cluster *cluster, const cJSON *object)
 {
-    if (status_age(object) > START_SECONDS + CONNECT_SECONDS)
+    if (status_age(cluster, object) > START_SECONDS + CONNECT_SECONDS)
         return true;
     const char *phase = text_at(object, "status.phase");
     if (text_equal(phase, "Failed"))
         return !text_at(object, "status.reason") && !status_ran_out_of_memory(object) &&
-               status_age(object) > CONNECT_SECONDS;
+               status_age(cluster, object) > CONNECT_SECONDS;
     return text_equal(phase, "Succeeded");
 }
 
@@ -137,6 +137,6 @@ void stock_sweep(Cluster *cluster)
     const cJSON *objects = json_member(listing, "items");
     const cJSON *object;
     cJSON_ArrayForEach(object, objects)
-        if (text_at(object, "metadata.name") && is_left_over(object))
+        if (text_at(object, "metadata.name") && is_left_over(cluster, object))
             pod_delete(cluster, text_at(object, "metadata.name"));
 }

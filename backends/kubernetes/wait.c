@@ -84,13 +84,17 @@ static int check_scheduling(Waiting *waiting, SandboxError *error)
     if (limit_ms <= 0)
         limit_ms = DEFAULT_SCHEDULE_MS;
     const char *why = text_or(status_unschedulable(&pod->arena, pod->object), "the scheduler has not looked at it");
-    if (has_passed(waiting->began, limit_ms))
-        return cordon_fail(error, CORDON_E_SETUP, 0,
-                           "no node took the pod %s within %g s (%s); if the cluster adds nodes on demand, raise "
-                           "backends.kubernetes.schedule_timeout",
-                           pod->name, (double)limit_ms / 1000, why);
-    tell(waiting, arena_format(&pod->arena, "waiting for a node (%s)", why));
-    return 0;
+    if (!has_passed(waiting->began, limit_ms)) {
+        tell(waiting, arena_format(&pod->arena, "waiting for a node (%s)", why));
+        return 0;
+    }
+    cordon_fail(error, CORDON_E_SETUP, 0,
+                "no node took the pod %s within %g s (%s); if the cluster adds nodes on demand, raise "
+                "backends.kubernetes.schedule_timeout",
+                pod->name, (double)limit_ms / 1000, why);
+    if (strstr(why, "Insufficient") || strstr(why, "Too many pods"))
+        return api_mark_full(error);
+    return -1;
 }
 
 /* Some failures show only as events, while the status says that the containers are being made. */

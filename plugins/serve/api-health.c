@@ -18,7 +18,9 @@ static int check_health(Server *server, SandboxError *error)
         bool was_healthy = !server->health.code;
         AUTO(sandbox_scope) Sandbox *sandbox = NULL;
         int64_t keep_ms = KEEP_FAILURE_MS;
-        if (cordon_open(server->tenants.items[0].templates.items[0].config, &sandbox, &server->health) == 0) {
+        int status = cordon_open(server->tenants.items[0].templates.items[0].config, &sandbox, &server->health);
+        /* Clients must still reach a server that is full, to kill sandboxes. */
+        if (status == 0 || backend_is_full(&server->health)) {
             server->health.code = 0;
             keep_ms = server->ready ? KEEP_SUCCESS_MS : KEEP_COSTLY_SUCCESS_MS;
         } else if (was_healthy) {

@@ -137,6 +137,8 @@ int box_open(Box *box, const Call *call, Source source, SandboxError *error)
         status = cordon_pool_take(box->origin->pool, &box->sandbox, error);
     else
         status = cordon_open(config ? config : box->origin->config, &box->sandbox, error);
+    if (status < 0 && backend_is_full(error))
+        error->os_error = QUOTA_FULL;
     if (status < 0 || reserve(box, take_limits, error) < 0 || take_facts(box, error) < 0 ||
         audit_claim(box, call, error) < 0 || set_headers(box, error) < 0 || fill(box, source, error) < 0) {
         box_close_sandbox(box);

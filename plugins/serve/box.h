@@ -23,6 +23,12 @@ enum { BOX_ID_SIZE = 21, BOX_TOKEN_SIZE = 49 };
 #define QUOTA_FULL (-1)
 #define fail_quota(error, ...) (cordon_fail(error, CORDON_E_LIMIT, 0, __VA_ARGS__), (error)->os_error = QUOTA_FULL, -1)
 
+/* Whether a backend failed to open a sandbox only because it has no room now, as a cluster may. */
+static inline bool backend_is_full(const SandboxError *error)
+{
+    return error->code == CORDON_E_LIMIT && error->os_error == EAGAIN;
+}
+
 /* So much of each request and command is outside SHARE_MEMORY, and so small ones go on when that is spent. */
 enum { FREE_BYTES = 64 << 10 };
 

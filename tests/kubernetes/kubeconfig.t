@@ -234,6 +234,14 @@ def a_pod_whose_creation_went_unanswered_is_deleted():
     contains(api.calls[-1][1], "/pods/" + json.loads(api.seen[0].body)["metadata"]["name"])
 
 
+@once
+def a_pod_whose_creation_timed_out_in_the_server_is_deleted():
+    api = Api(lambda call: call.reply(200 if call.command == "DELETE" else 504, {"message": "Timeout"}))
+    write("~/.kube/config", yaml(api))
+    refused(BACKEND, "create a pod", "Timeout")
+    equal([method for method, _, _ in api.calls], ["POST", "DELETE"])
+
+
 def frame(opcode, payload, is_final=True):
     size = len(payload)
     length = bytes([size]) if size < 126 else b"\x7e" + size.to_bytes(2, "big")

@@ -12,9 +12,10 @@ import servers
 from cluster import CLIENTS_IMAGE
 from manual import check_guarantees
 from scene import cluster, flags, usual
-from tap import USER, conform, data, equal, host, output, refused, test, wait_until
+from tap import USER, build, conform, data, equal, host, output, refused, test, wait_until
 
 once = test(users=[USER], seconds=600)
+FAST_CLOCK = build("tests/kubernetes/fast-clock.c", "fast-clock.so")
 
 
 def claimed(*options):
@@ -111,6 +112,7 @@ def a_patch_merges_and_cannot_lift_a_limit():
         equal(child.wait(), 0)
     # Pods that share a user id would share a limit on processes.
     refused([*flags(pod=patch), "--network", "all", "--pids", "50"], "pids")
+    refused([*flags(pod=patch), "--network", "all", "--disk", "10M"], "disk")
     refused([*flags(pod={"spec": {"nodeSelectr": {}}}), "--network", "all"], "unknown field", "nodeSelectr")
     refused([*flags(pod={"spec": {"hostPID": True}}), "--network", "all"], "violates PodSecurity")
     equal(scene.owned(), [])
@@ -123,7 +125,9 @@ def ready_pods_are_taken_once_each_and_replaced():
         return {str(pod["spec"]["securityContext"]["runAsUser"]) for pod in pods if pod["status"]["phase"] == "Running"}
 
     def run(_):
-        return output("ls; id -u | tee mark", *flags(ready=3)).strip()
+        """A pod's age must not be judged by this machine's clock, which is an hour fast here."""
+        variables = dict(os.environ, LD_PRELOAD=FAST_CLOCK)
+        return output("ls; id -u | tee mark", *flags(ready=3), "--network", "all", env=variables).strip()
 
     run(0)
     wait_until(lambda: len(waiting()) == 3, 60)
@@ -135,5 +139,5 @@ def ready_pods_are_taken_once_each_and_replaced():
     equal(usual.list()[0]["spec"]["containers"][1]["resources"]["limits"], {"memory": str(2 << 30)})
     # Those were made for other limits.
     before = waiting()
-    assert output("id -u", *flags(ready=1), "--memory", "64M").strip() not in before
+    assert output("id -u", *flags(ready=1), "--network", "all", "--memory", "64M").strip() not in before
     scene.clear()
