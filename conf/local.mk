@@ -26,7 +26,8 @@ dist_samples_DATA = \
 	conf/samples/kubernetes.json conf/samples/gvisor.json conf/samples/vm.json \
 	conf/samples/namespace.json conf/samples/process.json conf/samples/seatbelt.json
 kubernetesdir = $(confdir)/kubernetes
-dist_kubernetes_DATA = conf/kubernetes/role.yaml
+dist_kubernetes_DATA = conf/kubernetes/role.yaml conf/kubernetes/serve.yaml
+EXTRA_DIST += conf/Containerfile .dockerignore
 EXTRA_DIST += conf/schema/make-keys conf/schema/make-schema conf/schema/notes.json
 
 check_PROGRAMS += conf/schema/list-keys

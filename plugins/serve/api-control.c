@@ -2,7 +2,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "serve/commands.h"
-#include "serve/recipes.h"
+#include "serve/replicas.h"
 
 /* The oldest envd with everything that the clients ask for by version. */
 #define ENVD_VERSION "0.6.4"
@@ -98,16 +98,15 @@ static int check_abilities(Call *call, const Template *origin)
     return 0;
 }
 
-static int create(Call *call)
+static int create_here(Call *call)
 {
     SandboxError error;
     int64_t timeout_ms = call_timeout(call, "timeout", text_after(call->path, "/v2/") ? 300 : 15);
     if (timeout_ms < 0 || check_features(call) < 0)
         return -1;
     AUTO(start_free) Start start = NO_START;
-    if (start_find(call->tenant, json_text(call->json, "templateID"), &start, &error) < 0)
-        return refuse_error(call, &error);
-    if (check_abilities(call, start.origin) < 0)
+    if (replicas_find_start(call, json_text(call->json, "templateID"), &start) < 0 ||
+        check_abilities(call, start.origin) < 0)
         return -1;
     AUTO(box_scope) Box *box = box_new(call->tenant, start.origin, &error);
     if (!box || box_take_recipe(box, start.recipe, &error) < 0 || box_take_request(box, call->json, &error) < 0 ||
@@ -122,6 +121,11 @@ static int create(Call *call)
     if (reply_box(call, 201) < 0 || !call->response || call->arena.failed)
         box_kill(call->box, &error);
     return 0;
+}
+
+static int create(Call *call)
+{
+    return replicas_place(call, create_here);
 }
 
 static int describe_template(Call *call)

@@ -2,7 +2,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "serve/commands.h"
-#include "serve/recipes.h"
+#include "serve/replicas.h"
 #include "serve/state.h"
 
 enum { MOST_FORKS = 20 };
@@ -48,10 +48,14 @@ static int take_snapshot(Call *call)
     if (call_find(call) < 0 || call_claim_running(call) < 0)
         return -1;
     char id[BOX_ID_SIZE];
-    int status = save(call->box, reference, id, &error);
-    box_unclaim(call->box);
-    if (status < 0)
-        return refuse_error(call, &error);
+    if (is_first_replica(call->server)) {
+        int status = save(call->box, reference, id, &error);
+        box_unclaim(call->box);
+        if (status < 0)
+            return refuse_error(call, &error);
+    } else if (replicas_send_snapshot(call, reference, id) < 0) {
+        return -1;
+    }
     JsonWriter json = {0};
     put_snapshot(&json, &call->arena, id, reference.name, reference.tag);
     return reply_json(call, 201, &json);

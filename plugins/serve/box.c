@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "serve/replicas.h"
 
 #include <string.h>
 
@@ -25,8 +26,10 @@ Box *box_new(Tenant *tenant, const Template *origin, SandboxError *error)
     pthread_cond_init(&box->changed, NULL);
     if (random_text(box->id, sizeof box->id, BOX_ID_ALPHABET, error) == 0 &&
         random_text(box->token, sizeof box->token, HEX, error) == 0 &&
-        random_text(box->traffic_token, sizeof box->traffic_token, HEX, error) == 0)
+        random_text(box->traffic_token, sizeof box->traffic_token, HEX, error) == 0) {
+        replicas_sign_id(box->server, box->id);
         return box;
+    }
     box_release(box);
     return NULL;
 }
@@ -63,7 +66,7 @@ void box_list(Box *box)
     Server *server = box->server;
     HOLD(&server->lock);
     if (!box->serial)
-        box->serial = server->serial + 1;
+        box->serial = replicas_next_serial(box);
     if (box->serial > server->serial)
         server->serial = box->serial;
     box->next = server->boxes;

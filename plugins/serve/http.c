@@ -5,7 +5,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "common/connect.h"
-#include "serve/box.h"
+#include "serve/forward.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -149,7 +149,8 @@ static void end_call(void *server, struct MHD_Connection *connection, void **slo
     Call *call = TAKE(*slot);
     if (!call)
         return;
-    count_answer(call);
+    if (!call->is_in_transit)
+        count_answer(call);
     if (call->release)
         call->release(call);
     if (call->box && call->box->is_helper)
@@ -177,7 +178,7 @@ static int check_size(Call *call, uint64_t size)
         limit = SMALL_BODY;
     if (call->route->body == BODY_UPLOAD)
         limit = (uint64_t)call->server->max_upload;
-    if (size <= limit)
+    if (size <= limit || call->route->body == BODY_PASSED)
         return 0;
     char text[24];
     return refuse(call, 413, "this request's body may hold at most %s", text_size(text, limit));
@@ -194,7 +195,7 @@ static bool take_head(Call *call)
         refuse(call, 400, "give Content-Length or Transfer-Encoding, not both");
         return true;
     }
-    if (route_call(call) == 0 && check_size(call, size) == 0) {
+    if (route_call(call) == 0 && !call->is_in_transit && check_size(call, size) == 0) {
         if (call->tenant)
             call->paying_tenant = call->tenant;
         if (call->box)
@@ -219,6 +220,8 @@ static bool take_body(Call *call, const char *data, size_t size)
     call->client->deadline = MIN(earned, deadline_after(call->server->client_timeout_ms));
     if (call->route->body == BODY_UPLOAD)
         call_spool(call, data, size);
+    else if (call->route->body == BODY_PASSED)
+        forward_feed(call->state, data, size);
     else if (call_reserve(call, call->size) == 0)
         buffer_add(&call->body, data, size);
     return !call->body.failed;
@@ -308,7 +311,7 @@ static enum MHD_Result take_request(void *server, struct MHD_Connection *connect
         return fine ? MHD_YES : MHD_NO;
     }
     call->client->deadline = NEVER;
-    if (!call->status && parse_body(call) == 0 && (!call->goes_inside || call_wake(call) == 0))
+    if (!call->status && (call->is_in_transit || parse_body(call) == 0) && (!call->goes_inside || call_wake(call) == 0))
         call->route->handle(call);
     restart_clock(call);
     call->answered = true;

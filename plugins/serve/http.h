@@ -17,7 +17,8 @@ typedef enum BodyKind {
     BODY_JSON,       /* an object, in `json` */
     BODY_LARGE_JSON, /* the same, up to LARGE_BODY */
     BODY_BYTES,      /* in `body` */
-    BODY_UPLOAD      /* in the file `spool`, unless it is empty */
+    BODY_UPLOAD,     /* in the file `spool`, unless it is empty */
+    BODY_PASSED      /* fed to the Forward in `state` as it comes */
 } BodyKind;
 
 /* Tables end with a zeroed entry. A handler makes a reply, and returns -1 if that is a refusal. */
@@ -55,6 +56,12 @@ struct Call {
     Tenant *paying_tenant;
     int64_t taken[SHARES];
     int64_t weight; /* the memory that the request takes, with the copies that are made of it */
+
+    /* See replicas.h. */
+    bool is_from_replica;
+    Tenant *asking_tenant; /* in whose name another replica asks; or NULL */
+    bool is_in_transit;    /* it is a greeting, or goes on to `owner`, which counts it */
+    size_t owner;
 
     Buffer body;
     int spool;
@@ -105,6 +112,8 @@ const char *call_header(const Call *call, const char *name);
 const char *call_query(const Call *call, const char *name);
 /* The token in its Authorization header, or NULL. */
 const char *call_bearer(const Call *call);
+/* Whether its URL has a signature in place of a token. */
+bool call_is_signed(const Call *call);
 bool call_abandoned(const Call *call);
 /* Sets how much memory the call holds besides its request. If there is not that much, the second refuses the call. */
 bool call_fits(Call *call, size_t size);

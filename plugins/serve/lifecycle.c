@@ -53,7 +53,7 @@ int box_hold_still(Box *box, int (*use)(Box *, void *, SandboxError *), void *co
 static int save_files(Box *box, SandboxError *error)
 {
     int64_t began_ms = clock_wall_ms();
-    if (state_put_checkpoint(stored_as(box), FILES, box->sandbox, error) < 0)
+    if (state_put_checkpoint(stored_as(box), FILES, (Source){-1, box->sandbox}, error) < 0)
         return cordon_fail_within(error, "save the sandbox's files");
     HOLD(&box->lock);
     box->saved_ms = began_ms;
@@ -305,11 +305,12 @@ int64_t boxes_shut_down(Server *server)
     pthread_mutex_lock(&server->lock);
     server->stopping = true;
     pthread_cond_broadcast(&server->stopped);
-    while (server->boxes || server->box_count || server->tender_count || server->builder_count) {
+    while (server->boxes || server->box_count || server->tender_count || server->builder_count ||
+           server->tunnel_count) {
         pthread_mutex_unlock(&server->lock);
         boxes_expire(server);
         pthread_mutex_lock(&server->lock);
-        if (server->box_count || server->tender_count || server->builder_count)
+        if (server->box_count || server->tender_count || server->builder_count || server->tunnel_count)
             wait_a_tick(&server->changed, &server->lock);
     }
     pthread_mutex_unlock(&server->lock);

@@ -21,6 +21,9 @@ serve_la_SOURCES += \
 serve_la_SOURCES += plugins/serve/api-health.c plugins/serve/api-status.c plugins/serve/quotas.c
 serve_la_SOURCES += plugins/serve/call-catalog.c plugins/serve/volume-store.c
 serve_la_SOURCES += plugins/serve/forward.c plugins/serve/forward.h
+serve_la_SOURCES += \
+	plugins/serve/replica-create.c plugins/serve/replica-link.c plugins/serve/replica-lists.c \
+	plugins/serve/replica-pass.c plugins/serve/replica-templates.c plugins/serve/replicas.c plugins/serve/replicas.h
 serve_la_CPPFLAGS = $(AM_CPPFLAGS) $(MICROHTTPD_CFLAGS) $(GNUTLS_CFLAGS) $(CURL_CFLAGS) $(ZLIB_CFLAGS)
 serve_la_LIBADD = $(PLUGIN_LIBADD) $(MICROHTTPD_LIBS) $(GNUTLS_LIBS) $(CURL_LIBS) $(ZLIB_LIBS)
 serve_la_LDFLAGS = $(PLUGIN_LDFLAGS)

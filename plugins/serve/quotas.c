@@ -1,8 +1,9 @@
 /* What a tenant may have at once, and whether the machine has room for one more sandbox. */
+#include "base/error.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "process/memory.h"
-#include "serve/box.h"
+#include "serve/replicas.h"
 
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -15,7 +16,7 @@ const char *const quota_names[QUOTAS] = {[QUOTA_SANDBOXES] = "max_sandboxes",
                                          [QUOTA_PIDS] = "max_pids",
                                          [QUOTA_STORED] = "max_stored"};
 
-static int fail_full(const Tenant *tenant, Quota quota, SandboxError *error)
+static int describe_full(const Tenant *tenant, Quota quota, SandboxError *error)
 {
     int64_t most = tenant->most[quota];
     char size[24];
@@ -38,6 +39,14 @@ static int fail_full(const Tenant *tenant, Quota quota, SandboxError *error)
         return fail_quota(error, "you have your %" PRId64 " sandboxes; kill or pause one, or have max_sandboxes raised",
                           most);
     return fail_quota(error, "the server has its %" PRId64 " sandboxes; kill one, or raise --max-sandboxes", most);
+}
+
+static int fail_full(const Tenant *tenant, Quota quota, SandboxError *error)
+{
+    describe_full(tenant, quota, error);
+    if (has_replicas(tenant->server))
+        cordon_fail_within(error, "on replica %zu", tenant->server->replica_index);
+    return -1;
 }
 
 int quota_take(Tenant *tenant, Quota quota, int64_t amount, SandboxError *error)

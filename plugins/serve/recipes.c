@@ -177,14 +177,18 @@ static int add_build(Tenant *tenant, const NewBuild *build, SandboxError *error)
     return recipe_store(tenant, record, error);
 }
 
-int recipe_publish(Box *box, void *new_build, SandboxError *error)
+int recipe_add(Tenant *tenant, const NewBuild *build, Source source, SandboxError *error)
 {
-    const NewBuild *build = new_build;
-    Stored stored = {box->tenant, KIND_TEMPLATE, build->template_id};
-    if (state_put_checkpoint(stored, build->id, box->sandbox, error) < 0)
+    Stored stored = {tenant, KIND_TEMPLATE, build->template_id};
+    if (state_put_checkpoint(stored, build->id, source, error) < 0)
         return -1;
-    if (add_build(box->tenant, build, error) == 0)
+    if (add_build(tenant, build, error) == 0)
         return 0;
     state_remove_checkpoint(stored, build->id);
     return -1;
+}
+
+int recipe_publish(Box *box, void *new_build, SandboxError *error)
+{
+    return recipe_add(box->tenant, new_build, (Source){-1, box->sandbox}, error);
 }

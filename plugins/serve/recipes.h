@@ -65,7 +65,8 @@ typedef struct NewBuild {
     cJSON *recipe;
 } NewBuild;
 
-/* For box_hold_still(): saves the box's files as that build, and moves the tags to it. */
+/* Saves the files as that build, and moves the tags to it. The second is for box_hold_still(). */
+int recipe_add(Tenant *tenant, const NewBuild *build, Source source, SandboxError *error);
 int recipe_publish(Box *box, void *new_build, SandboxError *error);
 
 /* Under the catalog's lock: stores a changed copy of a record, without the builds that no tag names. */

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "common/connect.h"
 #include "serve/box.h"
-#include "serve/http.h"
+#include "serve/replicas.h"
 
 enum { ENVD_PORT = 49983, INTERPRETER_PORT = 49999 };
 
@@ -70,7 +70,7 @@ static bool has_key(Call *call)
     const char *given = call_header(call, "X-API-Key");
     if (!given)
         given = call_bearer(call);
-    call->tenant = tenant_of_key(call->server, given);
+    call->tenant = call->asking_tenant ? call->asking_tenant : tenant_of_key(call->server, given);
     return call->tenant != NULL;
 }
 
@@ -111,7 +111,7 @@ static int route_signed(Call *call)
     return find_route(call, (const Route *const[]){transfer_routes, NULL});
 }
 
-static bool is_signed(const Call *call)
+bool call_is_signed(const Call *call)
 {
     return text_equal(call->path, "/files") && call_query(call, "signature");
 }
@@ -135,7 +135,7 @@ static int route_inward(Call *call)
         call->route = &port_route;
         return 0;
     }
-    if (!has_token(call) && is_signed(call))
+    if (!has_token(call) && call_is_signed(call))
         return route_signed(call);
     if (!has_token(call))
         return refuse_token(call);
@@ -213,7 +213,7 @@ static int route_server(Call *call)
 {
     if (text_equal(call->path, "/") || text_after(call->path, "/cordon/page/"))
         return find_route(call, (const Route *const[]){page_routes, NULL});
-    if (is_signed(call))
+    if (call_is_signed(call))
         return route_signed(call);
     if (text_after(call->path, "/volumecontent/")) {
         if (volumes_check_token(call) < 0)
@@ -228,9 +228,19 @@ static int route_server(Call *call)
     if (!has_key(call))
         return refuse_key(call);
     /* The last table takes whatever is left. */
-    static const Route *const tables[] = {list_routes,     observe_routes, network_routes, template_routes,
-                                          snapshot_routes, build_routes,   volume_routes,  secret_routes,
-                                          metrics_routes,  status_routes,  control_routes, NULL};
+    const Route *const tables[] = {replicas_routes(call),
+                                   list_routes,
+                                   observe_routes,
+                                   network_routes,
+                                   template_routes,
+                                   snapshot_routes,
+                                   build_routes,
+                                   volume_routes,
+                                   secret_routes,
+                                   metrics_routes,
+                                   status_routes,
+                                   control_routes,
+                                   NULL};
     return find_route(call, tables);
 }
 
@@ -261,7 +271,11 @@ int route_call(Call *call)
     const char *id = read_host(call, &port);
     if (!id)
         id = call_header(call, "E2b-Sandbox-Id");
-    if (!(id && port) && is_for_tools(call->path))
+    bool calls_tools = !(id && port) && is_for_tools(call->path);
+    int passed = replicas_route(call, id, calls_tools);
+    if (passed)
+        return passed < 0 ? -1 : 0;
+    if (calls_tools)
         return route_tools(call, id);
     if (!id && text_equal(call->path, "/health"))
         return route_health(call);

@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "serve/build.h"
+#include "serve/replicas.h"
 #include "serve/state.h"
 #include "serve/usage.h"
 
@@ -136,7 +137,7 @@ static int run(Server *server, SandboxError *error)
     if (listener < 0 || templates_try(server, error) < 0 || catch_signals(error) < 0)
         return -1;
     const char *url = settle_address(server, listener, error);
-    if (!url || catalog_load(server, error) < 0 || boxes_load(server, error) < 0 ||
+    if (!url || catalog_load(server, error) < 0 || boxes_load(server, error) < 0 || replicas_check(server, error) < 0 ||
         state_mark_in_use(server, error) < 0)
         return -1;
     pthread_t watcher;
@@ -204,6 +205,8 @@ const SandboxPlugin *cordon_plugin_v1(void)
                 "  --tls-key FILE          and this private key\n"
                 "  --plain-http            listen beyond loopback with no TLS, behind a proxy\n"
                 "  --state DIR             holds paused sandboxes, snapshots and volumes (one for each port)\n"
+                "  --replicas HOST:PORT    each of several servers that answer as one, in the same order on all\n"
+                "  --replica-index N       which of those this is, counted from 0\n"
                 "  --images PATTERN        clients' builds may start from such an image; repeatable (none)\n"
                 "  --shared                calls of tools that name no sandbox share one\n"
                 "  --domain NAME[:PORT]    a sandbox's ports are at PORT-ID.NAME (localhost and the server's port)\n"

@@ -12,6 +12,7 @@
  *   files.c, download.c     the core's file calls, as envd's clients expect them
  *   tenants.c, quotas.c     who may use the server, and how much of the machine
  *   shares.c                how much of the server one tenant or sandbox may take
+ *   replica*.c              several servers that answer as one
  *   the rest                a file for each API */
 #ifndef CORDON_SERVE_SERVER_H
 #define CORDON_SERVE_SERVER_H
@@ -103,7 +104,9 @@ struct Server {
     bool key_generated, print_json, public_ports, plain_http, shared, structured;
     int64_t max_sandboxes, max_commands, max_connections, max_upload, max_buffered, max_stored;
     int64_t max_lifetime_ms, client_timeout_ms, ready;
-    LIST(Tenant) tenants; /* the first is the operator */
+    LIST(Tenant) tenants;       /* the first is the operator */
+    LIST(SandboxHost) replicas; /* with this server; or empty */
+    size_t replica_index;
     const char *state_path;
     int state, state_lock; /* that directory and its lock; or -1 */
     bool state_is_temporary;
@@ -117,6 +120,7 @@ struct Server {
     int64_t box_count;    /* of those that are open, opening or closing */
     int64_t tender_count; /* threads that are pausing or ending one */
     int64_t builder_count;
+    int64_t tunnel_count; /* upgraded connections to other replicas */
     pthread_cond_t stopped;
     uint64_t serial;
     _Atomic bool stopping;

@@ -5,6 +5,7 @@
 #include "base/schema.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "serve/replicas.h"
 #include "serve/state.h"
 
 #include <fcntl.h>
@@ -31,6 +32,8 @@ static const Key keys[] = {
     {"tls_cert", KEY_PATH},
     {"tls_key", KEY_PATH},
     {"state", KEY_PATH},
+    {"replicas", KEY_TEXT, KEY_LIST},
+    {"replica_index", KEY_COUNT},
     {"plain_http", KEY_FLAG},
     {"public_ports", KEY_FLAG},
     {"shared", KEY_FLAG},
@@ -236,7 +239,8 @@ int settings_read(Server *server, SandboxConfig *config, char **arguments, Sandb
     server->plain_http = cJSON_IsTrue(json_member(settings, "plain_http"));
     server->shared = cJSON_IsTrue(json_member(settings, "shared"));
     server->public_ports = !cJSON_IsFalse(json_member(settings, "public_ports"));
-    if (state_open(server, config, json_text(settings, "state"), error) < 0)
+    if (replicas_read(server, settings, error) < 0 ||
+        state_open(server, config, json_text(settings, "state"), error) < 0)
         return -1;
     return tenants_read(server, config, settings, error);
 }

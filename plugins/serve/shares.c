@@ -1,6 +1,6 @@
 /* What the server spends on sandboxes' behalf, outside their own limits. Each tenant has an equal part, and one sandbox
  * may have half of that. */
-#include "serve/box.h"
+#include "serve/replicas.h"
 
 #include <stdatomic.h>
 
@@ -10,8 +10,11 @@ static int64_t part_of(const Tenant *tenant, Share share)
 {
     const Server *server = tenant->server;
     int64_t tenants = (int64_t)server->tenants.count;
+    /* A tenant's calls to all the replicas may come in through one. */
+    if (share == SHARE_CALLS && has_tenants(server))
+        return replicas_part(server, server->max_connections / tenants);
     if (share == SHARE_CALLS)
-        return server->max_connections / tenants;
+        return server->max_connections;
     if (share == SHARE_MEMORY)
         return server->max_buffered / tenants;
     /* A smaller part would not hold the largest upload. */

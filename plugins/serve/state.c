@@ -192,11 +192,25 @@ static int take_room(Tenant *tenant, int64_t more, SandboxError *error)
     return 0;
 }
 
-static int write_checkpoint(Tenant *tenant, int directory, const char *draft, const char *file, Sandbox *sandbox,
+static int fill_checkpoint(int fd, Source source, SandboxError *error)
+{
+    if (source.sandbox)
+        return cordon_checkpoint_save(source.sandbox, fd, error);
+    for (;;) {
+        char part[65536];
+        ssize_t got = RETRY(read(source.checkpoint, part, sizeof part));
+        if (got == 0)
+            return 0;
+        if (got < 0 || io_write_all(fd, part, (size_t)got) < 0)
+            return cordon_fail(error, CORDON_E_IO, errno, "write to the server's state");
+    }
+}
+
+static int write_checkpoint(Tenant *tenant, int directory, const char *draft, const char *file, Source source,
                             SandboxError *error)
 {
     AUTO_FD int fd = open_draft(directory, draft, error);
-    if (fd < 0 || cordon_checkpoint_save(sandbox, fd, error) < 0)
+    if (fd < 0 || fill_checkpoint(fd, source, error) < 0)
         return -1;
     int64_t more = charge_of(directory, draft) - charge_of(directory, file);
     if (take_room(tenant, more, error) < 0)
@@ -207,7 +221,7 @@ static int write_checkpoint(Tenant *tenant, int directory, const char *draft, co
     return -1;
 }
 
-int state_put_checkpoint(Stored stored, const char *name, Sandbox *sandbox, SandboxError *error)
+int state_put_checkpoint(Stored stored, const char *name, Source source, SandboxError *error)
 {
     AUTO_ARENA Arena arena = {0};
     const char *file = arena_format(&arena, "%s" CHECKPOINT, name);
@@ -217,7 +231,7 @@ int state_put_checkpoint(Stored stored, const char *name, Sandbox *sandbox, Sand
     AUTO_FD int directory = open_directory(stored, true, error);
     if (directory < 0)
         return -1;
-    if (write_checkpoint(stored.tenant, directory, draft, file, sandbox, error) == 0)
+    if (write_checkpoint(stored.tenant, directory, draft, file, source, error) == 0)
         return 0;
     unlinkat(directory, draft, 0);
     return -1;

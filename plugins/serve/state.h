@@ -10,7 +10,7 @@
 #ifndef CORDON_SERVE_STATE_H
 #define CORDON_SERVE_STATE_H
 
-#include "serve/server.h"
+#include "serve/box.h"
 
 enum { STATE_FORMAT = 1 };
 
@@ -38,7 +38,7 @@ int state_put_record(Stored stored, cJSON *record, SandboxError *error);
 int state_remove(Stored stored, SandboxError *error);
 
 /* It counts against the tenant's quota, which only a server that is shutting down may exceed. */
-int state_put_checkpoint(Stored stored, const char *name, Sandbox *sandbox, SandboxError *error);
+int state_put_checkpoint(Stored stored, const char *name, Source source, SandboxError *error);
 int state_open_checkpoint(Stored stored, const char *name, SandboxError *error);
 void state_remove_checkpoint(Stored stored, const char *name);
 /* Removes the checkpoints that are not named by a member of `kept`. */

@@ -6,6 +6,7 @@
 #include "common/setting.h"
 #include "process/memory.h"
 #include "serve/build.h"
+#include "serve/replicas.h"
 #include "serve/state.h"
 
 #include <gnutls/crypto.h>
@@ -224,7 +225,7 @@ static int divide(Server *server, const cJSON *tenants, Quota quota, int64_t tot
     int64_t others = 0;
     for (Tenant *tenant = server->tenants.items; tenant->server; tenant++) {
         const cJSON *given = json_member(json_member(tenants, tenant->name), key->name);
-        tenant->most[quota] = schema_amount(key->type, given);
+        tenant->most[quota] = replicas_part(server, schema_amount(key->type, given));
         if (tenant->most[quota] < 0)
             others++;
         else if (left >= 0)

@@ -62,11 +62,16 @@ static bool move(const End *from, End *to)
     return put >= 0 || errno == EAGAIN;
 }
 
+static bool is_cut(const Call *call)
+{
+    return call->box ? call->box->ended : call->server->stopping;
+}
+
 static void carry(const Call *call, End ends[2])
 {
     /* A client may half-close and read on, until the client timeout passes. */
     int64_t deadline = NEVER;
-    for (bool open = true; open && !call->box->ended && clock_us() < deadline;) {
+    for (bool open = true; open && !is_cut(call) && clock_us() < deadline;) {
         struct pollfd toward[] = {
             [CLIENT] = awaited(&ends[INSIDE], &ends[CLIENT]), [INSIDE] = awaited(&ends[CLIENT], &ends[INSIDE])};
         if (deadline != NEVER)
@@ -78,6 +83,13 @@ static void carry(const Call *call, End ends[2])
             deadline = deadline_after(call->server->client_timeout_ms);
         }
     }
+}
+
+/* One that goes to another replica visits no box here. */
+static void count_tunnel(Server *server, int change)
+{
+    HOLD(&server->lock);
+    server->tunnel_count += change;
 }
 
 static void take_over(void *inside, struct MHD_Connection *connection, void *request, const char *early, size_t size,
@@ -92,11 +104,15 @@ static void take_over(void *inside, struct MHD_Connection *connection, void *req
     buffer_add(&ends[INSIDE].pending, early, size);
     /* As a visit, it is closed before the server stops, which the library requires. */
     AUTO_VISIT Visit visit = {.kind = VISIT_LASTING};
-    if (box_enter(call->box, &visit, NULL) == 0)
+    if (!call->box)
+        count_tunnel(call->server, 1);
+    if (!call->box || box_enter(call->box, &visit, NULL) == 0)
         carry(call, ends);
     buffer_free(&ends[CLIENT].pending);
     buffer_free(&ends[INSIDE].pending);
     MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
+    if (!call->box)
+        count_tunnel(call->server, -1);
 }
 
 int reply_tunnel(Call *call, int *fd)

@@ -39,16 +39,17 @@ HERE = Path(__file__).resolve().parent
 CLONE_NEWNET = 0x40000000
 
 
-def start(more_images=None):
-    """Returns the cluster, or skips every test."""
-    for program in NEEDED:
+def start(more_images=None, services=False):
+    """Returns the cluster, or skips every test. An image may be the path of an archive. With `services`, it has
+    kube-proxy and CoreDNS, and this program can reach a Service's address."""
+    for program in [*NEEDED, machine.COREDNS] if services else NEEDED:
         if not shutil.which(program, path=PATH):
             tap.skip_all(f"{program} is not installed")
     if os.geteuid():
         tap.skip_all("starting a cluster takes root")
     if not (machine.CGROUPS / "memory").is_dir():
         tap.skip_all("the test cluster needs cgroup v1")
-    return Cluster({**images(), **(more_images or {})})
+    return Cluster({**images(), **(more_images or {})}, services)
 
 
 def images():
@@ -80,7 +81,7 @@ def kubeconfig(user, namespace="default", **cluster):
 
 
 class Cluster:
-    def __init__(self, images):
+    def __init__(self, images, services):
         self.owner = os.getpid()
         self.directory = Path(tempfile.mkdtemp(dir=tap.TOP))
         self.directory.chmod(0o755)
@@ -90,12 +91,19 @@ class Cluster:
         atexit.register(self.stop)
         self._make_network()
         self._make_keys()
+        if services:
+            tap.write(self.directory / "services", "")
         self._start("plane", [HERE / "cluster_machine.py", "plane", self.directory])
         for number, (name, image) in enumerate(images.items()):
-            tap.write(self.directory / f"{number}.image", builder.layer(*image.saved_files(name).items()))
+            archive = self.directory / f"{number}.image"
+            if isinstance(image, Path):
+                archive.symlink_to(image)
+            else:
+                tap.write(archive, builder.layer(*image.saved_files(name).items()))
         for number in machine.NODES:
             self._start_node(number)
-        tap.wait_until(self._is_ready, 90)
+        tap.host("ip", "route", "add", machine.SERVICES, "via", machine.node_address(1))
+        tap.wait_until(self._is_ready, 180)
         self._start("policies", [HERE / "policies.py", self.admin, *self.nodes.values()], own_pids=False)
 
     def _make_network(self):
@@ -106,7 +114,8 @@ class Cluster:
 
     def _make_keys(self):
         here = self.directory
-        server = servers.certify("api", ["api.example.test"], servers.AUTHORITY, address=machine.API_ADDRESS)
+        addresses = f"{machine.API_ADDRESS},IP:{machine.API_SERVICE}"
+        server = servers.certify("api", ["api.example.test"], servers.AUTHORITY, address=addresses)
         shutil.copy(server.certificate, here / "server.pem")
         shutil.copy(server.key, here / "server.key")
         shutil.copy(servers.CA_FILE, here / "authority.pem")

@@ -14,6 +14,8 @@ import time
 from pathlib import Path
 
 API_ADDRESS, API_PORT = "10.77.0.100", 6443
+SERVICES, API_SERVICE, PODS = "10.79.0.0/24", "10.79.0.1", "10.78.0.0/16"
+COREDNS = "/opt/cordon-tests/coredns/bin/coredns"
 PAUSE_IMAGE = "localhost/cordon-pause:1"
 NODES = (1, 2)
 CGROUPS = Path("/sys/fs/cgroup")
@@ -48,7 +50,7 @@ def repeat(*argv):
 
 def serve(program, **options):
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-    with open(f"{program}.log", "w") as log:
+    with open(f"{Path(program).name}.log", "w") as log:
         subprocess.Popen([program, *flags], stdout=log, stderr=log)
 
 
@@ -71,7 +73,7 @@ def plane(top):
         client_ca_file=top / "authority.pem",
         token_auth_file=top / "tokens.csv",
         authorization_mode="RBAC",
-        service_cluster_ip_range="10.79.0.0/24",
+        service_cluster_ip_range=SERVICES,
         service_account_issuer="https://cluster.example.test",
         service_account_key_file=top / "accounts.key",
         service_account_signing_key_file=top / "accounts.key",
@@ -80,7 +82,11 @@ def plane(top):
     repeat("kubectl", "--kubeconfig", top / "admin.json", "get", "--raw", "/readyz")
     common = {"kubeconfig": top / "admin.json", "leader_elect": "false", "secure_port": 0}
     serve("kube-scheduler", **common)
-    serve("kube-controller-manager", **common, flex_volume_plugin_dir=Path("flex").absolute())
+    files = {"flex_volume_plugin_dir": Path("flex").absolute(), "root_ca_file": top / "authority.pem"}
+    serve("kube-controller-manager", **common, **files)
+    if (top / "services").exists():
+        zone = f"kubernetes cluster.local {{\n kubeconfig {top}/admin.json test\n }}"
+        serve(COREDNS, conf=save("Corefile", f"cluster.local {{\n bind {API_ADDRESS}\n {zone}\n}}\n"))
 
 
 def keep_from_the_host():
@@ -135,6 +141,14 @@ conf_dir = "{Path('cni').absolute()}"
         repeat("ctr", "--namespace", "k8s.io", "images", "import", image)
 
 
+def start_kube_proxy(top):
+    """With these at 0, it leaves the host's connection tracking alone."""
+    untouched = {
+        f"conntrack_{name}": 0 for name in ("max_per_core", "tcp_timeout_established", "tcp_timeout_close_wait")
+    }
+    serve("kube-proxy", kubeconfig=top / "admin.json", cluster_cidr=PODS, oom_score_adj=0, **untouched)
+
+
 def node(top, number):
     socket.sethostname(f"node{number}")
     keep_from_the_host()
@@ -157,6 +171,9 @@ def node(top, number):
         "imageGCHighThresholdPercent": 100,
     }
     repeat("kubectl", "--kubeconfig", top / "admin.json", "get", "--raw", "/readyz")
+    if (top / "services").exists():
+        settings.update(clusterDNS=[API_ADDRESS], clusterDomain="cluster.local")
+        start_kube_proxy(top)
     serve("kubelet", config=save("kubelet.json", settings), kubeconfig=top / "admin.json", node_ip=node_address(number))
 
 

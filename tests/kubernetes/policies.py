@@ -3,7 +3,7 @@
 Usage: policies.py KUBECONFIG NODE_PID...
 
 It filters what the nodes forward. Like many real plugins, it leaves a pod's own node open. It knows `matchLabels` and
-peers in the same namespace, and ignores every policy of a namespace whose name starts with "ignored".
+`ipBlock`, but no ports, and ignores every policy of a namespace whose name starts with "ignored".
 """
 
 import json
@@ -31,7 +31,17 @@ def selected(pods, namespace, selector):
             yield pod["status"]["podIP"]
 
 
-def chain(side, policies, pods):
+def addresses_of(peer, namespace, pods, namespaces):
+    if "ipBlock" in peer:
+        return [peer["ipBlock"]["cidr"]]
+    names = [namespace]
+    if "namespaceSelector" in peer:
+        wanted = peer["namespaceSelector"].get("matchLabels", {}).items()
+        names = [each["name"] for each in namespaces if wanted <= each["labels"].items()]
+    return [address for name in names for address in selected(pods, name, peer.get("podSelector", {}))]
+
+
+def chain(side, policies, pods, namespaces):
     """What any policy allows comes first. The rest is dropped, for the pods that some policy selects."""
     field, peers_field, own_flag, peer_flag = SIDES[side]
     allowed, dropped = set(), set()
@@ -46,7 +56,7 @@ def chain(side, policies, pods):
                 if peers_field not in rule:
                     allowed.add(f"{start} -j RETURN")
                 for peer in rule.get(peers_field, []):
-                    others = selected(pods, namespace, peer["podSelector"])
+                    others = addresses_of(peer, namespace, pods, namespaces)
                     allowed.update(f"{start} {peer_flag} {other} -j RETURN" for other in others)
     return [*sorted(allowed), *sorted(dropped)]
 
@@ -55,16 +65,18 @@ def ruleset(objects):
     policies = [each for each in objects if each["kind"] == "NetworkPolicy"]
     pods = [each for each in objects if each["kind"] == "Pod" and "podIP" in each["status"]]
     pods = [pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running")]
-    lines = ["*filter", *(f":{side} -" for side in SIDES)]
+    namespaces = [each["metadata"] for each in objects if each["kind"] == "Namespace"]
+    # The table `filter` is kube-proxy's.
+    lines = ["*mangle", *(f":{side} -" for side in SIDES)]
     lines.append("-A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT")
     for side in SIDES:
-        lines += [f"-A FORWARD -j {side}", *chain(side, policies, pods)]
+        lines += [f"-A FORWARD -j {side}", *chain(side, policies, pods, namespaces)]
     return "\n".join([*lines, "COMMIT", ""])
 
 
 def main(kubeconfig, *nodes):
     events, objects, applied = queue.Queue(), {}, None
-    for path in "/api/v1/pods", "/apis/networking.k8s.io/v1/networkpolicies":
+    for path in "/api/v1/pods", "/api/v1/namespaces", "/apis/networking.k8s.io/v1/networkpolicies":
         threading.Thread(target=follow, args=(kubeconfig, path, events), daemon=True).start()
     while True:
         event = events.get()

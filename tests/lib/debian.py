@@ -1,8 +1,12 @@
 """A small root with apt in `root`, and a repository with one package in `repository`."""
 import os
 import shutil
+from pathlib import Path
 
-from tap import host, write
+import engine
+from tap import host, need, write
+
+PROGRAMS = "bash cat chmod cp dirname env find gzip id ln ls mkdir mktemp mv sleep stat tee touch wc".split()
 
 
 def make_root(repository):
@@ -34,3 +38,17 @@ def make_repository(postinst):
     host("dpkg-deb", "-Zgzip", "--build", "package", "repository/sample.deb")
     size, digest = os.path.getsize("repository/sample.deb"), host("sha256sum", "repository/sample.deb").split()[0]
     write("repository/Packages", f"{control}Filename: ./sample.deb\nSize: {size}\nSHA256: {digest}\n")
+
+
+def make_image():
+    """This machine's apt and a few other programs, with a repository that has the package `sample`."""
+    need("apt-get")
+    make_repository("chown nobody /usr/bin/sample")
+    make_root("/repository")
+    shutil.move("repository", "root/repository")
+    programs = [shutil.which(name) for name in PROGRAMS]
+    for path in *programs, *engine.libraries(*programs):
+        os.makedirs(f"root{os.path.dirname(path)}", exist_ok=True)
+        shutil.copy(path, f"root{path}")
+    shutil.copy(shutil.which("bash"), "root/bin/bash")
+    return str(Path("root").absolute())

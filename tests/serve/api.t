@@ -1,40 +1,23 @@
 #!/usr/bin/python3
 """Metadata, metrics, logs, the network, root and builds in `cordon serve`. The client's side is in api.mjs."""
 import os
-import shutil
 import sys
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-import debian
-import engine
+from debian import make_image
 from serving import Server, copy_clients, node
 
 import servers
-from tap import USER, contains, equal, main, need, test, wait_until
+from tap import USER, contains, equal, main, test, wait_until
 
 copy_clients()
 NAMES = [f"{name}.example.test" for name in "abc"]
-PROGRAMS = "bash cat chmod cp dirname env find gzip id ln ls mkdir mktemp mv sleep stat tee touch wc".split()
 
 
 def allowing(port, **more):
     allow = [f"{name}:{port}" for name in NAMES[:2]]
     return {"network": {"allow": allow, "resolve": dict.fromkeys(NAMES, "127.0.0.1"), **more}}
-
-
-def make_image():
-    """This machine's apt and a few other programs, with a repository that has the package `sample`."""
-    need("apt-get")
-    debian.make_repository("chown nobody /usr/bin/sample")
-    debian.make_root("/repository")
-    shutil.move("repository", "root/repository")
-    programs = [shutil.which(name) for name in PROGRAMS]
-    for path in *programs, *engine.libraries(*programs):
-        os.makedirs(f"root{os.path.dirname(path)}", exist_ok=True)
-        shutil.copy(path, f"root{path}")
-    shutil.copy(shutil.which("bash"), "root/bin/bash")
-    return str(Path("root").absolute())
 
 
 @test(each=["metadata", "metrics", "inbound"], users=[USER])

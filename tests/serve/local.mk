@@ -7,4 +7,5 @@ tests_serve_properties_LDFLAGS = -no-install
 
 TESTS += tests/serve/clients.t tests/serve/policy.t tests/serve/tools.t tests/serve/guards.t tests/serve/properties
 TESTS += tests/serve/files.t tests/serve/state.t tests/serve/api.t tests/serve/tenants.t
+TESTS += tests/serve/replicas.t
 SANITIZED_TESTS += tests/serve/files.t tests/serve/guards.t tests/serve/properties

@@ -155,7 +155,7 @@ const cases = {
     const [open, closed] = [await Sandbox.create(), await Sandbox.create({ network: { allowPublicTraffic: false } })];
     assert.match((await visit(open, 3000, '/')).text, /"code":502.*port is not open/);
     await open.commands.run('node -e "$P" 127.0.0.1', { envs: { P: program }, background: true });
-    await closed.commands.run('node -e "$P" ::', { envs: { P: program }, background: true });
+    await closed.commands.run(`node -e "$P" ${process.env.ANY_ADDRESS ?? '::'}`, { envs: { P: program }, background: true });
     await until(async () => (await visit(open, 3000, '/')).status === 200);
     const key = process.env.E2B_API_KEY;
     const reply = await visit(open, 3000, '/a/../b%20?c=%00', { method: 'PATCH', headers: { 'x-mine': 'kept', 'x-api-key': key, authorization: `bearer ${key}` } });

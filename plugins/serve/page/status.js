@@ -204,8 +204,8 @@ async function refresh() {
     find('detail').hidden = !id;
     if (id) showDetail(id, detail);
     showSignedIn(true);
-    if (isOutOfTouch) say('');
-    isOutOfTouch = false;
+    if (isOutOfTouch || status.problem) say(status.problem ?? '');
+    isOutOfTouch = Boolean(status.problem);
   } catch (error) {
     if (own !== round) return;
     if (error.status === 401) {
