@@ -40,7 +40,8 @@ int connection_poll(Connection *connection, struct pollfd *fds, size_t count, in
 /* The caller holds the lock. */
 static bool decide(const Connection *connection, const SandboxDestination *to, SandboxDecision *decision)
 {
-    if (cordon_policy_check_host(connection->egress->policy, to, decision))
+    const SandboxPolicy *policy = connection->own_policy ? connection->own_policy : connection->egress->policy;
+    if (cordon_policy_check_host(policy, to, decision))
         return true;
     return connection->approved && decision_asks(decision);
 }

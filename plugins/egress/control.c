@@ -202,13 +202,17 @@ static int read_config(const cJSON *arguments, SandboxConfig *config, SandboxErr
 
 static int replace_policy(Egress *egress, const cJSON *arguments, char **reply, SandboxError *error)
 {
-    static const char *const members[] = {"network", "secrets", "headers", "hidden", NULL};
+    static const char *const members[] = {"network", "secrets", "headers", "hidden", "proxy", NULL};
     const cJSON *headers = json_member(arguments, "headers");
     (void)reply;
     if (!egress->carries)
         return cordon_fail(error, CORDON_E_UNSUPPORTED, 0, "this sandbox was opened with no allowlist");
-    if (check_members(arguments, members, "'policy' takes `network`, `secrets`, `headers` and `hidden`", error) < 0 ||
+    if (check_members(arguments, members, "'policy' takes `network`, `secrets`, `headers`, `hidden` and `proxy`",
+                      error) < 0 ||
         headers_check(headers, error) < 0)
+        return -1;
+    AUTO(socks_free) Socks socks = {0};
+    if (socks_read(&socks, json_member(arguments, "proxy"), error) < 0)
         return -1;
     AUTO(config_scope) SandboxConfig *config = cordon_config_new();
     AUTO_JSON cJSON *changed = cJSON_Duplicate(arguments, true);

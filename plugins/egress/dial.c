@@ -219,48 +219,127 @@ static int dial_upstream(Connection *connection, const Upstream *upstream, const
     return fd;
 }
 
+/* Behind a proxy, this machine may know no outside names. What it does know still counts. */
+static int find_allowed(Connection *connection, const SandboxHost *host, bool is_behind_proxy, Addresses *found,
+                        SandboxError *error)
+{
+    if (find_addresses(connection, host, is_behind_proxy ? PROXIED_LOOK_UP_MS : CONNECT_TIMEOUT_MS, found, error) == 0)
+        return keep_allowed(connection, found, error);
+    if (!is_behind_proxy || (error->os_error && error->os_error != ETIMEDOUT))
+        return -1;
+    return 0;
+}
+
+/* Another machine's loopback is not the one that was meant. */
+static bool can_lead_there(const SandboxHost *proxy, const Addresses *found)
+{
+    return host_is_local(proxy->name) || !found->count || !endpoint_is_loopback(found->items);
+}
+
+static int confirm_first(Connection *connection, const Addresses *found, char address[static INET6_ADDRSTRLEN],
+                         SandboxError *error)
+{
+    *address = 0;
+    if (found->count)
+        endpoint_address(found->items, address);
+    return connection_confirm(connection, address, error);
+}
+
+/* The destination, with the address in place of a name that the config pins. */
+static SandboxHost pin(const Connection *connection)
+{
+    const char *pinned = cordon_policy_pinned_address(connection->egress->configured, connection->to.name);
+    SandboxHost host = connection->to;
+    if (pinned)
+        snprintf(host.name, sizeof host.name, "%s", pinned);
+    return host;
+}
+
 /* `via` gets the address that was connected to, or the variable that names the proxy. */
 static int dial(Connection *connection, char via[static INET6_ADDRSTRLEN], SandboxError *error)
 {
     const Egress *egress = connection->egress;
     const Upstream *upstream = upstream_for(egress, &connection->to);
     const char *pinned = cordon_policy_pinned_address(egress->configured, connection->to.name);
-    SandboxHost host = connection->to;
+    SandboxHost host = pin(connection);
     Addresses found;
     connection->forwarder = NULL;
-    if (pinned)
-        snprintf(host.name, sizeof host.name, "%s", pinned);
-    /* Behind a proxy, this machine may know no outside names. What it does know still counts. */
-    if (find_addresses(connection, &host, upstream ? PROXIED_LOOK_UP_MS : CONNECT_TIMEOUT_MS, &found, error) < 0) {
-        if (!upstream || (error->os_error && error->os_error != ETIMEDOUT))
-            return -1;
-    } else if (keep_allowed(connection, &found, error) < 0) {
+    if (find_allowed(connection, &host, upstream, &found, error) < 0)
         return -1;
-    }
-    /* Another machine's loopback is not the one that was meant. */
-    bool proxied =
-        upstream && (host_is_local(upstream->host.name) || !found.count || !endpoint_is_loopback(found.items));
+    bool proxied = upstream && can_lead_there(&upstream->host, &found);
     AUTO_FD int fd = -1;
     if (proxied)
         fd = dial_upstream(connection, upstream, pinned, error);
     else
         fd = connect_first(connection, &found, error);
-    char address[INET6_ADDRSTRLEN] = "";
-    if (found.count)
-        endpoint_address(found.items, address);
-    if (fd < 0 || connection_confirm(connection, address, error) < 0)
+    if (fd < 0 || confirm_first(connection, &found, via, error) < 0)
         return -1;
     if (proxied)
         snprintf(via, INET6_ADDRSTRLEN, "$%s", upstream->variable);
-    else
-        snprintf(via, INET6_ADDRSTRLEN, "%s", address);
     return take_fd(&fd);
+}
+
+/* The proxy is dialled as any host is, but under its own policy. */
+static int open_socks_tunnel(Connection *connection, const Socks *socks, const SandboxHost *host, SandboxError *error)
+{
+    Connection hop = {.egress = connection->egress,
+                      .client = connection->client,
+                      .kind = connection->kind,
+                      .to = socks->host,
+                      .own_policy = socks->policy};
+    SandboxDecision decision;
+    char via[INET6_ADDRSTRLEN];
+    if (!connection_may_reach(&hop, &(SandboxDestination){hop.to.name, .port = hop.to.port}, &decision))
+        return cordon_fail(error, CORDON_E_DENIED, 0, "%s", decision.message);
+    AUTO_FD int fd = dial(&hop, via, error);
+    if (fd < 0)
+        return -1;
+    if (hop.forwarder)
+        return cordon_fail(error, CORDON_E_IO, 0, "the proxy in $%s gives no tunnel to it", hop.forwarder->variable);
+    if (socks_connect(connection, socks, fd, host, error) < 0)
+        return -1;
+    return take_fd(&fd);
+}
+
+static int dial_socks(Connection *connection, const Socks *socks, char via[static INET6_ADDRSTRLEN],
+                      SandboxError *error)
+{
+    SandboxHost host = pin(connection);
+    Addresses found;
+    connection->forwarder = NULL;
+    if (find_allowed(connection, &host, true, &found, error) < 0)
+        return -1;
+    if (!can_lead_there(&socks->host, &found))
+        return dial(connection, via, error);
+    AUTO_FD int fd = open_socks_tunnel(connection, socks, &host, error);
+    if (fd < 0)
+        return cordon_fail_within(error, "the SOCKS5 proxy %s", socks->host.name);
+    if (confirm_first(connection, &found, via, error) < 0)
+        return -1;
+    snprintf(via, INET6_ADDRSTRLEN, "SOCKS5");
+    return take_fd(&fd);
+}
+
+static int read_socks(Egress *egress, Socks *socks, SandboxError *error)
+{
+    HOLD(&egress->lock);
+    return socks_read(socks, json_member(egress->changed, "proxy"), error);
+}
+
+static int dial_by_either_way(Connection *connection, char via[static INET6_ADDRSTRLEN], SandboxError *error)
+{
+    AUTO(socks_free) Socks socks = {0};
+    if (read_socks(connection->egress, &socks, error) < 0)
+        return -1;
+    if (socks.policy)
+        return dial_socks(connection, &socks, via, error);
+    return dial(connection, via, error);
 }
 
 int dial_host(Connection *connection, SandboxError *error)
 {
     char via[INET6_ADDRSTRLEN];
-    AUTO_FD int fd = dial(connection, via, error);
+    AUTO_FD int fd = dial_by_either_way(connection, via, error);
     if (fd >= 0 && report_event(connection->egress, "connect", &connection->to, "via", via, error) == 0)
         return take_fd(&fd);
     /* The client sees only a reset, so the cause must come from here. */

@@ -109,6 +109,8 @@ typedef struct Connection {
     ListenerKind kind;
     SandboxHost to;
 
+    const SandboxPolicy *own_policy; /* for the way to a SOCKS5 proxy, in place of the rules in force; or NULL */
+
     /* Set under the lock, so that a change of the rules can judge the connection again. */
     bool allowed, intercepted, checks_requests;
     bool approved;                  /* a person has let it through */
@@ -202,6 +204,20 @@ int upstream_read(Egress *egress, SandboxError *error);
 const Upstream *upstream_for(const Egress *egress, const SandboxHost *host);
 /* Asks for a tunnel. Fails with CORDON_E_REFUSED if the proxy has a rule against it. */
 int upstream_connect(Connection *connection, const Upstream *upstream, int fd, const char *name, SandboxError *error);
+
+/* socks.c. Start from {0}, which is no proxy. */
+typedef struct Socks {
+    Arena arena;
+    SandboxHost host;
+    const char *user, *password;
+    SandboxPolicy *policy;
+} Socks;
+
+/* `proxy` may be NULL. */
+int socks_read(Socks *socks, const cJSON *proxy, SandboxError *error);
+void socks_free(Socks *socks);
+/* Asks for a tunnel. */
+int socks_connect(Connection *connection, const Socks *socks, int fd, const SandboxHost *to, SandboxError *error);
 
 /* forward.c, for a connection with a `forwarder`. Carries the client's one request, and its answer. */
 void forward_run(Connection *connection, int proxy);

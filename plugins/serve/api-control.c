@@ -52,6 +52,19 @@ void put_box_summary(JsonWriter *json, Box *box)
         json_put_value(json, "volumeMounts", json_member(box->request, "volumeMounts"));
 }
 
+/* No call gives a proxy's password back. */
+static void put_network(JsonWriter *json, const cJSON *network)
+{
+    if (!cJSON_IsObject(network))
+        return;
+    AUTO_JSON cJSON *shown = cJSON_Duplicate(network, true);
+    cJSON *proxy = json_member(shown, "egressProxy");
+    cJSON_DeleteItemFromObjectCaseSensitive(proxy, "password");
+    json->buffer.failed |= !shown;
+    if (shown)
+        json_put_value(json, "network", shown);
+}
+
 void put_box(JsonWriter *json, const char *name, Box *box)
 {
     json_begin(json, name, '{');
@@ -61,8 +74,7 @@ void put_box(JsonWriter *json, const char *name, Box *box)
     json_put_text(json, "envdAccessToken", box->token);
     json_put_text(json, "trafficAccessToken", box->traffic_token);
     json_put_bool(json, "allowInternetAccess", box->internet);
-    if (cJSON_IsObject(json_member(box->request, "network")))
-        json_put_value(json, "network", json_member(box->request, "network"));
+    put_network(json, json_member(box->request, "network"));
     json_begin(json, "lifecycle", '{');
     json_put_text(json, "onTimeout", box->pauses_on_timeout ? "pause" : "kill");
     json_put_bool(json, "autoResume", box->resumes_on_traffic);
@@ -78,14 +90,12 @@ static int reply_box(Call *call, unsigned status)
     return reply_json(call, status, &json);
 }
 
+/* `mcp` needs nothing here: the client itself starts the program `mcp-gateway`, in the template of that name. */
 static int check_features(Call *call)
 {
-    static const char *const absent[] = {"mcp", "iam", NULL};
-    EACH_STRING(name, absent) {
-        const cJSON *value = json_member(call->json, *name);
-        if (cJSON_IsTrue(value) || cJSON_IsObject(value) || cJSON_GetArraySize(value))
-            return refuse(call, 400, "cordon serve does not support `%s`", *name);
-    }
+    const cJSON *iam = json_member(call->json, "iam");
+    if (cJSON_IsTrue(iam) || cJSON_IsObject(iam) || cJSON_GetArraySize(iam))
+        return refuse(call, 400, "cordon serve does not support `iam`");
     return 0;
 }
 
@@ -123,9 +133,16 @@ static int create_here(Call *call)
     return 0;
 }
 
+static int create_once(Call *call)
+{
+    return idempotency_create(call, create_here);
+}
+
 static int create(Call *call)
 {
-    return replicas_place(call, create_here);
+    if (idempotency_mark(call) < 0)
+        return -1;
+    return replicas_place(call, create_once);
 }
 
 static int describe_template(Call *call)

@@ -299,9 +299,49 @@ static int update(Call *call)
     return reply_text(call, 200, "{}");
 }
 
+static void release_input(Call *call)
+{
+    Process *process = call->state;
+    Box *box = process->box;
+    process_release(process);
+    box_release(box);
+}
+
+/* The stream holds the process's own box, since the call's may give way to a successor. */
+static int begin_input(Call *call)
+{
+    if (call_wake(call) < 0)
+        return -1;
+    Process *process = select_process(call, json_member(call->json, "start"), true);
+    if (!process)
+        return -1;
+    box_hold(process->box);
+    call->state = process;
+    call->release = release_input;
+    return 0;
+}
+
 static int stream_input(Call *call)
 {
-    return refuse(call, 501, "cordon serve has no StreamInput; use SendInput");
+    if (!call->state)
+        return begin_input(call);
+    if (!call->json) {
+        AUTO_BUFFER Buffer frames = {0};
+        JsonWriter json = {0};
+        json_put_raw(&json, NULL, "{}");
+        connect_add_frame(&frames, CONNECT_MESSAGE, &json);
+        add_end_frame(&frames, 200, NULL);
+        call->arena.failed |= frames.failed;
+        return reply_bytes(call, 200, CONNECT_STREAM_TYPE, frames.data, frames.size);
+    }
+    if (json_member(call->json, "keepalive"))
+        return 0;
+    /* Otherwise a frozen process finds the input in its pipe once it goes on. */
+    if (call->box->resumes_on_traffic && call_wake(call) < 0)
+        return -1;
+    if (process_has_ended(call->state))
+        return refuse(call, 404, "the command ended before it took the input");
+    return write_input(call, call->state, json_member(call->json, "data"));
 }
 
 const Route process_routes[] = {
@@ -309,7 +349,7 @@ const Route process_routes[] = {
     {"POST", "/process.Process/Connect", join, DIALECT_STREAM},
     {"POST", "/process.Process/List", list, DIALECT_UNARY},
     {"POST", "/process.Process/SendInput", send_input, DIALECT_UNARY, BODY_LARGE_JSON, .tool = "write_stdin"},
-    {"POST", "/process.Process/StreamInput", stream_input, DIALECT_STREAM, BODY_BYTES, .tool = "write_stdin"},
+    {"POST", STREAM_INPUT, stream_input, DIALECT_STREAM, BODY_FRAMES, .tool = "write_stdin"},
     {"POST", "/process.Process/CloseStdin", close_stdin, DIALECT_UNARY},
     {"POST", "/process.Process/SendSignal", send_signal, DIALECT_UNARY},
     {"POST", "/process.Process/Update", update, DIALECT_UNARY},

@@ -134,6 +134,7 @@ static int make_fork(Box *source, void *context, SandboxError *error)
     AUTO(box_scope) Box *box = box_new(source->tenant, source->origin, error);
     if (!box || box_take_recipe(box, source->recipe, error) < 0 || box_take_request(box, source->request, error) < 0)
         return -1;
+    idempotency_forget(box->request);
     if (box_create(box, fork->call, (Source){-1, source->sandbox}, fork->timeout_ms, error) < 0)
         return -1;
     fork->box = TAKE(box);

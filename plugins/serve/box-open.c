@@ -119,9 +119,9 @@ static int fill(Box *box, Source source, SandboxError *error)
 }
 
 /* The config has the rest of its network. */
-static int set_headers(Box *box, SandboxError *error)
+static int complete_network(Box *box, SandboxError *error)
 {
-    if (!network_rules_of(box->request))
+    if (!network_rules_of(box->request) && !network_proxy_of(box->request))
         return 0;
     return network_apply(box, box->request, !box->is_stored, error);
 }
@@ -140,7 +140,7 @@ int box_open(Box *box, const Call *call, Source source, SandboxError *error)
     if (status < 0 && backend_is_full(error))
         error->os_error = QUOTA_FULL;
     if (status < 0 || reserve(box, take_limits, error) < 0 || take_facts(box, error) < 0 ||
-        audit_claim(box, call, error) < 0 || set_headers(box, error) < 0 || fill(box, source, error) < 0) {
+        audit_claim(box, call, error) < 0 || complete_network(box, error) < 0 || fill(box, source, error) < 0) {
         box_close_sandbox(box);
         return -1;
     }

@@ -223,6 +223,7 @@ int network_apply(Box *box, const cJSON *request, bool is_strict, SandboxError *
 /* For when a secret has changed. */
 void network_refresh_all(Tenant *tenant);
 const cJSON *network_rules_of(const cJSON *request);
+const cJSON *network_proxy_of(const cJSON *request);
 enum { LONGEST_SECRET = 8192 };
 
 /* What other files keep in a box, once no reference is left. */

@@ -106,6 +106,7 @@ int call_spool(Call *call, const void *data, size_t size)
 static void drop_body(Call *call)
 {
     buffer_free(&call->body);
+    buffer_free(&call->frames);
     close_fd(&call->spool);
     return_share(call, SHARE_MEMORY);
     return_share(call, SHARE_SPOOL);
@@ -218,12 +219,16 @@ static bool take_body(Call *call, const char *data, size_t size)
         return false;
     earned += (int64_t)size * 1000000 / LEAST_BYTES_A_SECOND;
     call->client->deadline = MIN(earned, deadline_after(call->server->client_timeout_ms));
+    if (call->route->body == BODY_FRAMES)
+        return frames_take(call, data, size);
     if (call->route->body == BODY_UPLOAD)
         call_spool(call, data, size);
     else if (call->route->body == BODY_PASSED)
         forward_feed(call->state, data, size);
     else if (call_reserve(call, call->size) == 0)
         buffer_add(&call->body, data, size);
+    if (call->is_in_transit && text_equal(call->path, STREAM_INPUT))
+        frames_allow_silence(call);
     return !call->body.failed;
 }
 
@@ -243,7 +248,7 @@ static int64_t weigh(const char *text, size_t size, int parses)
     return (int64_t)size * (3 + parses) + MIN(values, MOST_VALUES) * VALUE_WEIGHT * parses;
 }
 
-static int parse_body(Call *call)
+int call_parse_body(Call *call)
 {
     ConnectFrame frame = {.data = buffer_text(&call->body), .size = call->body.size};
     SandboxError error;
@@ -260,7 +265,7 @@ static int parse_body(Call *call)
             return refuse(call, 415, "this server speaks Connect with JSON, not with binary protobuf");
         }
     }
-    if (call->route->body != BODY_JSON && call->route->body != BODY_LARGE_JSON)
+    if (call->route->body != BODY_JSON && call->route->body != BODY_LARGE_JSON && call->route->body != BODY_FRAMES)
         return 0;
     if (call->dialect == DIALECT_STREAM &&
         (!frame.size || connect_read_frame(frame.data, frame.size, &frame) != call->body.size || frame.flags))
@@ -311,7 +316,10 @@ static enum MHD_Result take_request(void *server, struct MHD_Connection *connect
         return fine ? MHD_YES : MHD_NO;
     }
     call->client->deadline = NEVER;
-    if (!call->status && (call->is_in_transit || parse_body(call) == 0) && (!call->goes_inside || call_wake(call) == 0))
+    if (!call->status && call->route->body == BODY_FRAMES)
+        frames_end(call);
+    else if (!call->status && (call->is_in_transit || call_parse_body(call) == 0) &&
+             (!call->goes_inside || call_wake(call) == 0))
         call->route->handle(call);
     restart_clock(call);
     call->answered = true;

@@ -16,6 +16,7 @@ typedef enum Dialect { DIALECT_E2B, DIALECT_UNARY, DIALECT_STREAM, DIALECT_TEXT,
 typedef enum BodyKind {
     BODY_JSON,       /* an object, in `json` */
     BODY_LARGE_JSON, /* the same, up to LARGE_BODY */
+    BODY_FRAMES,     /* a Connect stream. The handler gets each message in `json` as it comes, and then NULL */
     BODY_BYTES,      /* in `body` */
     BODY_UPLOAD,     /* in the file `spool`, unless it is empty */
     BODY_PASSED      /* fed to the Forward in `state` as it comes */
@@ -64,6 +65,7 @@ struct Call {
     size_t owner;
 
     Buffer body;
+    Buffer frames; /* of BODY_FRAMES: what the handler has yet to get */
     int spool;
     const char *spool_name; /* only if it could not be removed at once */
     uint64_t size, spooled;
@@ -104,6 +106,15 @@ int tools_reserve(Call *call, size_t weight);
 
 /* Takes the listening socket over. */
 int http_start(Server *server, int listener, SandboxError *error);
+
+/* Reads `body` into `json`, or refuses. */
+int call_parse_body(Call *call);
+/* frames.c: both call the handler of a BODY_FRAMES route. The first returns false if memory ran out. */
+bool frames_take(Call *call, const char *data, size_t size);
+void frames_end(Call *call);
+/* Gives the client time for its next keepalive. */
+void frames_allow_silence(Call *call);
+#define STREAM_INPUT "/process.Process/StreamInput"
 
 /* From the request's head alone: sets the route, the dialect and the box, or refuses. */
 int route_call(Call *call);
@@ -153,6 +164,14 @@ int reply_record(Call *call, unsigned status, const cJSON *record, PutRecord put
 /* These two take the lock. */
 int reply_named_record(Call *call, Kind kind, PutRecord put);
 int reply_record_page(Call *call, Kind kind, PutRecord put);
+
+/* idempotency.c. The first puts the call's key, if it has one, into its request, where the second finds it. */
+int idempotency_mark(Call *call);
+const char *idempotency_key(const cJSON *request);
+/* Calls `create`, unless an earlier call with the same key has made the sandbox. */
+int idempotency_create(Call *call, int (*create)(Call *call));
+/* For a fork's copy of a request. */
+void idempotency_forget(cJSON *request);
 
 /* api-control.c: a sandbox as E2B's clients read it. The second has the tokens too. */
 void put_box_summary(JsonWriter *json, Box *box);

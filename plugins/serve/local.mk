@@ -20,6 +20,7 @@ serve_la_SOURCES += \
 	plugins/serve/metadata.c plugins/serve/network.c plugins/serve/usage.c plugins/serve/usage.h
 serve_la_SOURCES += plugins/serve/api-health.c plugins/serve/api-status.c plugins/serve/quotas.c
 serve_la_SOURCES += plugins/serve/call-catalog.c plugins/serve/volume-store.c
+serve_la_SOURCES += plugins/serve/frames.c plugins/serve/idempotency.c
 serve_la_SOURCES += plugins/serve/forward.c plugins/serve/forward.h
 serve_la_SOURCES += \
 	plugins/serve/replica-create.c plugins/serve/replica-link.c plugins/serve/replica-lists.c \

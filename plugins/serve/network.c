@@ -114,6 +114,47 @@ const cJSON *network_rules_of(const cJSON *request)
     return json_member(json_member(request, "network"), "rules");
 }
 
+const cJSON *network_proxy_of(const cJSON *request)
+{
+    const cJSON *proxy = json_member(json_member(request, "network"), "egressProxy");
+    return cJSON_IsNull(proxy) ? NULL : proxy;
+}
+
+/* Each connection checks this again, along with the addresses that the name then has. */
+static int check_proxy_allowed(const Template *origin, const char *address, SandboxError *error)
+{
+    SandboxHost host;
+    SandboxDecision decision;
+    if (!address || cordon_host_parse(address, strlen(address), &host, NULL) < 0 || !host.port)
+        return cordon_fail(error, CORDON_E_INVALID, 0, "egressProxy: its `address` is HOST:PORT");
+    if (!cordon_policy_check_host(origin->policy, &(SandboxDestination){host.name, .port = host.port}, &decision))
+        return cordon_fail(error, CORDON_E_DENIED, 0, "egressProxy: %.300s: %.600s", address, decision.message);
+    return 0;
+}
+
+/* The server connects to the proxy, so the operator's policy must allow that. */
+static int add_proxy(const Injection *self, const Template *origin, const cJSON *given)
+{
+    if (!given)
+        return 0;
+    const cJSON *tls = json_member(given, "tls");
+    if (tls && !cJSON_IsNull(tls) && !cJSON_IsFalse(tls) && !cJSON_IsFalse(json_member(tls, "enabled")))
+        return cordon_fail(self->error, CORDON_E_INVALID, 0, "cordon serve does not support `egressProxy.tls`");
+    if (origin->spec.network != CORDON_NETWORK_RULES)
+        return cordon_fail(self->error, CORDON_E_REFUSED, 0,
+                           "egressProxy needs a server that filters; its operator can pass --allow-host");
+    if (self->is_strict && cJSON_GetArraySize(json_member(self->policy, "secrets")))
+        return cordon_fail(self->error, CORDON_E_DENIED, 0,
+                           "egressProxy would carry the operator's secrets; leave their hosts out with allowOut");
+    if (self->is_strict && check_proxy_allowed(origin, json_text(given, "address"), self->error) < 0)
+        return -1;
+    /* The operator may have added secrets since the sandbox was stored. */
+    if (!json_set(self->policy, "secrets", cJSON_CreateArray()) || !json_set_copy(self->policy, "proxy", given) ||
+        !json_set(json_member(self->policy, "proxy"), "network", setting_read(origin->config, "network")))
+        return fail_memory(self->error);
+    return 0;
+}
+
 static int add_settings(cJSON *policy, const SandboxConfig *config, SandboxError *error)
 {
     if (!json_set(policy, "network", setting_read(config, "network")) ||
@@ -146,10 +187,10 @@ int network_apply(Box *box, const cJSON *request, bool is_strict, SandboxError *
     if (narrow_config(box, request, &narrowed, error) < 0 || add_headers(&injection, network_rules_of(request)) < 0)
         return -1;
     const SandboxConfig *config = narrowed ? narrowed : box->origin->config;
+    if (add_settings(policy, config, error) < 0 || add_proxy(&injection, box->origin, network_proxy_of(request)) < 0)
+        return -1;
     if (box->origin->spec.network != CORDON_NETWORK_RULES)
         return check_unchanged(box, config, error);
-    if (add_settings(policy, config, error) < 0)
-        return -1;
     AUTO_FREE char *text = cJSON_PrintUnformatted(policy);
     if (!text)
         return fail_memory(error);
@@ -179,7 +220,7 @@ void network_refresh_all(Tenant *tenant)
 /* The box's request, with the call's members in place of those that they replace. NULL after refusing. */
 static cJSON *merge_request(Call *call)
 {
-    static const char *const outward[] = {"allowOut", "denyOut", "rules", "egressProxy", NULL};
+    static const char *const outward[] = {"allowOut", "denyOut", "rules", "egressProxy", "dnsServers", NULL};
     const cJSON *member;
     cJSON_ArrayForEach(member, call->json) {
         if (!strings_contain(outward, member->string) && !text_equal(member->string, "allow_internet_access")) {

@@ -7,6 +7,22 @@ static bool needs_the_first(const cJSON *request)
     return cJSON_GetArraySize(json_member(request, "volumeMounts")) || network_rules_of(request);
 }
 
+/* Returns whether only one replica will do. A repeated Idempotency-Key must come to where the first one went. */
+static bool find_binding(const Call *call, size_t *replica)
+{
+    const char *key = idempotency_key(call->json);
+    *replica = FIRST_REPLICA;
+    if (needs_the_first(call->json))
+        return true;
+    if (!key)
+        return false;
+    size_t sum = 0;
+    for (; *key; key++)
+        sum += (unsigned char)*key;
+    *replica = sum % call->server->replicas.count;
+    return true;
+}
+
 static int reply_created(Call *call, const Answer *answer)
 {
     call->refusal = 0;
@@ -30,8 +46,9 @@ int replicas_place(Call *call, int (*create)(Call *call))
 {
     if (!has_replicas(call->server) || call->is_from_replica)
         return create(call);
-    bool is_bound = needs_the_first(call->json);
-    if (is_bound && is_first_replica(call->server))
+    size_t replica;
+    bool is_bound = find_binding(call, &replica);
+    if (is_bound && replica == call->server->replica_index)
         return create(call);
     if (!is_bound && create(call) == 0)
         return 0;
@@ -45,7 +62,7 @@ int replicas_place(Call *call, int (*create)(Call *call))
     if (!is_bound)
         return try_others(call, question);
     AUTO(answer_free) Answer answer = {0};
-    if (replica_ask_or_refuse(call, FIRST_REPLICA, question, &answer) < 0)
+    if (replica_ask_or_refuse(call, replica, question, &answer) < 0)
         return -1;
     return reply_created(call, &answer);
 }

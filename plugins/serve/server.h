@@ -127,6 +127,7 @@ struct Server {
     _Atomic int64_t unsaved_count;
     _Atomic bool has_stale_record; /* one that says "running", with a timeout that is out of date */
     Client *clients;
+    struct Creation *creations; /* see idempotency.c */
 
     pthread_mutex_t naming_lock; /* held while a box is looked up by its name, or made for it */
 

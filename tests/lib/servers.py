@@ -197,6 +197,16 @@ def squid(hosts, password=None):
     return server
 
 
+def microsocks(user, password):
+    """A SOCKS5 proxy on `port`. `log()` gives a line for each connection."""
+    need("microsocks")
+    directory = _directory("microsocks")
+    server = SimpleNamespace(port=free_port(), log=(directory / "output").read_text)
+    argv = ["microsocks", "-i", "127.0.0.1", "-p", server.port, "-u", user, "-P", password]
+    server.process = _start(argv, directory, server.port)
+    return server
+
+
 def tinyproxy(settings=""):
     """A proxy on `port`, at `url`. It looks names up as the host does, so ask it for localhost or 127.0.0.1. `log()`
     gives its log, which has each request's line. `settings` are further lines, such as `BasicAuth NAME PASSWORD`."""

@@ -50,6 +50,28 @@ await runCases({
     await assert.rejects(box.getMetrics(), e2b.NotFoundError);
   },
 
+  // The server allows A, B and the proxy. Three requests go through that.
+  async proxy() {
+    const egressProxy = { address: `127.0.0.1:${process.env.SOCKS}`, username: 'ann', password: 'made-up-value' };
+    const fetch = (box, name = A) => out(box, `curl -sm9 ${name}:${HTTP}; :`);
+    const box = await Sandbox.create({ network: { egressProxy, allowOut: [`${A}:${HTTP}`], denyOut: ALL } });
+    assert.deepEqual([await fetch(box), await fetch(box, B)], ['hello\n', '']);
+    assert.deepEqual((await box.getInfo()).network.egressProxy, { address: egressProxy.address, username: 'ann' });
+    assert.equal(await fetch((await box.fork())[0]), 'hello\n');
+    await box.pause({ keepMemory: false });
+    assert.equal(await fetch(await box.connect()), 'hello\n');
+
+    // A proxy that fails is not gone round.
+    for (const change of [{ password: 'wrong' }, { address: `127.0.0.1:${process.env.CLOSED}` }]) {
+      await box.updateNetwork({ egressProxy: { ...egressProxy, ...change } });
+      assert.equal(await fetch(box), '');
+    }
+    for (const [change, why] of [[{ address: `${C}:${HTTP}` }, /403/], [{ address: A }, /HOST:PORT/], [{ username: 'x'.repeat(256) }, /255/]])
+      await assert.rejects(Sandbox.create({ network: { egressProxy: { ...egressProxy, ...change } } }), why);
+    await box.updateNetwork({});
+    assert.equal(await fetch(box), 'hello\n');
+  },
+
   // The server allows A and B.
   async network() {
     const reach = (box) => out(box, [A, B, C].map((name) => `curl -sfm9 -o /dev/null ${name}:${HTTP} && printf ${name[0]}; `).join('') + ':');

@@ -2,11 +2,12 @@
 """Metadata, metrics, logs, the network, root and builds in `cordon serve`. The client's side is in api.mjs."""
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 from debian import make_image
-from serving import Server, copy_clients, node
+from serving import BYTES, Server, copy_clients, frame, node, start_frame
 
 import servers
 from tap import USER, contains, equal, main, test, wait_until
@@ -35,6 +36,62 @@ def the_network_changes_within_the_operators_policy():
         path = f"/sandboxes/{server.create().id}/network"
         contains(server.request("PUT", path, {"allow_internet_access": False}).json["message"], "--allow-host")
         equal(server.request("PUT", path, {}).status, 204)
+
+
+@test(users=[USER])
+def a_sandboxs_own_proxy_carries_what_is_allowed():
+    port, socks, closed = servers.nginx().http, servers.microsocks("ann", "made-up-value"), servers.free_port()
+    config = allowing(port)
+    config["network"]["allow"] += [f"127.0.0.1:{socks.port}", f"127.0.0.1:{closed}"]
+    with Server("--audit", "audit.log", config=config) as server:
+        node(server.url, "api.mjs", "proxy", HTTP=str(port), SOCKS=str(socks.port), CLOSED=str(closed))
+    equal(socks.log().count(f"127.0.0.1:{port}"), 3)
+    assert "made-up-value" not in Path("audit.log").read_text()
+    config["secrets"] = [{"env": "TOKEN", "hosts": [NAMES[0]], "from": {"value": "made-up-value"}}]
+    with Server(config=config) as server:
+        contains(server.try_create(network={"egressProxy": {"address": "a:1"}}).json["message"], "operator's secrets")
+
+
+@test(users=[USER])
+def input_goes_in_as_it_is_streamed():
+    def chunk(data):
+        return b"%x\r\n%s\r\n" % (len(data), data)
+
+    def answer(*parts):
+        return box.request("POST", "/process.Process/StreamInput", b"".join(parts)).frames
+
+    with Server() as server:
+        box = server.create()
+        box.request("POST", "/files?path=got", "", **BYTES)
+        held = server.raw("POST", "/process.Process/Start", {**box.headers, "Transfer-Encoding": "chunked"})
+        held.sendall(chunk(start_frame("cat >got", stdin=True, tag="cat")) + chunk(b""))
+        wait_until(lambda: box.request("POST", "/process.Process/List", {}).json["processes"])
+        start, data = frame({"start": {"process": {"tag": "cat"}}}), frame({"data": {"input": {"stdin": "YQ=="}}})
+        stream = server.raw("POST", "/process.Process/StreamInput", {**box.headers, "Transfer-Encoding": "chunked"})
+        for part, got in (start + data + data[:3], "a"), (data[3:] + frame({"keepalive": {}}), "aa"):
+            stream.sendall(chunk(part))
+            wait_until(lambda: box.sh("cat got") == got)
+        equal(answer(start, data), [{}, {}])
+        absent = frame({"start": {"process": {"tag": "absent"}}})
+        for parts, code in ([absent, data], "not_found"), ([data], "invalid_argument"), ([], "invalid_argument"):
+            equal(answer(*parts)[0]["error"]["code"], code)
+        for rest in data[:-1], frame(b"{"), frame({}):
+            equal(answer(start, rest)[0]["error"]["code"], "invalid_argument")
+        wait_until(lambda: box.sh("cat got") == "aaa")
+
+
+@test(users=[USER])
+def a_repeated_idempotency_key_makes_no_second_sandbox():
+    def create(server, **more):
+        headers = {"X-API-Key": server.key, "Idempotency-Key": "once"}
+        return server.request("POST", "/v2/sandboxes", {"templateID": "base", **more}, headers)
+
+    with Server("--state", "state") as server, ThreadPoolExecutor(8) as threads:
+        (first,) = {reply.json["sandboxID"] for reply in threads.map(create, [server] * 8)}
+        server.box(create(server).json).call("fork")
+        equal((create(server, timeout=9).status, len(server.sandboxes())), (409, 2))
+    with Server("--state", "state") as server:
+        equal(create(server).json["sandboxID"], first)
 
 
 @test(users=[USER])

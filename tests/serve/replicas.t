@@ -68,6 +68,16 @@ def lists_cover_both_in_one_order():
 
 
 @test(users=[USER])
+def an_idempotency_key_holds_through_both():
+    def create(server, key):
+        headers = {"X-API-Key": KEY, "Idempotency-Key": key}
+        return server.request("POST", "/v2/sandboxes", {"templateID": "base"}, headers).json["sandboxID"]
+
+    with Replicas() as (first, second):
+        equal([create(first, key) for key in "ab"], [create(second, key) for key in "ab"])
+
+
+@test(users=[USER])
 def tools_names_volumes_and_secrets_are_the_same_through_both():
     with Replicas("--allow-host", "a.example.test") as (first, second):
         box = second.create()

@@ -251,12 +251,9 @@ display(Rich())
 
   async unsupported() {
     const box = await Sandbox.create();
-    for (const call of [
-      () => Sandbox.create('base', { mcp: {} }),
-      () => Sandbox.create({ iam: { tokens: { a: { audience: 'b', tokenType: 'JWT-SVID' } } } }),
-      () => Sandbox.create({ network: { egressProxy: { address: 'example.test:1080' } } }),
-    ])
-      await assert.rejects(call, /cordon serve does not support/, String(call));
+    const iam = { tokens: { a: { audience: 'b', tokenType: 'JWT-SVID' } } };
+    await assert.rejects(Sandbox.create({ iam }), /cordon serve does not support/);
+    await assert.rejects(Sandbox.create({ mcp: {} }), /template 'mcp-gateway' not found/);
     await assert.rejects(box.commands.run('true', { user: 'root' }), /its one user is 'user'/);
     assert.equal(await out(box, 'echo fine'), 'fine\n');
   },

@@ -54,12 +54,13 @@ CORDON_API const SandboxFacts *cordon_facts(const Sandbox *sandbox);
  *                   {"save": true}, they are added to the user's profile or config too
  *   policy          takes {"network", "secrets"} as in a config, in place of all rules so far. A secret can only lose
  *                   hosts. With {"headers": {HOST: {NAME: VALUE}}}, HTTPS requests there get those headers, and the
- *                   texts in {"hidden"} are masked in the responses
- *   listening       gives {"ports"}, on which servers inside listen
- *   questions       gives {"questions": [{"number", "kind", "subject", "detail", "text"}]}; see question.h
- *   answer          takes a question's {"number"}, and an {"answer"} of "no", "once", "run" or "always"
- *   ports           takes {"publish"}, a list as in the config's `ports`, and gives {"ports"}: all that are published
- *   contexts        and create_context, restart_context and remove_context, which take a {"name"}; see context.h
+ *                   texts in {"hidden"} are masked in the responses. With {"proxy": {"address", "username",
+ *                   "password", "network"}}, new connections go through that SOCKS5 proxy, which its `network` must
+ * allow listening       gives {"ports"}, on which servers inside listen questions       gives {"questions": [{"number",
+ * "kind", "subject", "detail", "text"}]}; see question.h answer          takes a question's {"number"}, and an
+ * {"answer"} of "no", "once", "run" or "always" ports           takes {"publish"}, a list as in the config's `ports`,
+ * and gives {"ports"}: all that are published contexts        and create_context, restart_context and remove_context,
+ * which take a {"name"}; see context.h
  */
 CORDON_API int cordon_control(Sandbox *sandbox, const char *operation, const char *arguments, char **reply,
                               SandboxError *error);
