@@ -95,7 +95,10 @@ static int refuse_for_owner(Call *call, const SandboxError *error)
         call->dialect = DIALECT_STREAM;
     else if (call_header(call, "Connect-Protocol-Version"))
         call->dialect = DIALECT_UNARY;
-    return refuse_error(call, error);
+    else
+        return refuse_error(call, error);
+    /* E2B's clients take Connect's `unavailable` for a sandbox that has ended. */
+    return refuse(call, 500, "%s", error->message);
 }
 
 static int finish(Call *call)

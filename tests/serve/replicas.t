@@ -11,7 +11,7 @@ import time
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 from replicas import Replicas, in_front_of, options
-from serving import BYTES, KEY, Server, copy_clients, node, sleeper
+from serving import BYTES, KEY, Server, copy_clients, node, sleeper, start_frame
 
 import servers
 from tap import ROOT, USER, contains, cordon, data, equal, main, test, wait_until
@@ -174,6 +174,10 @@ def one_is_killed_the_other_goes_on_and_the_first_comes_back():
 
         for reply in saved.call("connect"), first.request("GET", "/sandboxes"), saved.request("GET", "/health"):
             is_unavailable(reply, "replica 1", "refused")
+        start = saved.request(
+            "POST", "/process.Process/Start", start_frame(":"), Content_Type="application/connect+json"
+        )
+        equal(start.frames[0]["error"]["code"], "internal")
         status = first.request("GET", "/cordon/status").json
         equal((status["count"], "Replica 1" in status["problem"]), (1, True))
         equal((own.sh("echo on"), first.create().sh("echo new")), ("on\n", "new\n"))
