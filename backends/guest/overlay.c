@@ -1,5 +1,5 @@
 /* The overlays of an image, a dry run and a layered path. Their upper layers are on the guest's tmpfs, whose size
- * bounds them.
+ * bounds them. A stacked path brings all of its layers.
  *
  * The kernel takes layers by path, and only from attached mounts. They are attached in the host's tree, which is about
  * to be dropped, so that no lower layer stays in sight. */
@@ -85,6 +85,18 @@ static int cover_directory(const MountPlan *plan, size_t index, int *sources)
     return wire_send(GUEST_CONTROL_FD, (WireMessage){WIRE_READY}, &upper, 1);
 }
 
+static int cover_stack(int *source)
+{
+    const char *const options[] = {"lowerdir", LAYER_POINT "/lower", "upperdir",  LAYER_POINT "/upper",
+                                   "workdir",  LAYER_POINT "/work",  "userxattr", "",
+                                   NULL};
+    AUTO_FD int layers = take_fd(source);
+    if (attach_at(layers, LAYER_POINT) < 0)
+        return -1;
+    *source = root_make_filesystem("overlay", options, MOUNT_ATTR_NODEV);
+    return *source;
+}
+
 /* Every node is made in the upper layer beforehand. It then hides whatever the image has there, so none of the image's
  * links is followed, and all that is left is to attach mounts. */
 static int cover_image(const MountPlan *plan, size_t index, int *sources)
@@ -106,6 +118,8 @@ int overlay_cover(const MountPlan *plan, int tmpfs, int *sources)
         guest_forbidden("mount the root");
     for (size_t i = 0; i < plan->count; i++) {
         const MountStep *step = &plan->items[i];
+        if ((step->flags & MOUNT_STACKED) && cover_stack(&sources[i]) < 0)
+            guest_fail("mount an overlay on '%s'", step->target);
         if (!(step->flags & MOUNT_OVERLAY))
             continue;
         if (!text_equal(step->target, "/")) {

@@ -43,6 +43,7 @@ enum MountFlag {
     MOUNT_STAND_IN = 1024,  /* such a guard that shows something else than the file */
     MOUNT_OPTIONAL = 4096,  /* the host may remove the target at any time, which is no failure */
     MOUNT_DRY_RUN = 8192,   /* the overlay that MOUNT_IN_OVERLAY steps lie in. The host gets its upper layer */
+    MOUNT_STACKED = 16384,  /* the source holds the layers of an overlay, which is shown in its place */
     MOUNT_GUARD = 1 << 16,  /* it keeps commands from what the host has there, though it may be writable */
     MOUNT_CHECKED = 1 << 17 /* the sandbox may go on if it falls off */
 };
@@ -65,7 +66,7 @@ enum GuestFlag {
     GUEST_HOST_NETWORK = 4,       /* shared with the host, so close its abstract sockets */
     GUEST_WATCH_MOUNTS = 8,       /* some mount guards a file of the host's; see watch.c */
     GUEST_MAPPED = 16,            /* bubblewrap writes the id maps, so neither the host nor the guest does */
-    GUEST_OVERLAYS = 32,          /* some step has MOUNT_OVERLAY */
+    GUEST_OVERLAYS = 32,          /* some step has MOUNT_OVERLAY or MOUNT_STACKED */
     GUEST_IMAGE = 64,             /* the root is one, and stays writable */
     GUEST_AS_ROOT = 128,          /* commands are root by name alone, so a change of owner succeeds and does nothing */
     GUEST_SHOW_LIMITS = 256,      /* the plan has generated files in CGROUP_VIEW */

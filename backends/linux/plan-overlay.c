@@ -60,7 +60,7 @@ void plan_add_overlays(Arena *arena, GuestSetup *setup, const SandboxSpec *spec)
         add_image(arena, &setup->plan, spec);
     }
     EACH_STEP(step, &setup->plan)
-        if (step->flags & MOUNT_OVERLAY)
+        if (step->flags & (MOUNT_OVERLAY | MOUNT_STACKED))
             setup->flags |= GUEST_OVERLAYS;
 }
 

@@ -104,6 +104,8 @@ static unsigned flags_of(const SandboxPath *rule, mode_t mode)
         flags |= MOUNT_CHECKED;
     if (rule->flags & CORDON_PATH_LAYERED)
         flags |= MOUNT_OVERLAY;
+    if (rule->flags & CORDON_PATH_STACKED)
+        flags |= MOUNT_STACKED;
     if (gives_devices(rule, mode))
         flags |= MOUNT_DEVICE;
     return flags;

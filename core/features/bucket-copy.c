@@ -1,5 +1,5 @@
-/* A bucket as a copy. Only what the sandbox changed is sent back, so the objects that others
- * add or change meanwhile stay as they are. */
+/* Copying a bucket in, and sending changes back. Only what the sandbox changed is sent, so the objects that others add
+ * or change meanwhile stay as they are. */
 #include "base/error.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -26,6 +26,29 @@ static int open_tree(const char *path, FileTree *tree, SandboxError *error)
     return fd;
 }
 
+/* Up to 1,000 objects and 64 MiB. The listing stops there. One that fails counts as small, and the copy says why. */
+bool bucket_is_small(const Bucket *bucket)
+{
+    static const char script[] = "\"$0\" lsf -R --files-only --format s \"$1\" | "
+                                 "{ count=0 total=0; while read -r size; do "
+                                 "[ $((count += 1)) -le 1000 ] && [ $((total += size)) -le $((64 << 20)) ] || exit 1; "
+                                 "done; }";
+    AUTO_ARENA Arena arena = {0};
+    const char *argv[] = {"sh", "-c", script, bucket->rclone, rclone_remote(&arena, bucket), NULL};
+    return rclone_run(bucket, argv, &(SandboxError){0}) == 0;
+}
+
+int bucket_watch(Bucket *bucket, const char *directory, SandboxError *error)
+{
+    FileTree files;
+    AUTO_FD int fd = open_tree(directory, &files, error);
+    if (fd < 0)
+        return -1;
+    bucket->written = directory;
+    bucket->baseline = changes_baseline_of(&files, error);
+    return bucket->baseline ? 0 : -1;
+}
+
 int bucket_copy_in(const Sandbox *sandbox, Bucket *bucket, SandboxError *error)
 {
     AUTO_ARENA Arena arena = {0};
@@ -37,12 +60,7 @@ int bucket_copy_in(const Sandbox *sandbox, Bucket *bucket, SandboxError *error)
         return cordon_fail_within(error, "copy it in, up to archives.max_extracted");
     if (!bucket->is_writable)
         return 0;
-    FileTree files;
-    AUTO_FD int fd = open_tree(bucket->files, &files, error);
-    if (fd < 0)
-        return -1;
-    bucket->baseline = changes_baseline_of(&files, error);
-    return bucket->baseline ? 0 : -1;
+    return bucket_watch(bucket, bucket->files, error);
 }
 
 static int sort_change(void *context, const SandboxChange *change)
@@ -97,15 +115,17 @@ static int delete_objects(const Bucket *bucket, const Changes *changes, SandboxE
     AUTO_FD int fd = open_outbox(changes->arena, bucket, &outbox, error);
     if (fd < 0)
         return -1;
-    EACH_STRING(path, changes->deleted.items)
-        if (tree_make_file(fd, *path, "", 0, 0600) < 0)
+    EACH_STRING(path, changes->deleted.items) {
+        const char *name = bucket->is_copy ? *path : overlay_spell(changes->arena, *path);
+        if (tree_make_file(fd, name, "", 0, 0600) < 0 && errno != EEXIST)
             return file_fail(error, errno, "list the deletion of", *path);
+    }
     const char *argv[] = {"sh", "-c", script, bucket->rclone, rclone_remote(changes->arena, bucket), NULL};
     return rclone_run(bucket, argv, error);
 }
 
 /* Deletions come last, so that a file which was renamed is never in neither place. */
-static int send_changes(const Bucket *bucket, const FileTree *files, Changes *changes, SandboxError *error)
+static int send_changes(Bucket *bucket, const FileTree *files, Changes *changes, SandboxError *error)
 {
     if (changes_in_tree(files, bucket->baseline, sort_change, changes, error) < 0)
         return -1;
@@ -115,15 +135,21 @@ static int send_changes(const Bucket *bucket, const FileTree *files, Changes *ch
         return -1;
     if (changes->link)
         return cordon_fail(error, CORDON_E_INVALID, 0, "'%.300s' is a link, which a bucket cannot hold", changes->link);
-    if (changes->deleted.count)
-        return delete_objects(bucket, changes, error);
+    if (!bucket->is_copy && overlay_find_removed(changes->arena, bucket, files, &changes->deleted, error) < 0)
+        return -1;
+    if (!changes->deleted.count)
+        return 0;
+    if (delete_objects(bucket, changes, error) < 0)
+        return -1;
+    if (!bucket->is_copy)
+        overlay_note_deleted(bucket, &changes->deleted);
     return 0;
 }
 
 int bucket_copy_back(Bucket *bucket, SandboxError *error)
 {
     FileTree files;
-    AUTO_FD int fd = open_tree(bucket->files, &files, error);
+    AUTO_FD int fd = open_tree(bucket->written, &files, error);
     if (fd < 0)
         return -1;
     /* First, so that what changes during the upload is sent the next time. */

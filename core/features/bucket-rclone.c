@@ -122,7 +122,8 @@ int rclone_spawn(const Bucket *bucket, const char *const *argv, int input_fd, Sa
     return result->exit_code;
 }
 
-int rclone_fail(const char *log, SandboxError *error)
+/* Fails with the last line of rclone's log. */
+static int fail_with_log(const char *log, SandboxError *error)
 {
     const char *end = log + strlen(log);
     while (end > log && end[-1] == '\n')
@@ -139,13 +140,35 @@ int rclone_fail(const char *log, SandboxError *error)
     return cordon_fail(error, CORDON_E_IO, 0, "rclone: %.*s", (int)MIN(end - line, 500), line);
 }
 
-int rclone_run(const Bucket *bucket, const char *const *argv, SandboxError *error)
+static int run_with_log(const Bucket *bucket, const char *const *argv, Buffer *kept, SandboxError *error)
 {
     Capture log = {.limit = KEPT_LOG};
     int status = rclone_spawn(bucket, argv, -1, (SandboxSink){capture_write, &log, -1}, error);
     capture_finish(&log);
+    *kept = log.kept;
     if (status > 0)
-        status = rclone_fail(buffer_text(&log.kept), error);
-    buffer_free(&log.kept);
+        return fail_with_log(buffer_text(kept), error);
     return status;
+}
+
+int rclone_run(const Bucket *bucket, const char *const *argv, SandboxError *error)
+{
+    AUTO_BUFFER Buffer log = {0};
+    return run_with_log(bucket, argv, &log, error);
+}
+
+int rclone_check(Arena *arena, const Bucket *bucket, const char **date, SandboxError *error)
+{
+    static const char label[] = "\nDate: ";
+    /* A prefix that is most likely empty, since the bucket's own listing may be long. */
+    const char *remote = arena_format(arena, "%s.cordon-check/", rclone_remote(arena, bucket));
+    const char *argv[] = {bucket->rclone, "lsd", "--dump=headers", remote, NULL};
+    AUTO_BUFFER Buffer log = {0};
+    if (run_with_log(bucket, argv, &log, error) < 0)
+        return -1;
+    const char *found = strstr(buffer_text(&log), label);
+    *date = NULL;
+    if (found)
+        *date = arena_bytes(arena, found + strlen(label), strcspn(found + strlen(label), "\r\n"));
+    return 0;
 }

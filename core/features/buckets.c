@@ -34,6 +34,11 @@ static int plan(Sandbox *sandbox, SandboxError *error)
     return 0;
 }
 
+static bool can_stack(const Sandbox *sandbox)
+{
+    return geteuid() == 0 || (sandbox->facts.abilities & CORDON_CAN_LAYERS);
+}
+
 /* Not in `plan`, which comes before the manifest is read. */
 static int fit(Sandbox *sandbox, SandboxError *error)
 {
@@ -51,6 +56,11 @@ static int fit(Sandbox *sandbox, SandboxError *error)
                                "a review or a dry run cannot hold back writes to '%.300s'; drop its :rw", bucket->url);
         if (!(sandbox->facts.abilities & CORDON_CAN_MOUNTS))
             return cordon_fail(error, CORDON_E_REFUSED, 0, "the %s backend cannot show a bucket",
+                               sandbox->backend.plugin.name);
+        /* An earlier attempt may have mounted it. */
+        bool is_mount = bucket->mount || text_equal(json_text(bucket->entry, "way"), "mount");
+        if (bucket->is_writable && is_mount && !can_stack(sandbox))
+            return cordon_fail(error, CORDON_E_REFUSED, 0, "the %s backend can only copy a writable bucket",
                                sandbox->backend.plugin.name);
     }
     return 0;
@@ -73,20 +83,37 @@ static int make_directories(Arena *arena, Bucket *bucket, SandboxError *error)
     return 0;
 }
 
-/* Should the mount still be there, removing the tree would empty the bucket. rmdir() then fails, and nothing goes. */
-static void remove_directories(const Bucket *bucket)
+static void unmount(Bucket *bucket)
 {
-    if (bucket->is_copy || !bucket->files || rmdir(bucket->files) == 0 || errno == ENOENT)
-        tree_remove(AT_FDCWD, bucket->directory);
+    mount_end(TAKE(bucket->overlay));
+    mount_end(TAKE(bucket->mount));
 }
 
-/* A writable one is mounted only on request. If a new file is renamed over an object, and is removed or renamed again
- * before its upload, rclone leaves the old object in the bucket. A copy has no such fault. */
-static bool suits_mount(const Bucket *bucket)
+/* Should a mount still be there, removing the tree would walk the bucket. rmdir() then fails, and nothing goes. */
+static void remove_directories(const Bucket *bucket)
 {
-    if (bucket->is_writable || text_equal(json_text(bucket->entry, "way"), "copy"))
+    AUTO_ARENA Arena arena = {0};
+    const char *points[] = {path_join(&arena, bucket->directory, "files"),
+                            path_join(&arena, bucket->directory, BUCKET_LOWER), NULL};
+    EACH_STRING(point, points)
+        if (!bucket->is_copy && rmdir(*point) < 0 && errno != ENOENT)
+            return;
+    tree_remove(AT_FDCWD, bucket->directory);
+}
+
+/* A small writable one is as quick to copy, and is then a directory like any other. */
+static bool suits_mount(const Sandbox *sandbox, const Bucket *bucket)
+{
+    if (text_equal(json_text(bucket->entry, "way"), "copy") || access("/dev/fuse", R_OK | W_OK) < 0)
         return false;
-    return access("/dev/fuse", R_OK | W_OK) == 0;
+    return !bucket->is_writable || (can_stack(sandbox) && !bucket_is_small(bucket));
+}
+
+static int mount(Arena *arena, Bucket *bucket, const char *date, SandboxError *error)
+{
+    if (bucket->is_writable)
+        return bucket_mount_overlay(arena, bucket, date, error);
+    return bucket_mount_read_only(arena, bucket, error);
 }
 
 static int bring(Sandbox *sandbox, Bucket *bucket, SandboxError *error)
@@ -95,13 +122,14 @@ static int bring(Sandbox *sandbox, Bucket *bucket, SandboxError *error)
     if (rclone_find(sandbox, bucket, error) < 0 || make_directories(arena, bucket, error) < 0)
         return -1;
     bool must_mount = text_equal(json_text(bucket->entry, "way"), "mount");
-    if (must_mount || suits_mount(bucket)) {
+    if (must_mount || suits_mount(sandbox, bucket)) {
         /* A mount succeeds with a wrong key, and with no such bucket. */
-        const char *argv[] = {bucket->rclone, "lsd", rclone_remote(arena, bucket), NULL};
-        if (rclone_run(bucket, argv, error) < 0)
+        const char *date;
+        if (rclone_check(arena, bucket, &date, error) < 0)
             return -1;
-        if (bucket_mount(bucket, error) == 0)
+        if (mount(arena, bucket, date, error) == 0)
             return 0;
+        unmount(bucket);
         if (must_mount)
             return cordon_fail_within(error, "mount it");
         /* A copy gets a directory on which nothing was ever mounted. */
@@ -131,7 +159,7 @@ static int fetch(Sandbox *sandbox, SandboxError *error)
     }
     for (size_t i = 0; i < state->buckets.count; i++) {
         const Bucket *bucket = &state->buckets.items[i];
-        grants_insert(spec, (SandboxPath){bucket->files, bucket->files, access_of(bucket)});
+        grants_insert(spec, (SandboxPath){bucket->files, bucket->files, access_of(bucket), bucket->flags});
     }
     return arena_check(&spec->arena, error);
 }
@@ -151,19 +179,18 @@ static int leave_out_of_saves(Sandbox *sandbox, SandboxError *error)
     return arena_check(arena, error);
 }
 
-static int sync_bucket(Bucket *bucket, bool is_end, SandboxError *error)
+static int sync_bucket(Bucket *bucket, SandboxError *error)
 {
-    int status = 0;
-    if (bucket->mount)
-        status = bucket_await_uploads(bucket, is_end, error);
-    else if (bucket->baseline)
-        status = bucket_copy_back(bucket, error);
-    if (status == 0)
+    if (!bucket->baseline) {
+        if (bucket_check_mounts(bucket, error) < 0)
+            return fail_for(bucket, error);
         return 0;
-    if (!bucket->is_writable)
-        return fail_for(bucket, error);
-    return cordon_fail_within(error, "the bucket '%.200s' may lack some writes, which are kept in '%.200s/%s'",
-                              bucket->url, bucket->directory, bucket->mount ? "cache/vfs" : "files");
+    }
+    /* What has been written is sent even if a daemon has ended. */
+    if (bucket_copy_back(bucket, error) == 0 && bucket_check_mounts(bucket, error) == 0)
+        return 0;
+    return cordon_fail_within(error, "the bucket '%.200s' may lack some writes, which are kept in '%.200s'",
+                              bucket->url, bucket->written);
 }
 
 /* One bucket's failure does not hold up the others. */
@@ -175,7 +202,7 @@ static int save(Sandbox *sandbox, SandboxError *error)
     HOLD(&state->syncing);
     int status = 0;
     for (size_t i = 0; i < state->buckets.count; i++)
-        if (sync_bucket(&state->buckets.items[i], false, &state->failure) < 0)
+        if (sync_bucket(&state->buckets.items[i], &state->failure) < 0)
             status = file_pass_error(error, &state->failure);
     return status;
 }
@@ -202,14 +229,14 @@ static void release(Sandbox *sandbox)
     for (size_t i = 0; i < state->buckets.count; i++) {
         Bucket *bucket = &state->buckets.items[i];
         SandboxError error;
-        bool is_kept = bucket->is_writable && sync_bucket(bucket, true, &error) < 0;
+        bool is_kept = bucket->baseline && sync_bucket(bucket, &error) < 0;
         if (is_kept && !strstr(state->failure.message, bucket->directory))
             cordon_config_report(sandbox->config, error.message);
-        if (bucket->mount)
-            bucket_unmount(bucket);
+        unmount(bucket);
         if (bucket->directory && !is_kept)
             remove_directories(bucket);
         cordon_baseline_free(bucket->baseline);
+        arena_free(&bucket->arena);
     }
 }
 

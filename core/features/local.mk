@@ -12,4 +12,4 @@ libcordon_la_SOURCES += \
 libcordon_la_SOURCES += core/features/inventory.c
 libcordon_la_SOURCES += \
 	core/features/bucket.h core/features/bucket-copy.c core/features/bucket-keys.c core/features/bucket-mount.c \
-	core/features/bucket-rclone.c core/features/buckets.c
+	core/features/bucket-overlay.c core/features/bucket-rclone.c core/features/buckets.c

@@ -9,6 +9,7 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
@@ -37,10 +38,14 @@ def put(name, text):
     rclone("rcat", f":s3:store/{name}", input=text)
 
 
+def files_in(top):
+    return {str(path.relative_to(top)): path.read_text() for path in Path(top).rglob("*") if path.is_file()}
+
+
 def objects(prefix="work"):
     shutil.rmtree("seen", ignore_errors=True)
     rclone("copy", f":s3:store/{prefix}", "seen")
-    return {str(path.relative_to("seen")): path.read_text() for path in Path("seen").rglob("*") if path.is_file()}
+    return files_in("seen")
 
 
 def start_minio():
@@ -86,7 +91,7 @@ def leftovers():
 
 
 def kept_texts():
-    return [path.read_text() for path in KEPT.expanduser().rglob("new.txt") if "vfsMeta" not in path.parts]
+    return [path.read_text() for path in KEPT.expanduser().rglob("new.txt")]
 
 
 @contextlib.contextmanager
@@ -126,18 +131,17 @@ def ordinary_work_leaves_the_bucket_as_it_would_a_directory(case):
     script = "exec 2>/dev/null; " + "; ".join(steps) + "; true"
     write("local/old.txt", "old\n")
     host("sh", "-c", script, cwd="local")
-    wanted = {str(path.relative_to("local")): path.read_text() for path in Path("local").rglob("*") if path.is_file()}
+    wanted = files_in("local")
     with paused_run(f"cd /data; {script}") as process:
         put("work/theirs", "another's\n")
     equal((process.wait(), process.stderr.read()), (0, ""))
-    found = objects()
-    equal(wanted.items() - found.items(), set())
-    # rclone's mount may leave an object that was replaced and then removed, as the manual says.
-    equal(set(found) - set(wanted) - set(names if "mount" in case else []), {"theirs"})
+    equal(objects().items() ^ wanted.items(), {("theirs", "another's\n")})
     output("cd /data; echo 1 >'new\nline'; exec 3>open; echo late >&3; sleep 9 >&- 2>&- &", *RW)
     output("cd /data; touch '␊' ' a ' \"$(printf 'x\\377')\"; mkdir d; touch d/f", *RW)
     output("cd /data; rm -r d; echo file >d", *RW)
-    equal(output("cat /data/new*line /data/open /data/d; rm -r /data/*", *RW), "1\nlate\nfile\n")
+    output("cd /data; echo 2 | tee -a new*line; touch 'a b\nd'", *RW)
+    equal(objects()["new\nline"], "1\n2\n")
+    equal(output("cat /data/new*line /data/open /data/d; rm -r /data/*", *RW), "1\n2\nlate\nfile\n")
     equal((objects(""), leftovers()), ({"private.txt": "beside\n"}, []))
 
 
@@ -163,12 +167,12 @@ def a_wrong_key_or_bucket_is_refused_before_anything_runs(case):
     equal(leftovers(), [])
 
 
-def rclones_of(pid):
+def descendants(pid, name):
     children = [
         int(each) for task in Path(f"/proc/{pid}/task").iterdir() for each in (task / "children").read_text().split()
     ]
-    own = [child for child in children if Path(f"/proc/{child}/comm").read_text() == "rclone\n"]
-    return own or [found for child in children for found in rclones_of(child)]
+    own = [child for child in children if Path(f"/proc/{child}/comm").read_text() == f"{name}\n"]
+    return own or [found for child in children for found in descendants(child, name)]
 
 
 @cases
@@ -182,14 +186,36 @@ def a_killed_rclone_is_an_error_that_loses_no_file(case):
     process.stdin.flush()
     while process.poll() is None:
         with contextlib.suppress(OSError):
-            for pid in rclones_of(process.pid):
+            for pid in descendants(process.pid, "rclone"):
                 os.kill(pid, signal.SIGKILL)
     equal((process.returncode, kept_texts()[:1]), (125, ["new\n"]))
     contains(process.stderr.read(), "kept in", "ended")
     equal(len(leftovers()), 1)
 
 
-@test(each=["mount as root", "copy as user"], users=[ROOT])
+@test(each=["mount as root", "mount as user"], users=[ROOT])
+def a_mount_that_ends_fails_the_run_and_deletes_nothing(case):
+    prepare(case)
+    with paused_run("echo new >/data/new.txt; echo written; read _; cat /data/old.txt; true") as process:
+        pass
+    equal(process.stdout.readline(), "written\n")
+    os.kill(*descendants(process.pid, "rclone"), signal.SIGKILL)
+    contains(process.communicate("\n")[1], "rclone ended")
+    equal((process.returncode, objects(), len(leftovers())), (125, {"old.txt": "old\n", "new.txt": "new\n"}, 1))
+
+
+@test(each=["mount as root", "mount as user"], users=[ROOT])
+def by_default_only_a_small_writable_bucket_is_copied(case):
+    prepare(case)
+    flags = "--bucket", "s3://store/work=/data:rw"
+    assert "overlay" not in output("stat -fc %T /data", *flags)
+    put("work/large", "x" * (65 << 20))
+    script = "stat -fc %T /data; tail -c 2 /data/large >/data/end; rm /data/large"
+    contains(output(script, *flags), "overlay")
+    equal((objects(), leftovers()), ({"old.txt": "old\n", "end": "xx"}, []))
+
+
+@cases
 def a_killed_cordon_leaves_the_writes_and_no_mount(case):
     prepare(case)
     with paused_run("exec 3>/data/new.txt; echo new >&3; echo written; sleep 99") as process:
@@ -202,18 +228,13 @@ def a_killed_cordon_leaves_the_writes_and_no_mount(case):
 
 @test(each=["mount as root", "copy as user"], users=[ROOT])
 def a_link_is_never_followed_and_fails_the_run(case):
-    """By default a writable bucket is a copy, also where FUSE is allowed."""
     prepare(case)
-    found = result(
-        f"ln -s {write('~/private', 'mine')} /data/link; echo new >/data/new.txt",
-        "--bucket",
-        "s3://store/work=/data:rw",
-    )
+    found = result(f"ln -s {write('~/private', 'mine')} /data/link; echo new >/data/new.txt", *RW)
     contains(json.dumps(found), "'link' is a link")
     equal(objects(), {"old.txt": "old\n", "new.txt": "new\n"})
 
 
-@test(each=["mount as root", "copy as user"], users=[ROOT])
+@cases
 def a_manifest_mounts_only_what_is_offered_and_no_save_takes_it(case):
     prepare(case)
 
@@ -242,9 +263,10 @@ SESSION = """
 import { s3Mount } from "@openai/agents/sandbox";
 import { CordonSandboxClient } from "cordon-sandbox/openai-agents";
 const entries = { data: s3Mount({ bucket: "store", prefix: "work", readOnly: false }) };
-const session = await new CordonSandboxClient({ buckets: "s3://store:rw" }).create({ manifest: { entries } });
+const buckets = { url: "s3://store:rw", way: process.argv[2] };
+const session = await new CordonSandboxClient({ buckets }).create({ manifest: { entries } });
 await session.createEditor().createFile({ path: "data/edited", diff: "+by a file call" });
-console.log((await session.exec({ cmd: "cat data/old.txt" })).output.trim());
+console.log(String(await session.readFile({ path: "data/old.txt" })).trim());
 console.log(Buffer.from(await session.persistWorkspace()).includes("old.txt"));
 await session.close();
 """
@@ -257,9 +279,8 @@ with cordon.Sandbox(config="../home/rw.json") as box:
 """
 
 
-@test(each=["mount as root", "copy as user"], users=[ROOT])
-def a_lasting_sandbox_reports_a_failure_and_tries_again(case):
-    server = prepare(case)
+def lasting_sandbox():
+    """Returns its process, and a function that gives the status of a line of shell in it."""
     environment = dict(os.environ, PYTHONPATH=f"{PREFIX}/share/cordon/python")
     process = subprocess.Popen([sys.executable, "-c", LASTING], stdin=-1, stdout=-1, text=True, env=environment)
 
@@ -267,6 +288,55 @@ def a_lasting_sandbox_reports_a_failure_and_tries_again(case):
         print(line, file=process.stdin, flush=True)
         return int(process.stdout.readline())
 
+    return process, status
+
+
+@cases
+def each_command_leaves_the_bucket_as_it_would_a_tree(case):
+    prepare(case)
+    chance = random.Random(case)
+    names = ["a", "b", "a/a", "a/b", "b/a", "a/b/c", "c", "c/a"]
+    for name in "a/a", "a/b/c", "b/a", "c", "old.txt":
+        write(f"local/{name}", name)
+    rclone("copy", "local", ":s3:store/work")
+    process, status = lasting_sandbox()
+    for number in range(25):
+        steps = []
+        for _ in range(3):
+            one, other = chance.sample(names, 2)
+            choices = f"echo {number} >>{one}", f"mv -T {one} {other}", f"rm -r {one}", f"mkdir -p {one}"
+            steps.append(chance.choice([*choices, f"echo {number} >tmp && mv -T tmp {one}", f"cp -rT {one} {other}"]))
+        line = "exec 2>/dev/null; " + "; ".join(steps)
+        listing = host("sh", "-c", f"{line}; find . | sort | cksum", cwd="local").strip()
+        print(line)
+        equal(status(f'cd /data; {line}; test "$(find . | sort | cksum)" = "{listing}"'), 0)
+        equal(objects(), files_in("local"))
+    process.communicate()
+
+
+@cases
+def what_others_write_meanwhile_is_never_deleted_or_half_read(case):
+    prepare(case)
+    put("work/d/x", "x")
+    put("work/grows", "short")
+    process, status = lasting_sandbox()
+    equal(status("ls -lR /data"), 0)
+    time.sleep(1)  # S3 keeps whole seconds
+    theirs = {"d/theirs": "1", "new/theirs": "2", "grows": "longer than it was"}
+    for name, text in theirs.items():
+        put(f"work/{name}", text)
+    equal(status("cd /data; rm -r d; mkdir new; touch \"$(printf 'old.txt\\ngrows')\""), 0)
+    put("work/d/x", "theirs now")
+    equal(status("cd /data; mkdir d; rm old.txt?*"), 0)
+    equal(status('text=$(cat /data/grows) || exit 7; test "$text" = short'), 7 if "mount" in case else 0)
+    process.communicate()
+    equal(objects(), {**theirs, "d/x": "theirs now", "old.txt": "old\n"})
+
+
+@cases
+def a_lasting_sandbox_reports_a_failure_and_tries_again(case):
+    server = prepare(case)
+    process, status = lasting_sandbox()
     equal((status("echo 1 >/data/a"), objects()["a"]), (0, "1\n"))
     server.kill()
     server.wait()
@@ -275,7 +345,7 @@ def a_lasting_sandbox_reports_a_failure_and_tries_again(case):
     wait_until(lambda: status("true") == 0, 60)
     process.communicate()
     equal((process.returncode, objects()["a"], leftovers()), (0, "2\n", []))
-    equal(run_node(NODES["system"], SESSION, PATH=os.environ["PATH"]), "old\nfalse\n")
+    equal(run_node(NODES["system"], SESSION, case.split()[0], PATH=os.environ["PATH"]), "old\nfalse\n")
     equal(objects()["edited"], "by a file call")
 
 

@@ -45,7 +45,7 @@
 #define CORDON_CAN_MOUNTS CORDON_BIT(13) /* shows a path at a `target` that differs from its `source` */
 #define CORDON_CAN_HOME CORDON_BIT(14)   /* uses the spec's `home`, in place of a private or stored one */
 #define CORDON_CAN_WARM CORDON_BIT(15)   /* `warm` */
-#define CORDON_CAN_LAYERS CORDON_BIT(16) /* can do what CORDON_PATH_LAYERED says */
+#define CORDON_CAN_LAYERS CORDON_BIT(16) /* can do what CORDON_PATH_LAYERED and CORDON_PATH_STACKED say */
 #define CORDON_CAN_RELAY CORDON_BIT(17)  /* has a network of its own, and `create` will set the facts' `relay` */
 /* Puts the private workspace where the facts' `workspace` says at `create`, which the core may change after `probe`. */
 #define CORDON_CAN_MOVE_WORKSPACE CORDON_BIT(18)
@@ -70,7 +70,9 @@ enum SandboxPathFlag {
     CORDON_PATH_CHECKED = 8,   /* a guard whose path the core also checks, so the host may remove it during a run */
     CORDON_PATH_ENDPOINT = 16, /* a guard that hides a socket or a FIFO, which the host may remove at any time */
     CORDON_PATH_IN_HOME = 32,  /* `target` lies in the home that the facts give at `probe`, and moves if that does */
-    CORDON_PATH_LAYERED = 64   /* writes go to a private layer, and never reach `source`; for CORDON_CAN_LAYERS */
+    CORDON_PATH_LAYERED = 64,  /* writes go to a private layer, and never reach `source`; for CORDON_CAN_LAYERS */
+    /* `source` holds lower/, upper/ and work/, and `target` shows their overlay, with `userxattr`; likewise */
+    CORDON_PATH_STACKED = 128
 };
 
 /* A rule for a host path and all beneath it. Frozen. */
