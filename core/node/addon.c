@@ -52,7 +52,7 @@ static int shut_down(Call *call)
 static const Operation own_operations[] = {
     {"version", "", get_version},
     {"listener", "n", make_listener},
-    {"release", "*", release},
+    {"release", "*", release, .releases = true},
     {"interrupt", "*", interrupt},
     {"answer", "n?t", answer},
     {"shutDown", "", shut_down},
@@ -98,12 +98,18 @@ static Value conclude(Call *call, int status)
                   value_text(error->message));
 }
 
+static bool releases(const Call *call)
+{
+    return call->operation && call->operation->releases;
+}
+
 static void finish(Call *call, int status)
 {
     Listener caller = call->caller;
+    bool was_release = releases(call);
     bridge_tell(&caller, conclude(call, status));
     free(call);
-    bridge_end_call(caller.bridge);
+    bridge_end_call(caller.bridge, was_release);
 }
 
 static void *work(void *argument)
@@ -148,8 +154,9 @@ static napi_value js_start(napi_env env, napi_callback_info info)
     }
     call->caller.bridge = bridge;
     napi_get_value_double(env, words[2], &call->caller.target);
-    bridge_begin_call(bridge);
-    if (prepare(call, env, words[0], words[1]) < 0 || start_thread(call) < 0)
+    int status = prepare(call, env, words[0], words[1]);
+    bridge_begin_call(bridge, releases(call));
+    if (status < 0 || start_thread(call) < 0)
         finish(call, -1);
     return NULL;
 }

@@ -20,7 +20,7 @@ struct Bridge {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool is_closed;
-    size_t calls;
+    size_t calls, releases; /* under way; the first counts the second too */
     double last_question;
     Question *questions;
     Resource *newest;
@@ -33,7 +33,7 @@ typedef struct Message {
 } Message;
 
 /* A payload that JavaScript cannot hold arrives as undefined. */
-static napi_value payload_to_js(napi_env env, const Value *payload)
+static napi_value payload_to_js(napi_env env, Value *payload)
 {
     napi_value made = NULL;
     if (!payload->failed)
@@ -168,17 +168,21 @@ void bridge_answer(Bridge *bridge, double number, Value answer)
     pthread_mutex_unlock(&bridge->lock);
 }
 
-void bridge_begin_call(Bridge *bridge)
+void bridge_begin_call(Bridge *bridge, bool releases)
 {
     pthread_mutex_lock(&bridge->lock);
     bridge->calls++;
+    if (releases)
+        bridge->releases++;
     pthread_mutex_unlock(&bridge->lock);
 }
 
-void bridge_end_call(Bridge *bridge)
+void bridge_end_call(Bridge *bridge, bool releases)
 {
     pthread_mutex_lock(&bridge->lock);
     bridge->calls--;
+    if (releases)
+        bridge->releases--;
     if (!bridge->calls)
         pthread_cond_broadcast(&bridge->changed);
     pthread_mutex_unlock(&bridge->lock);
@@ -225,11 +229,16 @@ void bridge_close(Bridge *bridge)
     for (Resource *resource = bridge->newest; resource; resource = resource->older)
         if (resource->kind->interrupt)
             resource->kind->interrupt(resource->object);
-    for (int waited = 0; bridge->calls && waited < GRACE_MS; waited += POLL_MS)
+    for (int waited = 0; bridge->releases || (bridge->calls && waited < GRACE_MS); waited += POLL_MS)
         wait_briefly(bridge);
     bool is_idle = !bridge->calls;
+    /* A call that is left may still add a resource, but takes none away. */
+    Resource *newest = bridge->newest;
     pthread_mutex_unlock(&bridge->lock);
 
+    for (Resource *resource = newest; resource && !is_idle; resource = resource->older)
+        if (resource->kind->save)
+            resource->kind->save(resource->object, NULL);
     /* Newest first, since a resource borrows only from older ones. */
     while (is_idle && bridge->newest) {
         const ResourceKind *kind = bridge->newest->kind;

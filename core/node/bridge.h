@@ -14,7 +14,8 @@ typedef struct Bridge Bridge;
 typedef struct ResourceKind {
     char letter; /* in an operation's signature */
     int (*release)(void *object, SandboxError *error);
-    void (*interrupt)(void *object); /* makes the calls on it end soon. Optional */
+    void (*interrupt)(void *object);                /* makes the calls on it end soon. Optional */
+    int (*save)(void *object, SandboxError *error); /* the part of `release` that is safe beside calls. Optional */
 } ResourceKind;
 
 /* An object of the library's that JavaScript holds. src/handle.ts keeps it open while a call uses it. */
@@ -38,13 +39,14 @@ bool bridge_is_closed(const Bridge *bridge);
 void bridge_keep_alive(Bridge *bridge, napi_env env, bool wanted);
 /* Takes over the answer. One that comes too late is dropped. */
 void bridge_answer(Bridge *bridge, double question, Value answer);
-/* As JavaScript ends: interrupts the calls, and releases every resource if they end within a second. */
+/* As JavaScript ends: interrupts the calls, and waits for those that release a resource. If the others end within a
+ * second, it releases every resource; otherwise it saves each. */
 void bridge_close(Bridge *bridge);
 
 /* The rest may come from any thread. */
 
-void bridge_begin_call(Bridge *bridge);
-void bridge_end_call(Bridge *bridge);
+void bridge_begin_call(Bridge *bridge, bool releases);
+void bridge_end_call(Bridge *bridge, bool releases);
 
 /* Both take over the payload. The answer is VALUE_NONE if the bridge closes first, or `ended_fd` becomes readable. */
 void bridge_tell(const Listener *listener, Value payload);

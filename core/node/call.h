@@ -14,6 +14,7 @@ typedef struct Call Call;
 typedef struct Operation {
     const char *name, *signature;
     int (*run)(Call *call);
+    bool releases; /* it disowns a resource, and may be storing that one's files */
 } Operation;
 
 struct Call {

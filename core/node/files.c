@@ -2,6 +2,7 @@
 #include "node/call.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct Collection {
     Value *list;
@@ -25,11 +26,55 @@ static int read_file(Call *call)
     return 0;
 }
 
-static int write_file(Call *call)
+static int write_content(Call *call, const Value *content)
 {
-    const Value *content = argument(call, 2);
     return cordon_write_file(object_at(call, 0), text_at(call, 1), content->data, content->size,
                              (uint32_t)number_at(call, 3), flags_of(call), &call->error);
+}
+
+static int write_file(Call *call)
+{
+    return write_content(call, argument(call, 2));
+}
+
+static int release_content(void *content, SandboxError *error)
+{
+    (void)error;
+    value_free(content);
+    free(content);
+    return 0;
+}
+
+/* A large file's, which JavaScript hands over in pieces, so that its event loop goes on between them. */
+static const ResourceKind content_kind = {'D', release_content};
+
+static int make_content(Call *call)
+{
+    Value *content = malloc(sizeof *content);
+    char *data = malloc(number_at(call, 0));
+    if (!content || !data) {
+        free(content);
+        free(data);
+        return call_fail_memory(call);
+    }
+    *content = (Value){VALUE_BYTES, .data = data, .capacity = number_at(call, 0)};
+    return call_give_object(call, 0, &content_kind, &content);
+}
+
+static int add_content(Call *call)
+{
+    Value *content = object_at(call, 0);
+    const Value *piece = argument(call, 1);
+    if (piece->size > content->capacity - content->size)
+        return cordon_fail(&call->error, CORDON_E_INVALID, 0, "the content has grown");
+    memcpy(content->data + content->size, piece->data, piece->size);
+    content->size += piece->size;
+    return 0;
+}
+
+static int write_large_file(Call *call)
+{
+    return write_content(call, object_at(call, 2));
 }
 
 static int make_directory(Call *call)
@@ -143,6 +188,9 @@ static int list_changes(Call *call)
 const Operation file_operations[] = {
     {"readFile", "Stnnn", read_file},
     {"writeFile", "Stbnn", write_file},
+    {"content", "n", make_content},
+    {"addContent", "Db", add_content},
+    {"writeLargeFile", "StDnn", write_large_file},
     {"makeDirectory", "Stn", make_directory},
     {"stat", "Stn", stat_file},
     {"listFiles", "Stnnn", list_files},

@@ -4,6 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+static int save_sandbox(void *sandbox, SandboxError *error)
+{
+    return cordon_save(sandbox, error);
+}
+
 static int release_sandbox(void *sandbox, SandboxError *error)
 {
     int status = cordon_save(sandbox, error);
@@ -25,7 +30,7 @@ static int release_pool(void *pool, SandboxError *error)
     return 0;
 }
 
-static const ResourceKind sandbox_kind = {'S', release_sandbox};
+static const ResourceKind sandbox_kind = {'S', release_sandbox, .save = save_sandbox};
 static const ResourceKind attached_kind = {'S', release_attached};
 static const ResourceKind pool_kind = {'P', release_pool};
 
@@ -147,8 +152,16 @@ static int count_ready(Call *call)
 }
 
 const Operation sandbox_operations[] = {
-    {"open", "cn", open_sandbox},     {"attach", "ct", attach},       {"facts", "S", get_facts},
-    {"control", "Stt", control},      {"validate", "St?t", validate}, {"runtimes", "S", list_runtimes},
-    {"backends", "c", list_backends}, {"openPool", "cn", open_pool},  {"take", "P?t", take},
-    {"discard", "PS", discard},       {"ready", "P", count_ready},    {0},
+    {"open", "cn", open_sandbox},
+    {"attach", "ct", attach},
+    {"facts", "S", get_facts},
+    {"control", "Stt", control},
+    {"validate", "St?t", validate},
+    {"runtimes", "S", list_runtimes},
+    {"backends", "c", list_backends},
+    {"openPool", "cn", open_pool},
+    {"take", "P?t", take},
+    {"discard", "PS", discard, .releases = true},
+    {"ready", "P", count_ready},
+    {0},
 };

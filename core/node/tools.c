@@ -1,6 +1,11 @@
 /* The tools that a model gets. */
 #include "node/call.h"
 
+static int save_tools(void *tools, SandboxError *error)
+{
+    return cordon_tools_save(tools, error);
+}
+
 static int release_tools(void *tools, SandboxError *error)
 {
     int status = cordon_tools_save(tools, error);
@@ -20,7 +25,7 @@ static void cancel_tool_call(void *watch)
     cordon_tool_call_cancel(watch);
 }
 
-static const ResourceKind tools_kind = {'T', release_tools};
+static const ResourceKind tools_kind = {'T', release_tools, .save = save_tools};
 static const ResourceKind tool_call_kind = {'K', release_tool_call, cancel_tool_call};
 
 static int give_tools(Call *call, SandboxTools *tools)

@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The deepest list that a call takes is that of the options in its settings. */
+enum { DEEPEST = 3, LARGEST_COPY = 1 << 20 };
+
 Value value_number(double number)
 {
     return (Value){VALUE_NUMBER, .number = number};
@@ -92,10 +95,12 @@ static int text_from_js(napi_env env, napi_value given, Value *value)
     return 0;
 }
 
-static int list_from_js(napi_env env, napi_value given, Value *list)
+static int from_js(napi_env env, napi_value given, int depth, Value *value);
+
+static int list_from_js(napi_env env, napi_value given, int depth, Value *list)
 {
     uint32_t count;
-    if (napi_get_array_length(env, given, &count) != napi_ok)
+    if (depth > DEEPEST || napi_get_array_length(env, given, &count) != napi_ok)
         return -1;
     *list = (Value){VALUE_LIST, .texts = calloc((size_t)count + 1, sizeof(char *))};
     list->failed = !list->texts;
@@ -104,7 +109,7 @@ static int list_from_js(napi_env env, napi_value given, Value *list)
         Value item;
         if (napi_get_element(env, given, i, &element) != napi_ok)
             return -1;
-        int status = value_from_js(env, element, &item);
+        int status = from_js(env, element, depth + 1, &item);
         list->texts[i] = item.data;
         value_add(list, item);
         if (status < 0)
@@ -113,20 +118,20 @@ static int list_from_js(napi_env env, napi_value given, Value *list)
     return 0;
 }
 
-static int object_from_js(napi_env env, napi_value given, Value *value)
+static int object_from_js(napi_env env, napi_value given, int depth, Value *value)
 {
     napi_typedarray_type type;
     size_t size;
     void *data;
     if (napi_get_typedarray_info(env, given, &type, &size, &data, NULL, NULL) != napi_ok)
-        return list_from_js(env, given, value);
+        return list_from_js(env, given, depth, value);
     if (type != napi_uint8_array)
         return -1;
     *value = value_bytes(data, size);
     return 0;
 }
 
-int value_from_js(napi_env env, napi_value given, Value *value)
+static int from_js(napi_env env, napi_value given, int depth, Value *value)
 {
     napi_valuetype type;
     *value = (Value){VALUE_NONE};
@@ -147,13 +152,38 @@ int value_from_js(napi_env env, napi_value given, Value *value)
     case napi_string:
         return text_from_js(env, given, value);
     case napi_object:
-        return object_from_js(env, given, value);
+        return object_from_js(env, given, depth, value);
     default:
         return -1;
     }
 }
 
-static napi_value list_to_js(napi_env env, const Value *list)
+int value_from_js(napi_env env, napi_value given, Value *value)
+{
+    return from_js(env, given, 1, value);
+}
+
+static void free_bytes(napi_env env, void *data, void *hint)
+{
+    (void)env, (void)hint;
+    free(data);
+}
+
+/* A large copy would hold up the event loop. Electron takes no memory from outside, and gets one all the same. */
+static napi_value bytes_to_js(napi_env env, Value *bytes)
+{
+    napi_value made = NULL;
+    napi_status status = napi_no_external_buffers_allowed;
+    if (bytes->size > LARGEST_COPY)
+        status = napi_create_external_buffer(env, bytes->size, bytes->data, free_bytes, NULL, &made);
+    if (status == napi_no_external_buffers_allowed)
+        napi_create_buffer_copy(env, bytes->size, bytes->data, NULL, &made);
+    else
+        bytes->data = NULL; /* Node frees it, also after a failure */
+    return made;
+}
+
+static napi_value list_to_js(napi_env env, Value *list)
 {
     napi_value array;
     if (napi_create_array_with_length(env, list->count, &array) != napi_ok)
@@ -166,7 +196,7 @@ static napi_value list_to_js(napi_env env, const Value *list)
     return array;
 }
 
-napi_value value_to_js(napi_env env, const Value *value)
+napi_value value_to_js(napi_env env, Value *value)
 {
     napi_value made = NULL;
     switch (value->kind) {
@@ -180,7 +210,7 @@ napi_value value_to_js(napi_env env, const Value *value)
         napi_create_string_utf8(env, value->data, value->size, &made);
         break;
     case VALUE_BYTES:
-        napi_create_buffer_copy(env, value->size, value->data, NULL, &made);
+        made = bytes_to_js(env, value);
         break;
     case VALUE_LIST:
         made = list_to_js(env, value);

@@ -36,8 +36,8 @@ Value value_list(const Value *items, size_t count);
 void value_free(Value *value);
 
 /* These two run on JavaScript's thread. The first returns -1 for a value of any other type; free the copy either way.
- * The second returns NULL if JavaScript cannot hold the value. */
+ * The second returns NULL if JavaScript cannot hold the value; it may take bytes out of it. */
 int value_from_js(napi_env env, napi_value given, Value *value);
-napi_value value_to_js(napi_env env, const Value *value);
+napi_value value_to_js(napi_env env, Value *value);
 
 #endif

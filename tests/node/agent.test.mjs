@@ -156,6 +156,9 @@ test("what would lose a file or weaken a setting is refused", async () => {
     await failsWith(run(agent, "go", WorkspaceContext({ inputFiles })), "invalid", /input/);
   }
   await failsWith(run(agent, "go", { context: WorkspaceContext({}) }), "config", /options/);
+  for (const options of [WorkspaceContext({ onFileOutputs() {} }), { inputFiles: [] }]) {
+    await failsWith(run(agent, "go", options), "invalid", /misspelt/);
+  }
   await assert.rejects(runWithSdk(agent, "go", WorkspaceContext({})), /needs the run\(\)/);
   const wide = await agentWith({ network: true }, ["narrow", { input: "go" }]);
   await failsWith(run(wide.clone({ handoffs: [agent] }), "go"), "config", /same settings/);

@@ -58,6 +58,7 @@ test("JavaScript prints what Node does, and ends when Node would", async () => {
   assert.equal(result.stdout, String(execFileSync(process.execPath, ["-e", code])));
   assert.deepEqual([result.ok, result.backend], [true, "web"]);
   assert.deepEqual(result.enforced, ["files", "network", "timeout", "process_tree"]);
+  assert.equal((await execute("console.assert(1); console.assert(0, '%d', 2)")).stderr, "Assertion failed: 2\n");
   const failing = ["throw Error('x')", "setTimeout(() => { throw Error('x') })", "Promise.reject(Error('x'))", "(x"];
   for (const each of failing) {
     const { exitCode, stderr } = await execute(each);
@@ -66,7 +67,7 @@ test("JavaScript prints what Node does, and ends when Node would", async () => {
 });
 
 test("Python has input, arguments, tracebacks and an exit code", async () => {
-  const code = "import sys, json\nprint(json.dumps([input(), sys.argv[1:], __name__]), end='')\nsys.exit(3)";
+  const code = "\ufeffimport sys, json\r\nprint(json.dumps([input(), sys.argv[1:], __name__]), end='')\nsys.exit(3)";
   const result = await python(code, { stdin: "line\n", args: ["a"] });
   assert.deepEqual([result.stdout, result.stderr, result.exitCode], ['["line", ["a"], "__main__"]', "", 3]);
   const { stderr, exitCode } = await python("def f():\n    1 / 0\nf()");

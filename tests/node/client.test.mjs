@@ -75,6 +75,7 @@ test("a manifest's grants need the client's leave", async (t) => {
   const session = await open(t, manifest, { write: hostPath });
   assert.equal(String(await session.readFile({ path: "/data/a" })), "text");
   assert.deepEqual(await session.listDir({ path: "/data" }), [{ name: "a", path: "/data/a", type: "file" }]);
+  await failsWith(session.listDir({ path: "/data/a" }), "invalid", /Not a directory/);
   assert.match(await output(session, "touch /data/b"), /Read-only/);
   await assert.rejects(session.readFile({ path: "missing" }), sdk.SandboxWorkspaceReadNotFoundError);
 });

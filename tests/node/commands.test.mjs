@@ -215,8 +215,54 @@ test("a pool gives fresh sandboxes, compiles once, and maps in order", async (t)
   await assert.rejects(pool.compile("int main() {}", "c", { signal: AbortSignal.abort() }), { name: "AbortError" });
 });
 
+test("a stream that stalls, breaks or is cut short ends its command", async (t) => {
+  const box = await open(t);
+  const stopper = new AbortController();
+  const stalled = new Writable({ write: () => stopper.abort() });
+  await assert.rejects(box.run(["yes"], { stdout: stalled, signal: stopper.signal }), { name: "AbortError" });
+  const full = new Writable({ write: (chunk, encoding, done) => done(new Error("full")) });
+  await assert.rejects(box.run(["yes"], { stdout: full }), /full/);
+  const cut = new PassThrough();
+  cut.write("half");
+  await assert.rejects(box.run(["cat"], { stdin: cut, stdout: () => void cut.destroy() }), /Premature/);
+  await failsWith(box.run(["cat"], { stdin: Readable.from([{}]) }), "invalid", /chunk/);
+});
+
+test("web streams and every kind of bytes go in and out, at any size", async (t) => {
+  const box = await open(t);
+  const seen = [];
+  const stdout = new WritableStream({ write: (chunk) => void seen.push(chunk) });
+  await box.run(sh("cat; echo b >&2"), { stdin: new Blob(["a"]).stream(), stdout, stderr: stdout });
+  assert.equal([...String(Buffer.concat(seen))].sort().join(""), "\nab");
+  for (const stdin of [new ArrayBuffer(8), new Uint16Array(9).subarray(5)]) {
+    assert.equal((await box.run(["wc", "-c"], { stdin })).stdout, "8\n");
+  }
+  const large = randomBytes((9 << 20) + 1);
+  await box.writeFile("large", large);
+  assert((await box.readFile("large")).equals(large));
+  const echoed = await box.run(["cat"], { stdin: large, maxOutput: 0 });
+  assert(large.equals(echoed.stdoutBytes) && { ...echoed }.stdout === new TextDecoder().decode(large));
+});
+
+test("odd values neither crash the program nor lift a limit", async (t) => {
+  const box = await open(t);
+  const endless = [];
+  endless.push(endless);
+  await failsWith(box.validate(endless), "invalid");
+  assert.equal((await box.run(["sleep", "9"], { timeout: 1e-12 })).outcome, "timeout");
+  assert.equal((await box.run(sh("echo ${A-unset}"), { env: { A: null } })).stdout, "unset\n");
+});
+
 test("a program that ends with a sandbox open still saves it", async () => {
-  const endings = { idle: "", exit: "box.run(['sleep', '99']); setTimeout(() => process.exit(), 50)" };
+  // It exits while another sandbox waits for a registry that never answers.
+  const pull = "cordon.Sandbox.open({ image: `127.0.0.1:${silent.address().port}/image` })";
+  const endings = {
+    idle: "",
+    exit: "box.run(['sleep', '99']); setTimeout(() => process.exit(), 50)",
+    closing: "box.close(); process.exit()",
+    busy: `const silent = (await import("net")).createServer(() => process.exit());
+      silent.listen(0, "127.0.0.1", () => ${pull})`,
+  };
   for (const [name, ending] of Object.entries(endings)) {
     // With a limit on the disk, the files are stored only at the close.
     const opening = `const box = await cordon.Sandbox.open({ name: "${name}", disk: 8 });`;

@@ -1,8 +1,9 @@
 // A sandbox's files. A path means what it would to a command that starts in the workspace, and ~ is its home.
+import { bytesOf, isLarge, pieces, type Content } from "./content.js";
 import { refuseUnknown } from "./errors.js";
 import { Closable, closeWhenCollected, Handle } from "./handle.js";
 import { decodeName, encodeName, type RawName } from "./names.js";
-import type { Resource } from "./native.js";
+import { call, callNow, type Resource } from "./native.js";
 import type { Change } from "./result.js";
 
 const TYPES = ["file", "directory", "link", "special"] as const;
@@ -91,13 +92,19 @@ export abstract class Files extends Closable {
   }
 
   /** Makes or replaces a file, and the directories above it. With no `mode`, it keeps its own or gets 0o644. */
-  async writeFile(
-    path: string,
-    content: string | Uint8Array,
-    options: { mode?: number; exclusive?: boolean } = {},
-  ): Promise<void> {
-    const bits = flags(options, ["mode", "exclusive"]);
-    await this.handle.call("writeFile", encodeName(path), content, options.mode ?? 0, bits);
+  async writeFile(path: string, content: Content, options: { mode?: number; exclusive?: boolean } = {}): Promise<void> {
+    const rest = [options.mode ?? 0, flags(options, ["mode", "exclusive"])];
+    if (!isLarge(content)) return this.handle.call("writeFile", encodeName(path), bytesOf(content), ...rest);
+    const bytes = bytesOf(content);
+    await this.handle.use(async (sandbox) => {
+      const copy = callNow<Resource>("content", bytes.length);
+      try {
+        for (const piece of pieces(bytes)) await call("addContent", copy, piece);
+        await call("writeLargeFile", sandbox, encodeName(path), copy, ...rest);
+      } finally {
+        await call("release", copy);
+      }
+    });
   }
 
   async makeDirectory(path: string, options: { exclusive?: boolean } = {}): Promise<void> {

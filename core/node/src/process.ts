@@ -1,29 +1,17 @@
-// A command that has been started, and the flow of its streams.
-import type { Socket } from "node:net";
+// A command that has been started.
 import { constants } from "node:os";
-import { Readable, type Writable } from "node:stream";
+import type { Readable, Writable } from "node:stream";
 import { CordonError } from "./errors.js";
 import { abortable, Closable, type Handle, type Hold } from "./handle.js";
+import { drain, feed } from "./flow.js";
 import { call, callNow, type Argument } from "./native.js";
 import { makeRequest, PIPE, readResult } from "./request.js";
-import type { Job, Output, RawResult, Request, StartOptions } from "./request.js";
+import type { Job, RawResult, Request, StartOptions } from "./request.js";
 import type { Result } from "./result.js";
 
 type IfPiped<Given, Stream> = typeof PIPE extends Given ? (Given extends typeof PIPE ? Stream : null) : null;
 
 function ignore(): void {}
-
-function deliver(output: Exclude<Output, number>, chunk: Buffer): unknown {
-  if (typeof output === "function") return output(chunk);
-  return new Promise<void>((resolve, reject) => {
-    output.write(chunk, (failure) => (failure ? reject(failure) : resolve()));
-  });
-}
-
-async function drain(socket: Socket | null, output: StartOptions["stdout"]): Promise<void> {
-  if (!socket || output === undefined || output === PIPE || typeof output === "number") return;
-  for await (const chunk of socket) await deliver(output, chunk as Buffer);
-}
 
 /** From Sandbox.start(). It has a stream wherever PIPE was given. Disposing of it cancels it, if it still runs. */
 export class Process<Options extends StartOptions = StartOptions> extends Closable {
@@ -34,6 +22,8 @@ export class Process<Options extends StartOptions = StartOptions> extends Closab
   readonly #outcome: Promise<Result>;
   readonly #takesSignals: boolean;
   #isReleased = false;
+  #isAbandoned = false;
+  #stopWaiting = ignore;
   #failure: { cause: unknown } | undefined;
 
   /** @internal */
@@ -57,6 +47,7 @@ export class Process<Options extends StartOptions = StartOptions> extends Closab
     this.stdout = (options.stdout === PIPE ? this.#request.stdout : null) as this["stdout"];
     this.stderr = (options.stderr === PIPE ? this.#request.stderr : null) as this["stderr"];
     const ended = this.#execute(hold, job);
+    ended.catch(ignore);
     this.#outcome = abortable(
       options.signal,
       () => this.#abandon(),
@@ -83,20 +74,18 @@ export class Process<Options extends StartOptions = StartOptions> extends Closab
 
   async #relay(ended: Promise<Result>, options: StartOptions): Promise<Result> {
     const fail = (cause: unknown): void => {
-      this.#failure ??= { cause };
+      if (!this.#isAbandoned) this.#failure = { cause };
       this.#abandon();
     };
     const { stdin, stdout, stderr } = this.#request;
     const flows = [drain(stdout, options.stdout).catch(fail), drain(stderr, options.stderr).catch(fail)];
-    if (stdin && options.stdin !== PIPE) {
-      const given = options.stdin as AsyncIterable<unknown>;
-      const source = given instanceof Readable ? given : Readable.from(given, { objectMode: false });
-      // A source that fails must not look like one that has ended.
-      source.on("error", fail).pipe(stdin);
-      stdin.once("close", () => (source === given ? source.off("error", fail) : source.destroy()));
-      if (source.errored) fail(source.errored);
-    }
-    await Promise.allSettled([ended, ...flows]);
+    if (stdin && options.stdin !== PIPE) feed(stdin, options.stdin, fail);
+    // A stream or callback that takes nothing more must not hold up a command that has been given up.
+    const abandoned = new Promise<void>((resolve) => (this.#stopWaiting = resolve));
+    if (!this.#isAbandoned) await Promise.race([Promise.all(flows), abandoned]);
+    await ended.catch(ignore);
+    if (options.stdout !== PIPE) stdout?.destroy();
+    if (options.stderr !== PIPE) stderr?.destroy();
     if (this.#failure) throw this.#failure.cause;
     return ended;
   }
@@ -108,6 +97,8 @@ export class Process<Options extends StartOptions = StartOptions> extends Closab
   /** Cancels, and does not wait for the output to be read. */
   #abandon(): void {
     this.#send("interrupt");
+    this.#isAbandoned = true;
+    this.#stopWaiting();
   }
 
   /** Read the pipes meanwhile, or a command that fills one never ends. */

@@ -1,5 +1,7 @@
 // From a call's options to the library's request, and from its result back.
 import { Socket } from "node:net";
+import type { WritableStream } from "node:stream/web";
+import { bytesOf, isContent, isLarge, type Content } from "./content.js";
 import { CordonError, refuseUnknown } from "./errors.js";
 import { camelCase } from "./json.js";
 import { decodeName, encodeName } from "./names.js";
@@ -11,12 +13,13 @@ import { optionText, type Duration } from "./settings.js";
 export const PIPE: unique symbol = Symbol("PIPE");
 
 /** Text, bytes, a stream, or an open file's descriptor. */
-export type Input = string | Uint8Array | AsyncIterable<string | Uint8Array> | number;
+export type Input = Content | AsyncIterable<string | Uint8Array> | number;
+type WebStream = Pick<WritableStream<Uint8Array>, "getWriter">;
 /** A function for each chunk, a stream, which is left open, or a descriptor. A promise holds the next chunk back. */
-export type Output = ((chunk: Buffer) => unknown) | NodeJS.WritableStream | number;
+export type Output = ((chunk: Buffer) => unknown) | NodeJS.WritableStream | WebStream | number;
 
 export interface CommandOptions {
-  env?: Readonly<Record<string, string | undefined>>;
+  env?: Readonly<Record<string, string | undefined | null>>;
   workdir?: string;
   user?: string;
   tty?: { rows: number; columns: number };
@@ -90,12 +93,8 @@ function words(argv: unknown): Argument {
 function variables(env: CommandOptions["env"]): string[] {
   return Object.entries(env ?? {}).flatMap(([name, value]) => {
     if (name.includes("=")) throw new CordonError("invalid", `the name of the variable '${name}' may not hold =`);
-    return value === undefined ? [] : [`${name}=${value}`];
+    return value === undefined || value === null ? [] : [`${name}=${value}`];
   });
-}
-
-export function isContent(input: unknown): input is string | Uint8Array {
-  return typeof input === "string" || ArrayBuffer.isView(input);
 }
 
 function streamArgument(name: string, given: unknown, isValid: boolean): string | undefined {
@@ -106,12 +105,13 @@ function streamArgument(name: string, given: unknown, isValid: boolean): string 
 }
 
 function inputArgument(given: unknown): string | undefined {
-  if (isContent(given)) return undefined;
+  if (isContent(given)) return isLarge(given) ? "pipe" : undefined;
   return streamArgument("stdin", given, Symbol.asyncIterator in Object(given));
 }
 
 function outputArgument(name: string, given: unknown): string | undefined {
-  return streamArgument(name, given, typeof given === "function" || "write" in Object(given));
+  const isStream = "write" in Object(given) || "getWriter" in Object(given);
+  return streamArgument(name, given, typeof given === "function" || isStream);
 }
 
 function amount(name: string, value: unknown): string | undefined {
@@ -150,7 +150,7 @@ export function makeRequest({ argv = [], code, language, program, last = false, 
     options.user,
     options.fileName,
     options.context,
-    isContent(options.stdin) ? options.stdin : undefined,
+    isContent(options.stdin) && !isLarge(options.stdin) ? bytesOf(options.stdin) : undefined,
     inputArgument(options.stdin),
     outputArgument("stdout", options.stdout),
     outputArgument("stderr", options.stderr),

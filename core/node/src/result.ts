@@ -56,6 +56,15 @@ export type ResultFields = Partial<Result> & Pick<Result, "exitCode">;
 
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
+const DECODED_AT_ONCE = 4 << 20;
+
+/** Long output is decoded at first use. It may be binary, or too long for any string. */
+function textOf(bytes: Uint8Array): PropertyDescriptor {
+  if (bytes.length <= DECODED_AT_ONCE) return { value: decoder.decode(bytes) };
+  let text: string | undefined;
+  return { get: () => (text ??= decoder.decode(bytes)) };
+}
+
 /** Fills in what a backend left out. It claims no guarantee that the backend did not. */
 export function makeResult(fields: ResultFields, stdoutBytes: Uint8Array, stderrBytes: Uint8Array): Result {
   const result = {
@@ -71,14 +80,15 @@ export function makeResult(fields: ResultFields, stdoutBytes: Uint8Array, stderr
     ...fields,
     executionId: fields.executionId ?? randomId(),
     ok: fields.exitCode === 0,
-    stdout: decoder.decode(stdoutBytes),
-    stderr: decoder.decode(stderrBytes),
+    stdout: "",
+    stderr: "",
     stdoutBytes,
     stderrBytes,
   };
   // Logs and JSON have the text already.
   const hidden = { enumerable: false };
-  return Object.defineProperties(result, { stdoutBytes: hidden, stderrBytes: hidden });
+  const texts = { stdout: textOf(stdoutBytes), stderr: textOf(stderrBytes) };
+  return Object.defineProperties(result, { ...texts, stdoutBytes: hidden, stderrBytes: hidden });
 }
 
 /** A UUID. Pages that are served without TLS have no crypto.randomUUID(). */

@@ -149,7 +149,8 @@ const OPTIONS = new Map(
 
 /** A value as the command line would have it. */
 export function optionText(name: string, value: unknown): string {
-  if (typeof value === "number" && !Number.isInteger(value)) return value.toFixed(9);
+  // 0 is no limit, so nothing else may be rounded to it.
+  if (typeof value === "number" && value > 0 && !Number.isInteger(value)) return Math.max(value, 1e-9).toFixed(9);
   if (typeof value === "string" || typeof value === "number" || typeof value === "boolean") return String(value);
   throw new CordonError("invalid", `the option ${name} takes a string or a number`);
 }

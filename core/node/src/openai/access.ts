@@ -37,6 +37,10 @@ function asOwner(sandbox: Sandbox): FileAccess {
       }
     },
     async list(path) {
+      // The library would list a file as itself.
+      if ((await sandbox.stat(path)).type !== "directory") {
+        throw new CordonError("invalid", `list '${path}': Not a directory`, constants.errno.ENOTDIR);
+      }
       const entries = await sandbox.listFiles(path);
       return entries.map((entry) => ({ name: posix.basename(entry.path), type: KINDS[entry.type] }));
     },

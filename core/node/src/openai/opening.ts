@@ -81,7 +81,12 @@ export function openFromManifest(settings: Settings, { manifest, environment, sn
     const archive = snapshot instanceof Uint8Array ? join(directory, "snapshot") : snapshot;
     if (snapshot instanceof Uint8Array) await writeFile(join(directory, "snapshot"), snapshot);
     // As with the SDK's own clients, local entries come from the working directory.
-    return Sandbox.open({ manifestSources: process.cwd(), ...settings, manifest: file, snapshot: archive });
+    const all = { manifestSources: process.cwd(), ...settings, manifest: file, snapshot: archive };
+    return Sandbox.open(all).catch((failure: unknown) => {
+      // The caller knows nothing of these files.
+      if (failure instanceof Error) failure.message = failure.message.replaceAll(`${directory}/`, "");
+      throw failure;
+    });
   });
 }
 

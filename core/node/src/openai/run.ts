@@ -120,6 +120,9 @@ export async function run(agent: AnyAgent, input: Input<unknown, AnyAgent>, give
   if (WORKSPACE in Object(rest.context)) {
     throw new CordonError("config", "a WorkspaceContext is the options of run(), and not their `context`");
   }
+  // The SDK ignores what it does not know, and files would be lost with it.
+  const stray = Object.keys(rest).find((name) => /File|Workspace|Seed|^sandbox./.test(name));
+  if (stray) throw new CordonError("invalid", `the option '${stray}' is misspelt, or belongs in a WorkspaceContext`);
   if (rest.context === UNOPENED) delete rest.context;
   const workspace = await begin(agent, input, options);
   const start = (runner?.run.bind(runner) ?? runWithSdk) as (...given: unknown[]) => Promise<Outcome>;

@@ -1,6 +1,7 @@
 // The sandbox of one run of a plain Agent: seeding it, and handing its files back.
 import { AsyncLocalStorage } from "node:async_hooks";
 import { posix } from "node:path";
+import { isContent, type Content } from "../content.js";
 import { CordonError } from "../errors.js";
 import type { Baseline } from "../files.js";
 import { Sandbox } from "../sandbox.js";
@@ -45,11 +46,10 @@ function inputPaths(files: readonly InputFile[]): string[] {
   return [...seen];
 }
 
-async function contentOf(file: InputFile): Promise<string | Uint8Array> {
+async function contentOf(file: InputFile): Promise<Content> {
   const data = "data" in file ? file.data : file;
-  if (typeof data === "string" || data instanceof Uint8Array) return data;
-  if (data instanceof ArrayBuffer) return new Uint8Array(data);
-  if ("arrayBuffer" in Object(data)) return new Uint8Array(await data.arrayBuffer());
+  if (isContent(data)) return data;
+  if ("arrayBuffer" in Object(data)) return data.arrayBuffer();
   throw new CordonError("invalid", `the input '${file.name}' needs \`data\`: a string, bytes or a Blob`);
 }
 

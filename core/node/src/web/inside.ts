@@ -92,6 +92,7 @@ import __main__, linecache, sys, traceback
 from pyodide.code import eval_code_async
 
 sys.argv = ["main.py", *args]
+__main__.__file__ = "main.py"
 status = 0
 try:
     await eval_code_async(code, vars(__main__), filename="main.py", return_mode="none", dedent=False)
@@ -145,7 +146,7 @@ status & 255
   pyodide.setStdout(sink("stdout"));
   pyodide.setStderr(sink("stderr"));
   pyodide.setStdin({ read });
-  const globals = pyodide.toPy({ code: job.code, args: job.args });
+  const globals = pyodide.toPy({ code: job.code.replace(/^\ufeff/, ""), args: job.args });
   host.start();
   try {
     host.end(await pyodide.runPythonAsync(DRIVER, { globals }));

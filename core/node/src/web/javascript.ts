@@ -103,6 +103,9 @@ export async function runJavaScript(job: Job, host: Host, format: typeof formatL
   };
   const [out, err] = [printer("stdout"), printer("stderr")];
   Object.assign(console, { log: out, info: out, debug: out, dir: out, table: out, warn: err, error: err, trace: err });
+  console.assert = (isTrue, ...values: unknown[]) => {
+    if (!isTrue) host.write("stderr", `Assertion failed${values.length ? ": " : ""}${format(values)}`);
+  };
   addEventListener("error", (event) => (event.preventDefault(), fail(event.error)));
   addEventListener("unhandledrejection", (event) => (event.preventDefault(), fail(event.reason)));
 
