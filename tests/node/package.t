@@ -60,7 +60,7 @@ def the_manuals_example_prints_what_it_shows(name):
 
 
 AGENT, SAMPLES = copy_document_agent()
-SCRIPTED = AGENT / "main.mjs", "--scripted", "--host"
+SCRIPTED = AGENT / "agent.mjs", "--scripted", "--host"
 
 
 def document(path):
@@ -77,14 +77,17 @@ def the_document_agent_keeps_a_session_and_compacts_it():
     files = *SAMPLES, shutil.copy(AGENT / "sample/template.docx", "second copy.docx")
     steps = converse("Fill them.\nHearing date: 21 May\n", *files, "--session", "case")
     contains(
-        steps, "* sandbox_run", "I wrote filled/second copy.docx and filled/template.docx", "saved out/values.json"
+        steps, "● sandbox_run", "I wrote filled/second copy.docx and filled/template.docx", "saved out/values.json"
     )
+    assert "\x1b" not in steps, steps
     first = document("out/filled/template.docx")
     contains(first, '<w:b/></w:rPr><w:t xml:space="preserve">Marlow &amp; Finch Ltd<', "2041-B is set for 21 May.")
     contains(converse("Case number: 7\nClient: Ada\n", "--session", "case", "--compact-at", "10"), "compacted")
     contains(document("out/filled/second copy.docx"), ">Ada<", "7 is set for 21 May.")
-    history = json.loads(Path("~/.local/state/document-agent/case.json").expanduser().read_text())["history"]
-    equal(len([item for item in history if item.get("role") == "user"]), 3)
+    history = json.loads(Path("case.chat.json").read_text())["history"]
+    equal(len([item for item in history if item.get("role") == "user"]), 2)
+    failed = subprocess.run([NODES["system"], *SCRIPTED, "absent.docx"], capture_output=True, text=True)
+    equal((failed.returncode, failed.stderr.count("\n"), "absent.docx" in failed.stderr), (1, 1, True))
 
 
 @test(users=[USER])
@@ -95,26 +98,29 @@ def the_document_agents_terminal_shows_text_tools_and_files():
     def tmux(*words):
         return host("tmux", "-S", "tmux.socket", "-f", os.devnull, "-u", *words)
 
+    def screen():
+        return tmux("capture-pane", "-p", "-S", "-")
+
     def screen_with(*parts):
-        return wait_until(lambda: all(part in (seen := tmux("capture-pane", "-p")) for part in parts) and seen, 60)
+        return wait_until(lambda: all(part in screen() for part in parts) and screen(), 60)
 
     tmux("new-session", "-d", "-x", "100", "-y", "24", "sh", "-c", f"{argv}; echo status $?; sleep 60")
     try:
-        screen_with("Files", "notes.txt", "odd?[2J.txt", "Enter sends")
+        screen_with("notes.txt", "odd?[2J.txt", "Enter sends")
         tmux("send-keys", "Fill the template.", "Enter")
         seen = screen_with("● sandbox_exec", "I wrote filled/template.docx", "✓ saved out/values.json", "Enter sends")
         assert re.search(r"│ filled/ +│\n.*│   template.docx ", seen), seen
         tmux("send-keys", "Hearing date: 21 Mayx")
         screen_with("21 Mayx")
         tmux("send-keys", "BSpace")
-        wait_until(lambda: "Mayx" not in tmux("capture-pane", "-p"))
+        wait_until(lambda: "Mayx" not in screen())
         tmux("send-keys", "Enter")
-        wait_until(lambda: tmux("capture-pane", "-p").count("saved out/values.json") == 2)
+        wait_until(lambda: screen().count("saved out/values.json") == 2)
         contains(document("out/filled/template.docx"), "21 May.")
         tmux("send-keys", "C-d")
         screen_with("status 0")
     finally:
-        print(tmux("capture-pane", "-p"))
+        print(screen())
         tmux("kill-server")
     equal(data("ls")["sandboxes"], [])
 

@@ -28,7 +28,7 @@ def an_agent_runs_in_an_image_with_packages():
     pip_index()
     image = Registry("registry").push(python_image())
     equal(run_node(NODES["system"], IN_IMAGE, image), "alpha /opt/bin/python3\n[exit code 0]\n")
-    argv = AGENT / "main.mjs", "--scripted", "--image", image, "--pip", "alpha", *SAMPLES
+    argv = AGENT / "agent.mjs", "--scripted", "--image", image, "--pip", "alpha", *SAMPLES
     contains(host(NODES["system"], *argv, input="Fill it.\n"), "saved out/filled/template.docx")
 
 
