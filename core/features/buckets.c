@@ -83,7 +83,7 @@ static int make_directories(Arena *arena, Bucket *bucket, SandboxError *error)
     return 0;
 }
 
-static void unmount(Bucket *bucket)
+static void end_mounts(Bucket *bucket)
 {
     mount_end(TAKE(bucket->overlay));
     mount_end(TAKE(bucket->mount));
@@ -109,7 +109,7 @@ static bool suits_mount(const Sandbox *sandbox, const Bucket *bucket)
     return !bucket->is_writable || (can_stack(sandbox) && !bucket_is_small(bucket));
 }
 
-static int mount(Arena *arena, Bucket *bucket, const char *date, SandboxError *error)
+static int start_mounts(Arena *arena, Bucket *bucket, const char *date, SandboxError *error)
 {
     if (bucket->is_writable)
         return bucket_mount_overlay(arena, bucket, date, error);
@@ -127,9 +127,9 @@ static int bring(Sandbox *sandbox, Bucket *bucket, SandboxError *error)
         const char *date;
         if (rclone_check(arena, bucket, &date, error) < 0)
             return -1;
-        if (mount(arena, bucket, date, error) == 0)
+        if (start_mounts(arena, bucket, date, error) == 0)
             return 0;
-        unmount(bucket);
+        end_mounts(bucket);
         if (must_mount)
             return cordon_fail_within(error, "mount it");
         /* A copy gets a directory on which nothing was ever mounted. */
@@ -232,7 +232,7 @@ static void release(Sandbox *sandbox)
         bool is_kept = bucket->baseline && sync_bucket(bucket, &error) < 0;
         if (is_kept && !strstr(state->failure.message, bucket->directory))
             cordon_config_report(sandbox->config, error.message);
-        unmount(bucket);
+        end_mounts(bucket);
         if (bucket->directory && !is_kept)
             remove_directories(bucket);
         cordon_baseline_free(bucket->baseline);
