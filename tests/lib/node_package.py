@@ -3,10 +3,13 @@
 import atexit
 import ctypes
 import os
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
-from tap import CACHE, PREFIX, SOURCE, SYSTEM_PATH, TOP, host, skip_all, write
+from manual import PAGES, blocks
+from tap import CACHE, PREFIX, SOURCE, SYSTEM_PATH, TOP, equal, host, skip_all, write
 
 MODULES = SOURCE / "tests/node/node_modules"
 PROJECT = TOP / "js/project"
@@ -63,3 +66,27 @@ def run_node(node, *arguments, **environment):
     done = subprocess.run(argv, env={**os.environ, **ENVIRONMENT, **environment}, capture_output=True, text=True)
     assert done.returncode == 0, f"{done.returncode}\n{done.stdout[-4000:]}\n{done.stderr[-3000:]}"
     return done.stdout
+
+
+def write_examples(project):
+    """Writes the manual's examples for Node, and returns their files by name."""
+    examples = {}
+    for page in sorted(PAGES):
+        for number, block in enumerate(blocks(page, "js"), 1):
+            if re.search(r'from "cordon-sandbox(?!/web)', block):
+                # The reader's own model, for which the tests have a script.
+                kind = re.search(r"CordonSandboxClient|/openai-agents|/ai|/langchain|$", block)[0].strip("/")
+                block = block.replace('"./model.js"', f'"./example-models.mjs?{kind}"')
+                examples[f"{page} {number}"] = write(project / f"example-{len(examples)}.mjs", block)
+    return examples
+
+
+def needs_current_node(example):
+    return "await using" in Path(example).read_text()
+
+
+def check_example(node, example):
+    """A comment after console.log() is what that line prints."""
+    shown = re.findall(r"console\.log\(.*\); +// (.*)", Path(example).read_text())
+    assert shown
+    equal([line for line in run_node(node, example).splitlines() if line], shown)

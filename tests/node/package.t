@@ -14,20 +14,13 @@ import zipfile
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from manual import PAGES, blocks
 from node_package import MODULES, NODES, PACKAGE, PROJECT, copy_document_agent, install, run_node
+from node_package import check_example, needs_current_node, write_examples
 from tap import CALLER, ROOT, SOURCE, USER, contains, data, equal, host, main, need, test, wait_until, write
 
 install()
 SUITES = sorted(path.name.removesuffix(".test.mjs") for path in PROJECT.glob("*.test.mjs"))
-EXAMPLES = {}
-for page in sorted(PAGES):
-    for number, block in enumerate(blocks(page, "js"), 1):
-        if re.search(r'from "cordon-sandbox(?!/web)', block):
-            # The reader's own model, for which the tests have a script.
-            kind = re.search(r"CordonSandboxClient|/openai-agents|/ai|/langchain|$", block)[0].strip("/")
-            block = block.replace('"./model.js"', f'"./example-models.mjs?{kind}"')
-            EXAMPLES[f"{page} {number}"] = write(PROJECT / f"example-{len(EXAMPLES)}.mjs", block)
+EXAMPLES = write_examples(PROJECT)
 
 
 def run_suite(node, suite):
@@ -49,14 +42,9 @@ def on_a_current_node(suite):
 
 @test(each=EXAMPLES, users=[USER])
 def the_manuals_example_prints_what_it_shows(name):
-    """A comment after console.log() is what that line prints."""
-    with open(EXAMPLES[name]) as file:
-        text = file.read()
-    shown = re.findall(r"console\.log\(.*\); +// (.*)", text)
-    assert shown
-    node = NODES["current" if "await using" in text else "system"]
+    node = NODES["current" if needs_current_node(EXAMPLES[name]) else "system"]
     need(node)
-    equal([line for line in run_node(node, EXAMPLES[name]).splitlines() if line], shown)
+    check_example(node, EXAMPLES[name])
 
 
 AGENT, SAMPLES = copy_document_agent()

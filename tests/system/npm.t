@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
-from node_package import pack, run_node
+from node_package import MODULES, check_example, needs_current_node, pack, run_node, write_examples
 from tap import CACHE, CALLER, SOURCE, equal, host, main, need, test, write
 
 # Tests lose the caller's environment, and npm needs its registry.
@@ -23,11 +23,15 @@ def npm_builds_and_installs_it(source):
     environment = dict(OUTSIDE, PATH=f"{os.path.dirname(NODES[source])}:{OUTSIDE['PATH']}")
     host("npm", "install", wanted, cwd=project, env=environment)
     equal(sorted(os.listdir(project / "node_modules/"))[-2:], ["cordon-sandbox", "node-api-headers"])
-    for name in "helpers.mjs", "files.test.mjs", "policy.test.mjs":
-        shutil.copy(SOURCE / "tests/node" / name, project)
+    Path("node_modules").symlink_to(MODULES)
+    for path in (SOURCE / "tests/node").glob("*.mjs"):
+        shutil.copy(path, project)
     for node in NODES.values():
         run_node(node, "--expose-gc", project / "files.test.mjs")
         run_node(node, "--expose-gc", project / "policy.test.mjs")
+        for example in write_examples(project).values():
+            if node == NODES["git"] or not needs_current_node(example):
+                check_example(node, example)
 
 
 main()
