@@ -21,7 +21,9 @@ static void check_header(const char *name, const char *value)
 #define reply_tunnel(...) (void)0
 #define reply_empty(...) (void)0
 #define reply_stream(...) (void)0
+#define tenant_of_key(server, given) secret_equal(given, (server)->key)
 #include "serve/api-ports.c"
+#include "serve/forward.c"
 #include "serve/support.c"
 
 #define KEY "the-key"
@@ -39,10 +41,11 @@ void fuzz(Input *input)
         code = text_after(line, "HTTP/1.1 ") ? strtol(line + strlen("HTTP/1.1 "), NULL, 10) : code;
         take_header(line, 1, strlen(line), &forward);
         if (colon)
-            pass_header(&forward, MHD_HEADER_KIND, arena_bytes(input->arena, text, (size_t)(colon - text)), colon + 1);
+            pass_header(&(Visitor){&forward}, MHD_HEADER_KIND, arena_bytes(input->arena, text, (size_t)(colon - text)),
+                        colon + 1);
     }
     if (forward.status)
-        pass_reply(&call, &forward);
+        forward_reply(&forward);
     for (const struct curl_slist *sent = forward.sent; sent; sent = sent->next) {
         const char *value = sent->data + strcspn(sent->data, ":");
         assert(!text_equal(value, ": " KEY) && !text_equal(value, ": Bearer the-token"));

@@ -52,6 +52,8 @@ SEEDS(
                                                "{\"cmd\":\"a\",\"args\":[\"b\"],\"envs\":{\"c.d\":\"e\"},\"cwd\":\"f\"}"
                                                ",\"pty\":{\"size\":{\"rows\":1,"
                                                "\"cols\":1}},\"tag\":\"g\",\"cordonCpuTimeMs\":1}\0007\nout"),
+    SEED(PROCESS("StreamInput") "{\"start\":{\"process\":{\"pid\":7}}}"),
+    SEED("POST /sandboxes\nIdempotency-Key:a\nX-API-Key:" KEY "\n\n{\"templateID\":\"base\"}"),
     SEED(PROCESS("SendSignal") "{\"process\":{\"pid\":7},\"signal\":9}"), SEED(PROCESS("List")),
     SEED(FILES("Stat") "{\"path\":\"a\"}" STAT), SEED(FILES("ListDir") "{\"path\":\"a\",\"depth\":2}" STAT),
     SEED(FILES("Move") "{\"source\":\"a\",\"destination\":\"b\"}" STAT),
