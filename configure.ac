@@ -1,4 +1,4 @@
-AC_INIT([Cordon], [0.1.0], [], [cordon])
+AC_INIT([Cordon], [0.2.0], [], [cordon])
 
 # Autoconf's checks tidy up with `rm -f core`, for a core dump. Here that name is a folder.
 rm() {

@@ -1,7 +1,7 @@
 lib_LTLIBRARIES += libcordon.la
 libcordon_la_SOURCES =
 libcordon_la_LIBADD = libbase.la $(CJSON_LIBS)
-libcordon_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -export-symbols-regex '^cordon_' $(NO_UNDEFINED)
+libcordon_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:1 -export-symbols-regex '^cordon_' $(NO_UNDEFINED)
 
 pkgconfig_DATA += cordon.pc
 EXTRA_DIST += core/cordon.pc.in

@@ -10,6 +10,6 @@ libcordon_la_SOURCES += $(policy_sources)
 lib_LTLIBRARIES += libcordon-policy.la
 libcordon_policy_la_SOURCES = $(policy_sources) core/base/error.c
 libcordon_policy_la_LIBADD = libbase.la $(CJSON_LIBS)
-libcordon_policy_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -export-symbols-regex '^cordon_' $(NO_UNDEFINED)
+libcordon_policy_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:1 -export-symbols-regex '^cordon_' $(NO_UNDEFINED)
 pkgconfig_DATA += cordon-policy.pc
 EXTRA_DIST += core/cordon-policy.pc.in

@@ -17,7 +17,7 @@
 #include <cordon/sandbox.h>
 #include <cordon/tools.h>
 
-/* Such as "0.1.0". */
+/* Such as "0.2.0". */
 CORDON_API const char *cordon_version(void);
 
 #endif
