@@ -59,7 +59,7 @@ static void put_network(JsonWriter *json, const cJSON *network)
         return;
     AUTO_JSON cJSON *shown = cJSON_Duplicate(network, true);
     cJSON *proxy = json_member(shown, "egressProxy");
-    cJSON_DeleteItemFromObjectCaseSensitive(proxy, "password");
+    json_set_copy(proxy, "password", NULL);
     json->buffer.failed |= !shown;
     if (shown)
         json_put_value(json, "network", shown);

@@ -39,7 +39,7 @@ const char *idempotency_key(const cJSON *request)
 
 void idempotency_forget(cJSON *request)
 {
-    cJSON_DeleteItemFromObjectCaseSensitive(request, KEY);
+    json_set_copy(request, KEY, NULL);
 }
 
 /* Under the server's lock. */

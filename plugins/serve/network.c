@@ -132,14 +132,29 @@ static int check_proxy_allowed(const Template *origin, const char *address, Sand
     return 0;
 }
 
+static int check_proxy_members(const cJSON *given, SandboxError *error)
+{
+    static const char *const known[] = {"address", "username", "password", "tls", NULL};
+    if (!cJSON_IsObject(given))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "egressProxy is an object with an `address`");
+    const cJSON *member;
+    cJSON_ArrayForEach(member, given)
+        if (!strings_contain(known, member->string) && !cJSON_IsNull(member))
+            return cordon_fail(error, CORDON_E_INVALID, 0, "cordon serve does not support `egressProxy.%.80s`",
+                               member->string);
+    const cJSON *tls = json_member(given, "tls");
+    if (tls && !cJSON_IsNull(tls) && !cJSON_IsFalse(tls) && !cJSON_IsFalse(json_member(tls, "enabled")))
+        return cordon_fail(error, CORDON_E_INVALID, 0, "cordon serve does not support `egressProxy.tls`");
+    return 0;
+}
+
 /* The server connects to the proxy, so the operator's policy must allow that. */
 static int add_proxy(const Injection *self, const Template *origin, const cJSON *given)
 {
     if (!given)
         return 0;
-    const cJSON *tls = json_member(given, "tls");
-    if (tls && !cJSON_IsNull(tls) && !cJSON_IsFalse(tls) && !cJSON_IsFalse(json_member(tls, "enabled")))
-        return cordon_fail(self->error, CORDON_E_INVALID, 0, "cordon serve does not support `egressProxy.tls`");
+    if (check_proxy_members(given, self->error) < 0)
+        return -1;
     if (origin->spec.network != CORDON_NETWORK_RULES)
         return cordon_fail(self->error, CORDON_E_REFUSED, 0,
                            "egressProxy needs a server that filters; its operator can pass --allow-host");

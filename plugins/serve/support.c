@@ -57,9 +57,26 @@ int64_t json_number(const cJSON *object, const char *name)
     return 0;
 }
 
+/* Parsed text may give a name twice. If only the first went, the second would be found in place of a new value. */
+static void remove_members(cJSON *object, const char *name)
+{
+    cJSON *first = json_member(object, name);
+    if (!first)
+        return;
+    cJSON *next = first->next;
+    while (next) {
+        cJSON *member = next;
+        next = member->next;
+        if (member->string && strcmp(member->string, name) == 0)
+            cJSON_Delete(cJSON_DetachItemViaPointer(object, member));
+    }
+    /* Last, since `name` may be its own. */
+    cJSON_Delete(cJSON_DetachItemViaPointer(object, first));
+}
+
 bool json_set(cJSON *object, const char *name, cJSON *value)
 {
-    cJSON_DeleteItemFromObjectCaseSensitive(object, name);
+    remove_members(object, name);
     if (cJSON_AddItemToObject(object, name, value))
         return true;
     cJSON_Delete(value);
@@ -70,7 +87,7 @@ bool json_set_copy(cJSON *object, const char *name, const cJSON *value)
 {
     if (value)
         return json_set(object, name, cJSON_Duplicate(value, true));
-    cJSON_DeleteItemFromObjectCaseSensitive(object, name);
+    remove_members(object, name);
     return object != NULL;
 }
 

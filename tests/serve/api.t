@@ -53,6 +53,25 @@ def a_sandboxs_own_proxy_carries_what_is_allowed():
 
 
 @test(users=[USER])
+def a_member_given_twice_does_not_outlast_its_replacement():
+    def create(network):
+        return server.request("POST", "/v2/sandboxes", '{"templateID": "base", "network": {%s}}' % network)
+
+    port = servers.nginx().http
+    a, proxy = f"{NAMES[0]}:{port}", f'"address": "{NAMES[1]}:{port}"'
+    with Server(config=allowing(port)) as server:
+        box = server.box(create('"denyOut": [], "denyOut": []').json)
+        equal(server.request("PUT", f"/sandboxes/{box.id}/network", {"denyOut": ["0.0.0.0/0"]}).status, 204)
+        equal(box.sh(f"curl -sm9 {a}; :"), "")
+        shown = create('"egressProxy": {%s, "username": "a", "password": "b", "password": "c"}' % proxy)
+        equal(list(shown.json["network"]["egressProxy"]), ["address", "username"])
+        # The second would be the policy by which the server dials the proxy.
+        refused = create('"egressProxy": {%s, "network": {}, "network": {"mode": "all"}}' % proxy)
+        equal(refused.status, 400)
+        contains(refused.json["message"], "`egressProxy.network`")
+
+
+@test(users=[USER])
 def input_goes_in_as_it_is_streamed():
     def chunk(data):
         return b"%x\r\n%s\r\n" % (len(data), data)
