@@ -291,6 +291,8 @@ static int open_socks_tunnel(Connection *connection, const Socks *socks, const S
     char via[INET6_ADDRSTRLEN];
     if (!connection_may_reach(&hop, &(SandboxDestination){hop.to.name, .port = hop.to.port}, &decision))
         return cordon_fail(error, CORDON_E_DENIED, 0, "%s", decision.message);
+    if (decision.has_request_rules)
+        return cordon_fail(error, CORDON_E_DENIED, 0, "it has rules for methods or paths, which a tunnel would escape");
     AUTO_FD int fd = dial(&hop, via, error);
     if (fd < 0)
         return -1;

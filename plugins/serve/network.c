@@ -129,6 +129,9 @@ static int check_proxy_allowed(const Template *origin, const char *address, Sand
         return cordon_fail(error, CORDON_E_INVALID, 0, "egressProxy: its `address` is HOST:PORT");
     if (!cordon_policy_check_host(origin->policy, &(SandboxDestination){host.name, .port = host.port}, &decision))
         return cordon_fail(error, CORDON_E_DENIED, 0, "egressProxy: %.300s: %.600s", address, decision.message);
+    if (decision.has_request_rules)
+        return cordon_fail(error, CORDON_E_DENIED, 0, "egressProxy: %.300s is allowed only some methods or paths",
+                           address);
     return 0;
 }
 

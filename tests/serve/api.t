@@ -72,6 +72,15 @@ def a_member_given_twice_does_not_outlast_its_replacement():
 
 
 @test(users=[USER])
+def a_host_with_rules_for_requests_is_no_proxy():
+    address = f"127.0.0.1:{servers.free_port()}"
+    with Server(config={"network": {"allow": [{"host": address, "methods": "GET"}]}}) as server:
+        refused = server.try_create(network={"egressProxy": {"address": address}})
+        equal(refused.status, 403)
+        contains(refused.json["message"], "methods or paths")
+
+
+@test(users=[USER])
 def input_goes_in_as_it_is_streamed():
     def chunk(data):
         return b"%x\r\n%s\r\n" % (len(data), data)
