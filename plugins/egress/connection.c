@@ -108,11 +108,15 @@ static void cut(Connection *connection, const char *why)
     socket_cut(connection->client);
 }
 
+/* Either may be NULL. */
+static bool differs(const cJSON *old, const cJSON *now)
+{
+    return old != now && !cJSON_Compare(old, now, true);
+}
+
 static bool has_new_headers(const Connection *connection, const cJSON *before)
 {
-    const cJSON *old = headers_for(before, &connection->to);
-    const cJSON *now = headers_for(connection->egress->changed, &connection->to);
-    return old != now && !cJSON_Compare(old, now, true);
+    return differs(headers_for(before, &connection->to), headers_for(connection->egress->changed, &connection->to));
 }
 
 void connections_set_policy(Egress *egress, SandboxPolicy *policy, cJSON *changed)
@@ -125,6 +129,8 @@ void connections_set_policy(Egress *egress, SandboxPolicy *policy, cJSON *change
     }
     cordon_policy_free(egress->policy);
     egress->policy = policy;
+    /* An open connection would go round a new proxy, or carry restored secrets through the old one. */
+    bool has_new_proxy = changed && differs(json_member(before, "proxy"), json_member(changed, "proxy"));
     for (Connection *connection = egress->connections; connection; connection = connection->next) {
         SandboxDecision decision;
         if (!connection->allowed || connection->cut)
@@ -135,6 +141,8 @@ void connections_set_policy(Egress *egress, SandboxPolicy *policy, cJSON *change
             cut(connection, "has a new rule for methods or paths, which an open connection cannot take; connect again");
         else if (changed && has_new_headers(connection, before))
             cut(connection, "has new headers, which an open connection cannot take; connect again");
+        else if (has_new_proxy)
+            cut(connection, "has a change of proxy, which an open connection cannot take; connect again");
     }
 }
 

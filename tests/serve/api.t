@@ -81,6 +81,30 @@ def a_host_with_rules_for_requests_is_no_proxy():
 
 
 @test(users=[USER])
+def a_change_of_proxy_cuts_the_open_connections():
+    port, socks = servers.nginx().http, servers.microsocks("ann", "made-up-value")
+    config = allowing(port)
+    config["network"]["allow"].append(f"127.0.0.1:{socks.port}")
+    proxy = {"egressProxy": {"address": f"127.0.0.1:{socks.port}", "username": "ann", "password": "made-up-value"}}
+    program = f"""import http.client, os, time
+client = http.client.HTTPConnection("{NAMES[0]}", {port})
+def get(): client.request("GET", "/"); client.getresponse().read()
+get(); open("open", "w")
+while not os.path.exists("changed"): time.sleep(0.01)
+try: get(); print("kept")
+except OSError: print("cut")"""
+    with Server(config=config) as server, ThreadPoolExecutor(1) as thread:
+        box = server.create()
+        for network, wanted in (proxy, "cut\n"), (proxy, "kept\n"), ({}, "cut\n"):
+            outcome = thread.submit(box.sh, f"python3 -c '{program}'")
+            wait_until(lambda: box.sh("ls"))
+            status = server.request("PUT", f"/sandboxes/{box.id}/network", network).status
+            box.sh("touch changed")
+            equal((status, outcome.result()), (204, wanted))
+            box.sh("rm open changed")
+
+
+@test(users=[USER])
 def input_goes_in_as_it_is_streamed():
     def chunk(data):
         return b"%x\r\n%s\r\n" % (len(data), data)
