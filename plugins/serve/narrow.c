@@ -164,8 +164,8 @@ static int read_list(Narrowing *self, const cJSON *network, const char *name, St
 
 static int check_members(Narrowing *self, const cJSON *body)
 {
-    static const char *const known[] = {"allowOut",   "denyOut",     "allowPublicTraffic", "rules", "maskRequestHost",
-                                        "httpsPorts", "egressProxy", "dnsServers",         NULL};
+    static const char *const known[] = {"allowOut",        "denyOut",    "allowPublicTraffic", "rules",
+                                        "maskRequestHost", "httpsPorts", "egressProxy",        NULL};
     const cJSON *network = json_member(body, "network");
     const cJSON *internet = json_member(body, "allow_internet_access");
     const cJSON *item;

@@ -105,6 +105,16 @@ except OSError: print("cut")"""
 
 
 @test(users=[USER])
+def dns_servers_are_refused_since_none_would_be_asked():
+    with Server() as server:
+        network = {"dnsServers": ["127.0.0.1"]}
+        path = f"/sandboxes/{server.create(network={'dnsServers': []}).id}/network"
+        for reply in server.try_create(network=network), server.request("PUT", path, network):
+            equal(reply.status, 400)
+            contains(reply.json["message"], "does not support `network.dnsServers`")
+
+
+@test(users=[USER])
 def input_goes_in_as_it_is_streamed():
     def chunk(data):
         return b"%x\r\n%s\r\n" % (len(data), data)
