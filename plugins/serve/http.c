@@ -5,7 +5,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "common/connect.h"
-#include "serve/forward.h"
+#include "serve/replicas.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -227,7 +227,7 @@ static bool take_body(Call *call, const char *data, size_t size)
         forward_feed(call->state, data, size);
     else if (call_reserve(call, call->size) == 0)
         buffer_add(&call->body, data, size);
-    if (call->is_in_transit && text_equal(call->path, STREAM_INPUT))
+    if (call->is_in_transit && replicas_pass_input(call))
         frames_allow_silence(call);
     return !call->body.failed;
 }

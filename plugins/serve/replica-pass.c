@@ -143,6 +143,8 @@ static int pass(Call *call, size_t owner)
         forward->size = UNKNOWN_SIZE;
     /* The owner would cut the connection under a large body that it refuses, and its reply would be lost. */
     forward->asks_first = forward->size > SMALL_BODY || (forward->size != NO_BODY && call_header(call, "Expect"));
+    /* Such a stream may be silent for minutes, which only a client that the owner accepts has earned. */
+    forward->asks_first |= forward->size != NO_BODY && text_equal(call->path, STREAM_INPUT);
     MHD_get_connection_values(call->connection, MHD_HEADER_KIND, pass_header, forward);
     replica_add_mark(forward, owner, NULL);
     if (forward_begin(forward) < 0)
@@ -175,6 +177,12 @@ int replicas_route(Call *call, const char *id, bool is_for_tools)
     if (owner == server->replica_index)
         return 0;
     return pass(call, owner);
+}
+
+bool replicas_pass_input(const Call *call)
+{
+    const Forward *forward = call->state;
+    return text_equal(call->path, STREAM_INPUT) && !forward->status && !forward->done;
 }
 
 const Route *replicas_routes(const Call *call)

@@ -96,6 +96,8 @@ cJSON *answer_parse(Call *call, const Answer *answer);
 /* From the request's head, and the sandbox that its headers name. Returns 0 if the call is this replica's, 1 if it is
  * being passed on, and -1 if it has its reply. */
 int replicas_route(Call *call, const char *id, bool is_for_tools);
+/* For a call that is being passed on: whether it is a stream of input, to which its owner still listens. */
+bool replicas_pass_input(const Call *call);
 /* The routes that come before the server's usual ones, for a call with a key. */
 const Route *replicas_routes(const Call *call);
 

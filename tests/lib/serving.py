@@ -36,6 +36,10 @@ class Reply(namedtuple("Reply", "status headers body")):
         return found
 
 
+def chunk(data):
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
 def frame(message, flags=0):
     data = message if isinstance(message, bytes) else json.dumps(message).encode()
     return struct.pack(">BI", flags, len(data)) + data

@@ -7,7 +7,7 @@ from pathlib import Path
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 from debian import make_image
-from serving import BYTES, Server, copy_clients, frame, node, start_frame
+from serving import BYTES, Server, chunk, copy_clients, frame, node, start_frame
 
 import servers
 from tap import USER, contains, equal, main, test, wait_until
@@ -116,9 +116,6 @@ def dns_servers_are_refused_since_none_would_be_asked():
 
 @test(users=[USER])
 def input_goes_in_as_it_is_streamed():
-    def chunk(data):
-        return b"%x\r\n%s\r\n" % (len(data), data)
-
     def answer(*parts):
         return box.request("POST", "/process.Process/StreamInput", b"".join(parts)).frames
 

@@ -4,6 +4,7 @@ import copy
 import http.client
 import http.server
 import os
+import select
 import signal
 import sys
 import threading
@@ -11,7 +12,7 @@ import time
 
 sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)) + "/../lib")
 from replicas import Replicas, in_front_of, options
-from serving import BYTES, KEY, Server, copy_clients, node, sleeper, start_frame
+from serving import BYTES, KEY, Server, chunk, copy_clients, frame, node, sleeper, start_frame
 
 import servers
 from tap import ROOT, USER, contains, cordon, data, equal, main, test, wait_until
@@ -112,6 +113,30 @@ def the_owner_judges_a_call_before_its_body_is_sent():
         headers = {**box.headers, "Content-Type": "application/octet-stream", "Transfer-Encoding": "chunked"}
         first.raw("POST", "/files?path=a", headers, b"4\r\nhalf\r\n").close()
         equal(box.sh("wc -c <a"), f"{3 << 20}\n")
+
+
+@test(users=[USER])
+def only_a_stream_of_input_that_the_owner_takes_may_be_silent():
+    def begin(headers):
+        start = frame({"start": {"process": {"tag": "cat"}}})
+        headers = {**headers, "Transfer-Encoding": "chunked"}
+        return first.raw("POST", "/process.Process/StreamInput", headers, chunk(start))
+
+    with Replicas("--client-timeout", "500ms") as (first, second):
+        box = second.create()
+        held = second.raw("POST", "/process.Process/Start", {**box.headers, "Transfer-Encoding": "chunked"})
+        held.sendall(chunk(start_frame("cat >got", stdin=True, tag="cat")) + chunk(b""))
+        contains(held.recv(99), b" 200 ")
+        # To a sandbox's own port, that path is an upload like any other.
+        visitor = box.at(80, **{"E2B-Traffic-Access-Token": box.detail["trafficAccessToken"]})
+        with held, begin(box.headers) as taken, begin(box.at(49983)) as silent, begin(visitor) as slow:
+            for _ in range(100):
+                if select.select([slow], [], [], 0.1)[0]:
+                    break
+                slow.send(chunk(b" "))
+            equal([select.select([each], [], [], 10)[0] for each in (silent, slow)], [[silent], [slow]])
+            taken.sendall(chunk(frame({"data": {"input": {"stdin": "YQ=="}}})))
+            wait_until(lambda: box.sh("cat got") == "a")
 
 
 @test(users=[USER])
