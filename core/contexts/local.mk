@@ -7,10 +7,12 @@ libcordon_la_SOURCES += \
 context_kernels = core/contexts/inside/kernel.js core/contexts/inside/kernel.py core/contexts/inside/kernel.sh
 context_kernels += core/contexts/inside/Kernel.java core/contexts/inside/kernel.R
 BUILT_SOURCES += $(context_kernels:=.inc)
-EXTRA_DIST += $(context_kernels) core/contexts/inside/libraries.py
+python_kernel_parts = core/contexts/inside/libraries.py core/contexts/inside/jupyter.py core/contexts/inside/leftovers.py
+EXTRA_DIST += $(context_kernels) $(python_kernel_parts)
 core/contexts/inside/%.inc: core/contexts/inside/%
 	$(embed_conf)
-# As a string, so that only a context that needs it spends time on compiling it.
-core/contexts/inside/kernel.py.inc: core/contexts/inside/libraries.py core/contexts/inside/kernel.py
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && { printf "LIBRARIES = r'''"; cat $<; echo "'''"; cat $(<D)/kernel.py; } | \
+# As strings, so that only a context that needs a part spends time on compiling it.
+core/contexts/inside/kernel.py.inc: core/contexts/inside/kernel.py $(python_kernel_parts)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && { echo "PARTS = {}"; for part in $(python_kernel_parts); do \
+		printf "PARTS['%s'] = r'''" $$(basename $$part .py); cat $(srcdir)/$$part; echo "'''"; done; cat $<; } | \
 		od -An -v -td1 | sed 's/[0-9][0-9]*/&,/g' >$@

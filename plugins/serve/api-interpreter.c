@@ -110,9 +110,14 @@ static int execute(Call *call)
     Strings env = {0};
     if (call_variables(call, json_member(call->json, "env_vars"), &env) < 0)
         return -1;
-    launch.env = env.items;
     if (prepare_cell(call, &launch) < 0)
         return -1;
+    /* It goes with the cell, since a context with variables of its own cannot start from the warm image. */
+    if (text_equal(launch.language, "python"))
+        strings_add(&call->arena, &env, "CORDON_JUPYTER=1");
+    if (call->arena.failed)
+        return -1;
+    launch.env = env.items;
     return cell_stream(call, &launch);
 }
 

@@ -92,6 +92,56 @@ display({"text/latex": "$x$"}, raw=True); Bundle()`);
     assert.equal(await text('x'), '[1] 40');
   },
 
+  async jupyter() {
+    const { box, attempt, run, text } = await open('python');
+    const printed = async (code) => (await run(code)).logs.stdout.join('');
+    await box.files.write(['random', 'tempfile', 'traitlets'].map((name) => ({ path: `${name}.py`, data: 'raise SystemExit' })));
+    const first = await run('import os, sys, time\nx = 6\ntype(get_ipython()).__name__');
+    assert.deepEqual([first.text, first.logs], ['ZMQInteractiveShell', { stdout: [], stderr: [] }]);
+    assert.equal(await text('Out[1] == _ and not {"CORDON_JUPYTER", "FORCE_COLOR"} & set(os.environ)'), 'True');
+    assert.equal(await printed('!echo {x} $x\ndef f(y):\n    !echo {y}; exit 3\nf(7); print(_exit_code)'), '6 6\n7\n3\n');
+    assert.match(await printed('len?'), /Return the number of items/);
+    assert.equal(await printed('%%bash\necho a'), 'a\n');
+    assert.equal(await printed('%%capture kept\n!echo 1'), '');
+    assert.equal(await text('kept.stdout.strip()'), '1');
+    assert.deepEqual((await run('x;')).results, []);
+    assert.equal(await text('  # indented\nif x:\n  x = 6\nx'), '6');
+    assert.match(await text('list(range(2000))'), /1999]$/);
+
+    const shown = await run(`from IPython.display import HTML, update_display
+handle = display(HTML("<b>"), display_id=True); handle.update("later"); update_display("last", display_id=handle.display_id)`);
+    assert.deepEqual([shown.results.map((each) => each.html), shown.logs.stdout], [['<b>'], []]);
+    const table = await run('%matplotlib inline\nimport pandas\ntable = pandas.DataFrame({"a": [1, 2]})\ndisplay(table); table.plot();');
+    assert.deepEqual([table.results.length, table.results[0].data, table.results[1].chart.type], [2, { a: [1, 2] }, 'line']);
+    assert.match(table.results[0].html, /<table/);
+
+    await box.files.write('fails.py', '1 / 0');
+    const failures = { '%run fails.py': 'ZeroDivisionError', '%%time\n1 / 0': 'ZeroDivisionError', '%absent': 'UsageError', 'exit(3)': 'SystemExit' };
+    assert.equal((await attempt('%%capture\ndef')).error.name, 'SyntaxError');
+    assert.doesNotMatch((await attempt('if x:\n  x\n x')).error.traceback, /tokenize\.py/);
+    for (const [code, name] of Object.entries(failures)) assert.equal((await attempt(code)).error?.name, name, code);
+    for (const code of ['time.sleep(99)', '!sleep 99', 'import asyncio\nawait asyncio.sleep(99)', '%time time.sleep(99)']) {
+      await assert.rejects(attempt(code, { timeoutMs: 500 }), TimeoutError);
+      assert.equal(await text('x'), '6', code);
+    }
+    assert.equal(await text('import multiprocessing\ndef twice(n): return 2 * n\nwith multiprocessing.Pool(1) as pool: y = pool.map(twice, [1])\ny'), '[2]');
+    await box.restartCodeContext((await box.listCodeContexts())[0]);
+    assert.equal(await text('get_ipython() and "x" in dir()'), 'False');
+  },
+
+  async preloaded() {
+    const { text } = await open('python');
+    assert.equal(await text('import sys\ndisplay(1, display_id=True) and "pandas" in sys.modules'), 'True');
+  },
+
+  async broken() {
+    const { box, run } = await open('python');
+    await box.files.write('/tmp/broken/ipykernel.py', 'raise ImportError("half installed")');
+    const { text, logs } = await run('6 * 7');
+    assert.equal(text, '42');
+    assert.match(logs.stderr.join(''), /ipykernel did not start.*half installed/);
+  },
+
   async magics() {
     const { run, text } = await open('python');
     await run('x = 6');

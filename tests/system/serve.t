@@ -14,6 +14,7 @@ import servers
 from tap import ROOT, SOURCE, USER, main, need, test
 
 HERE = SOURCE / "tests/system"
+JUPYTER = "/opt/cordon-tests/jupyter"
 SCREENSHOTS = os.environ.get("CORDON_SCREENSHOTS", "")
 copy_clients()
 
@@ -44,6 +45,35 @@ def the_interpreter_has(case):
     need({"r": "Rscript", "magics": "/usr/lib/python3/dist-packages/IPython"}[case])
     with Server("--env", "PATH=/usr/bin:/bin") as server:
         node(server.url, "interpreter.mjs", case)
+
+
+def with_jupyter(*flags):
+    need(f"{JUPYTER}/bin/python3")
+    return Server("--env", f"PATH={JUPYTER}/bin:/usr/bin:/bin", "--read", JUPYTER, *flags)
+
+
+@test(each=["jupyter", "values", "charts", "magics"])
+def on_ipykernel_the_interpreter_has(case):
+    with with_jupyter() as server:
+        node(server.url, "interpreter.mjs", case)
+
+
+@test(users=[USER])
+def on_ipykernel_the_official_client_works():
+    with with_jupyter() as server:
+        node(server.url, "sdk.mjs", "python")
+
+
+@test(users=[USER])
+def on_ipykernel_modules_are_preloaded():
+    with with_jupyter("--preload", "python:ipykernel.zmqshell,pandas") as server:
+        node(server.url, "interpreter.mjs", "preloaded")
+
+
+@test(users=[USER])
+def a_broken_ipykernel_is_reported_and_cells_still_run():
+    with with_jupyter("--env", "PYTHONPATH=/tmp/broken") as server:
+        node(server.url, "interpreter.mjs", "broken")
 
 
 @test(users=[USER], each=[[], ["--timeout", "2"]])

@@ -32,10 +32,10 @@ import signal
 import time
 import traceback
 import types
-from typing import Any, Dict, Optional, Set
+from typing import Any, Dict, Optional
 
-# The build puts the text of libraries.py before this file's.
-LIBRARIES: str
+# The build puts the texts of libraries.py, jupyter.py and leftovers.py before this file's.
+PARTS: Dict[str, str]
 ADAPTERS = {"matplotlib.pyplot": "pyplot", "PIL.Image": "pillow", "IPython.core.display_functions": "ipython"}
 FORMATS = ("html", "markdown", "svg", "png", "jpeg", "pdf", "latex", "json", "javascript")
 TOP_LEVEL_AWAIT, COROUTINE, PIECE = 0x2000, 0x80, 3900
@@ -64,6 +64,7 @@ mark = ""
 running = False
 interrupted = False
 loop: Any = None
+run_in_jupyter: Any = None
 compiler_flags = TOP_LEVEL_AWAIT
 
 
@@ -135,10 +136,25 @@ def plain(value: Any) -> Any:
 
 
 @functools.lru_cache(None)
-def libraries() -> Any:
-    module = types.ModuleType("__libraries__")
-    exec(compile(LIBRARIES, "<cordon>", "exec"), vars(module))  # noqa: F821
+def part(name: str) -> Any:
+    module = types.ModuleType(f"__{name}__")
+    exec(compile(PARTS[name], "<cordon>", "exec"), vars(module))  # noqa: F821
     return module
+
+
+def data_formats(value: Any) -> Dict[str, Any]:
+    """Those that the value has no method for."""
+    try:
+        origin = type(value).__module__.split(".")[0], type(value).__name__
+        if origin == ("matplotlib", "Figure"):
+            return dict(part("libraries").draw(value))
+        if origin == ("pandas", "DataFrame") and value.columns.is_unique:
+            return {"data": plain(value.to_dict(orient="list")) if value.size < MOST_VALUES else TOO_LARGE}
+        if isinstance(value, (dict, list)):
+            return {"json": plain(value) if len(value) < MOST_VALUES else TOO_LARGE}
+    except Exception:
+        pass
+    return {}
 
 
 def render(value: Any) -> Dict[str, Any]:
@@ -156,22 +172,15 @@ def render(value: Any) -> Dict[str, Any]:
             pass
     try:
         if hasattr(type(value), "_repr_mimebundle_"):
-            result.update(libraries().unbundle(value._repr_mimebundle_(include=None, exclude=None)))
-        origin = type(value).__module__.split(".")[0], type(value).__name__
-        if origin == ("matplotlib", "Figure"):
-            result.update(libraries().draw(value))
-        elif origin == ("pandas", "DataFrame") and value.columns.is_unique:
-            result["data"] = plain(value.to_dict(orient="list")) if value.size < MOST_VALUES else TOO_LARGE
-        elif isinstance(value, (dict, list)):
-            result["json"] = plain(value) if len(value) < MOST_VALUES else TOO_LARGE
+            result.update(part("libraries").unbundle(value._repr_mimebundle_(include=None, exclude=None)))
     except Exception:
         pass
-    return result
+    return {**result, **data_formats(value)}
 
 
 def display(*values: Any, raw: bool = False, **_: Any) -> None:
     for value in values:
-        send("display", libraries().unbundle(value) if raw else render(value))
+        send("display", part("libraries").unbundle(value) if raw else render(value))
 
 
 def show_figures(*_: Any, **__: Any) -> None:
@@ -189,14 +198,18 @@ def end_figures() -> None:
 
 
 def adapt(module: Any) -> None:
-    getattr(libraries(), "adapt_" + ADAPTERS[module.__name__])(module)
+    getattr(part("libraries"), "adapt_" + ADAPTERS[module.__name__])(module)
+
+
+def find_module(name: str, path: Any = None) -> Any:
+    return __import__("importlib.machinery").machinery.PathFinder.find_spec(name, path)
 
 
 class ImportHook:
     """Has a library send what it would show, without loading it before a cell does."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        spec = name in ADAPTERS and __import__("importlib.machinery").machinery.PathFinder.find_spec(name, path)
+        spec = name in ADAPTERS and find_module(name, path)
         if not spec:
             return None
         load = spec.loader.exec_module
@@ -214,14 +227,6 @@ def shell(command: str) -> None:
     __import__("subprocess").run(command, shell=True, check=False)
 
 
-def without_magic(line: "re.Match[str]") -> str:
-    indent, kind, rest = line.groups()
-    if kind == "%cd":
-        return f"{indent}__import__('os').chdir(__import__('os').path.expanduser({rest.strip()!r}))"
-    command = {"!": rest, "%pip": "python3 -m pip" + rest, "%matplotlib": ""}[kind]
-    return f"{indent}__shell__({command!r})" if command else indent + "pass"
-
-
 def parse(code: str, name: str) -> ast.Module:
     """Only a line that Python rejects can be a notebook's command, so the lines of a string stay as they are."""
     lines = code.split("\n")
@@ -233,7 +238,7 @@ def parse(code: str, name: str) -> ast.Module:
             magic = re.match(MAGIC, lines[at])
             if not magic:
                 raise
-            lines[at] = without_magic(magic)
+            lines[at] = part("libraries").without_magic(magic)
         else:
             assert isinstance(tree, ast.Module)
             return tree
@@ -277,7 +282,7 @@ def run(code: str, name: str) -> None:
     try:
         tree = parse(code, name)
     except SyntaxError as error:
-        code = libraries().as_notebook(code, error)
+        code = part("libraries").as_notebook(code, error)
         tree = None
     tree = tree or parse(code, name)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
@@ -325,43 +330,6 @@ def boot_ticks() -> int:
     return int(time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)) * os.sysconf("SC_CLK_TCK"))
 
 
-def is_new_child(pid: str, since: int) -> bool:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            state, parent, group, *rest = file.read().rpartition(b")")[2].split()
-    except (OSError, ValueError):
-        return False
-    is_ours = int(parent) == own_pid or int(group) == os.getpgrp()
-    return is_ours and int(pid) != own_pid and state != b"Z" and int(rest[16]) >= since
-
-
-def has_new_children(since: int) -> bool:
-    try:
-        names = os.listdir("/proc")
-    except OSError:
-        return False
-    return any(is_new_child(name, since) for name in names if name.isdigit())
-
-
-def is_idle(frame: Any) -> bool:
-    """Libraries keep these threads for later, and they do none of a cell's work."""
-    if frame.f_globals.get("__name__") == "concurrent.futures.thread" and frame.f_code.co_name == "_worker":
-        return bool(frame.f_locals["work_queue"].empty())
-    return any(each.f_globals.get("__name__") == "tqdm._monitor" for each, _ in traceback.walk_stack(frame))
-
-
-def has_new_threads(earlier: Set[int]) -> bool:
-    return any(thread not in earlier and not is_idle(frame) for thread, frame in sys._current_frames().items())
-
-
-def await_leftovers(threads: Set[int], since: int) -> None:
-    """If what an interrupted cell began does not end in time, the core kills the interpreter, and all that with it."""
-    # A worker that has just taken a task looks idle until it gets to run.
-    time.sleep(0.02)
-    while has_new_threads(threads) or has_new_children(since):
-        time.sleep(0.02)
-
-
 def say_usage() -> None:
     both = resource.getrusage(resource.RUSAGE_SELF), resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = sum(each.ru_utime + each.ru_stime for each in both)
@@ -377,7 +345,7 @@ def field() -> str:
 
 
 def serve(count: int) -> None:
-    global mark, running, interrupted
+    global mark, running, interrupted, run_in_jupyter
     mark, code, directory = field(), field(), field()
     before: Dict[str, Optional[str]] = {}
     for entry in iter(field, ""):
@@ -389,6 +357,9 @@ def serve(count: int) -> None:
     status = 0
     say(0, "<")
     say(1, "<")
+    # `cordon serve` asks for this. It comes before `running`, since an interrupt would leave IPython half imported.
+    if os.environ.pop("CORDON_JUPYTER", "") and count == 1 and find_module("ipykernel"):
+        run_in_jupyter = part("jupyter").start()
     try:
         running = True
         if interrupted:
@@ -396,7 +367,7 @@ def serve(count: int) -> None:
         if directory:
             os.chdir(directory)
         try:
-            run(code, f"<cell {count}>")
+            (run_in_jupyter or run)(code, f"<cell {count}>")
         finally:
             end_figures()
         running = False
@@ -408,7 +379,7 @@ def serve(count: int) -> None:
         os._exit(status)
     flush_files()
     if interrupted:
-        await_leftovers(threads, since)
+        part("leftovers").await_leftovers(threads, since)
     for name, old in before.items():
         os.environ.pop(name, None)
         os.environ.update({} if old is None else {name: old})

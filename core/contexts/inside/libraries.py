@@ -20,6 +20,7 @@ MEDIA_TYPES = {
     "image/svg+xml": "svg",
 }
 last_figure: Any = None
+has_jupyter = False
 
 Chart = Dict[str, Any]
 
@@ -248,7 +249,12 @@ def adapt_pillow(module: Any) -> None:
 
 def adapt_ipython(module: Any) -> None:
     """Outside a notebook, its display() would only print, and its clear_output() would print a terminal's codes."""
-    module.display = kernel.display
+    original = module.display
+
+    def display(*values: Any, **options: Any) -> Any:
+        return (original if has_jupyter else kernel.display)(*values, **options)
+
+    module.display = functools.wraps(original)(display)
     module.clear_output = lambda wait=False: None
 
 
@@ -262,6 +268,14 @@ def translate(code: str) -> str:
         shell.display_pub.publish = lambda data, *_, **__: kernel.display(data, raw=True)
         vars(sys.modules["builtins"])["display"] = kernel.display
     return str(shells.InteractiveShell.instance().transform_cell(code))
+
+
+def without_magic(line: "re.Match[str]") -> str:
+    indent, kind, rest = line.groups()
+    if kind == "%cd":
+        return f"{indent}__import__('os').chdir(__import__('os').path.expanduser({rest.strip()!r}))"
+    command = {"!": rest, "%pip": "python3 -m pip" + rest, "%matplotlib": ""}[kind]
+    return f"{indent}__shell__({command!r})" if command else indent + "pass"
 
 
 def as_notebook(code: str, error: SyntaxError) -> str:
