@@ -155,8 +155,9 @@ int print_data(const Invocation *invocation, char *text, int (*show)(const cJSON
                SandboxError *error);
 /* The error object, with the invocation's result if there is one. Free it. */
 char *print_failure_json(const Invocation *invocation, const SandboxError *error);
-/* Prints the text with each control character but line breaks and tabs made harmless: it may be a sandbox's. */
-void print_plain(FILE *stream, const char *text);
+/* Prints the text with each control character but line breaks and tabs made harmless: it may be a sandbox's. It fails
+ * only for standard error, as other streams keep their error. */
+int print_plain(FILE *stream, const char *text);
 /* The same on standard output, as one line: a line break in a sandbox's text could pass for Cordon's own words. */
 void print_one_line(const char *text);
 /* "cordon: FIRST: SECOND" on standard error, where the second may be empty. */

@@ -34,7 +34,7 @@ char *print_failure_json(const Invocation *invocation, const SandboxError *error
     return json_finish(&json);
 }
 
-void print_plain(FILE *stream, const char *text)
+int print_plain(FILE *stream, const char *text)
 {
     /* It allocates nothing, since it must also say that memory has run out. */
     char plain[4096];
@@ -47,13 +47,14 @@ void print_plain(FILE *stream, const char *text)
         if (wide_control)
             c++;
         if (size == sizeof plain || !c[1]) {
-            if (stream == stderr)
-                output_write(STDERR_FILENO, plain, size);
-            else
+            if (stream != stderr)
                 fwrite(plain, 1, size, stream);
+            else if (output_write(STDERR_FILENO, plain, size) < 0)
+                return -1;
             size = 0;
         }
     }
+    return 0;
 }
 
 void print_one_line(const char *text)

@@ -79,7 +79,9 @@ static int print_changes(const SandboxResult *result, SandboxError *error)
     }
     if (lines.failed)
         return fail_memory(error);
-    print_plain(stderr, buffer_text(&lines));
+    /* With status 0, a missing list would pass for an empty one. */
+    if (print_plain(stderr, buffer_text(&lines)) < 0 && result->exit_code == 0)
+        return cordon_fail(error, CORDON_E_IO, errno, "list the changes");
     return 0;
 }
 
@@ -119,10 +121,10 @@ int run_in_fresh(Invocation *invocation, SandboxRequest *request, Preparer prepa
     /* After a failure, closing saves what it can. */
     if (status < 0)
         return -1;
-    if (dry && !invocation->json && print_changes(*result, error) < 0)
-        return -1;
-    if (out)
-        status = copy_changes(sandbox, *result, out, error);
+    if (dry && !invocation->json)
+        status = print_changes(*result, error);
+    if (out && copy_changes(sandbox, *result, out, error) < 0)
+        status = -1;
     /* Also if a file could not be copied out, since others may have been held. */
     if (!invocation->json)
         held_print(*result);
