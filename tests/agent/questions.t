@@ -166,13 +166,14 @@ def desktop():
     """A real session bus, X server and notification daemon."""
     need("Xvfb", "dbus-daemon", "dunst", "notify-send")
     bus = f"unix:path={os.environ['TMPDIR']}/bus"
-    os.environ.update(DISPLAY="127.0.0.1:7", DBUS_SESSION_BUS_ADDRESS=bus)
     chooser = write("choose", f"#!/bin/sh\ntee {os.getcwd()}/offered | grep 'This run'\n", 0o755)
     settings = write("dunstrc", f"[global]\ndmenu = {chooser}\n")
-    server = "Xvfb :7 -listen tcp -nolisten unix -nolisten local -nolock -ac".split()
-    programs = [subprocess.Popen(argv) for argv in (server, ["dbus-daemon", "--session", "--nofork", "--address", bus])]
+    # It picks a free display itself, and so needs no lock file in the machine's /tmp.
+    server = subprocess.Popen("Xvfb -displayfd 1 -listen tcp -nolisten unix -nolisten local -ac".split(), stdout=-1)
+    programs = [server, subprocess.Popen(["dbus-daemon", "--session", "--nofork", "--address", bus])]
     try:
-        wait_until(lambda: os.path.exists(bus.partition("=")[2]) and machine.is_listening(6007))
+        os.environ.update(DISPLAY=f"127.0.0.1:{int(server.stdout.readline())}", DBUS_SESSION_BUS_ADDRESS=bus)
+        wait_until(lambda: os.path.exists(bus.partition("=")[2]))
         programs.append(subprocess.Popen(["dunst", "-config", settings]))
         ask_for_names = "dbus-send --session --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.ListNames"
         wait_until(lambda: "Notifications" in host(*ask_for_names.split()))
