@@ -111,8 +111,8 @@ def _milliseconds(name: str, given: Any) -> int:
 def _descriptor(file: Any) -> int:
     if isinstance(file, int):
         raise TypeError(
-            "a stream cannot be a number, such as subprocess.DEVNULL; leave it out for empty input and captured output, "
-            "or give an open file, or a function for output"
+            "a stream cannot be a number, such as subprocess.DEVNULL; leave it out for empty input and captured "
+            "output, or give an open file, or a function for output"
         )
     try:
         return int(file.fileno())
