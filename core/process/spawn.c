@@ -92,6 +92,7 @@ static _Noreturn void monitor(const Streams *streams, int socket, const char *co
             break;
         }
         kill(-command, number);
+        /* It may have left its group. */
         if (number == SIGKILL)
             kill(command, SIGKILL);
     }

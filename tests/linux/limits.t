@@ -84,7 +84,7 @@ def a_timeout_keeps_the_output_and_spares_nothing():
     contains(done.stderr, "timeout", "--timeout")
 
 
-@test(each=["namespace", "process"], users=[USER])
+@test(each=["namespace", "process"])
 def a_timeout_lets_git_remove_its_lock(backend):
     host("git", "init", "-q", "project")
     write("project/file", "text")
