@@ -4,7 +4,6 @@
 #include "base/thread.h"
 #include "kubernetes/cluster.h"
 
-#include <curl/curl.h>
 #include <sys/param.h>
 #include <time.h>
 
@@ -88,8 +87,7 @@ int api_mark_full(SandboxError *error)
 
 static void note_clock(Cluster *cluster, const HttpReply *reply)
 {
-    AUTO_ARENA Arena arena = {0};
-    time_t now = curl_getdate(text_or(http_header(&arena, reply, "Date"), ""), NULL);
+    int64_t now = http_reply_date(reply);
     if (now > 0)
         cluster->clock_lead = now - time(NULL);
 }

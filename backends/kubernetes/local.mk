@@ -8,7 +8,7 @@ kubernetes_la_SOURCES = \
 	backends/kubernetes/scripts.c backends/kubernetes/scripts.h \
 	backends/kubernetes/status.c backends/kubernetes/stock.c backends/kubernetes/wait.c backends/kubernetes/websocket.c \
 	backends/kubernetes/websocket.h backends/kubernetes/yaml-read.c backends/kubernetes/yaml-read.h
-kubernetes_la_CPPFLAGS = $(AM_CPPFLAGS) $(YAML_CFLAGS) $(CURL_CFLAGS)
-kubernetes_la_LIBADD = libhttp.la libstream.la $(PLUGIN_LIBADD) $(YAML_LIBS) $(CURL_LIBS)
+kubernetes_la_CPPFLAGS = $(AM_CPPFLAGS) $(YAML_CFLAGS)
+kubernetes_la_LIBADD = libhttp.la libstream.la $(PLUGIN_LIBADD) $(YAML_LIBS)
 kubernetes_la_LDFLAGS = $(PLUGIN_LDFLAGS)
 endif

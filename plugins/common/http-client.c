@@ -101,6 +101,15 @@ void http_client_close(HttpClient *client)
     }
 }
 
+int64_t http_reply_date(const HttpReply *reply)
+{
+    AUTO_ARENA Arena arena = {0};
+    const char *date = http_header(&arena, reply, "Date");
+    if (!date)
+        return -1;
+    return curl.getdate(date, NULL);
+}
+
 int64_t http_retry_after(const HttpReply *reply)
 {
     AUTO_ARENA Arena arena = {0};
@@ -113,8 +122,7 @@ int64_t http_retry_after(const HttpReply *reply)
     if (then < 0)
         return -1;
     /* The server's clock may differ from this one. */
-    const char *date = http_header(&arena, reply, "Date");
-    time_t now = date ? curl.getdate(date, NULL) : -1;
+    int64_t now = http_reply_date(reply);
     if (now < 0)
         now = time(NULL);
     return MAX(then - now, 0);

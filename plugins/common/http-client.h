@@ -54,6 +54,9 @@ void http_reply_free(HttpReply *reply);
 /* The value of a header, by a name in any letter case; or NULL. */
 const char *http_header(Arena *arena, const HttpReply *reply, const char *name);
 
+/* The server's time from its Date header, in seconds since 1970; or -1. */
+int64_t http_reply_date(const HttpReply *reply);
+
 /* The seconds that Retry-After asks for, as a number or as a date; or -1. */
 int64_t http_retry_after(const HttpReply *reply);
 
